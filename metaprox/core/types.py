@@ -1,0 +1,179 @@
+"""The records and function bundles that everything else is written against."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from metaprox.errors import InputError
+
+PyTree = Any
+Scalar = float | jax.Array
+"""A float hyperparameter. It may be traced, so nothing branches on its value."""
+Metrics = dict[str, jax.Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Labelled rows of one task.
+
+    Attributes:
+        inputs: `[n, ...]`.
+        targets: `[n, d]`. Booleans are one-hot labels of `d` classes; floats are regression
+            targets. Losses and metrics follow from that dtype.
+        mask: `[n]` booleans that mark the real rows. Padding must be finite.
+    """
+
+    inputs: jax.Array
+    targets: jax.Array
+    mask: jax.Array
+
+    @classmethod
+    def from_values(cls, inputs: ArrayLike, targets: ArrayLike) -> Batch:
+        """A regression batch from inputs `[n, ...]` and targets `[n]` or `[n, d]`."""
+        targets = jnp.asarray(targets, float)
+        return cls._unpadded(jnp.asarray(inputs), targets.reshape(len(targets), -1))
+
+    @classmethod
+    def from_labels(cls, inputs: ArrayLike, labels: ArrayLike, *, classes: int) -> Batch:
+        """A classification batch from inputs `[n, ...]` and integer labels `[n]`."""
+        return cls._unpadded(jnp.asarray(inputs), jax.nn.one_hot(labels, classes, dtype=bool))
+
+    @classmethod
+    def _unpadded(cls, inputs: jax.Array, targets: jax.Array) -> Batch:
+        if len(inputs) != len(targets):
+            raise InputError(f"There are {len(inputs)} inputs but {len(targets)} targets.")
+        return cls(inputs=inputs, targets=targets, mask=jnp.ones(len(inputs), bool))
+
+    @property
+    def categorical(self) -> bool:
+        """Whether the targets are class labels."""
+        return self.targets.dtype == bool
+
+    def mean(self, values: jax.Array) -> jax.Array:
+        """The mean of `values` `[n]` over the real rows."""
+        return jnp.sum(values, where=self.mask) / jnp.maximum(self.mask.sum(), 1)
+
+    def join(self, other: Batch) -> Batch:
+        """These rows, followed by those of `other`."""
+        return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Episode:
+    """One task: the rows to adapt on and the rows to be scored on.
+
+    Attributes:
+        support: The rows to adapt on.
+        query: The rows to be scored on.
+        origin: Where a finite source drew the task from: the index of each label's class
+            `[ways]`, or the index of the task `[1]`.
+    """
+
+    support: Batch
+    query: Batch
+    origin: jax.Array | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Output:
+    """A model's `value` `[n, d]`, and the scalar `penalty` (weighted KL terms) it adds to a loss."""
+
+    value: jax.Array
+    penalty: Scalar = 0.0
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Meta:
+    """What is meta-learned.
+
+    Attributes:
+        params: Updated by the meta-gradient.
+        state: Carried from task to task without a gradient, such as the inner Adam's moments.
+            Every task starts from it, and the trainer averages what the tasks hand back.
+    """
+
+    params: PyTree
+    state: PyTree = ()
+
+
+class Apply(Protocol):
+    """A model's forward pass on inputs `[n, ...]`.
+
+    `context`, `[n]` booleans, marks the rows that feed normalisation statistics and per-row
+    penalties; `None` means all rows. With `train=False` a row's value depends only on that row,
+    the context rows and the key, so a stochastic model shares its noise between rows.
+    """
+
+    def __call__(  # noqa: D102
+        self,
+        params: PyTree,
+        key: jax.Array,
+        inputs: jax.Array,
+        *,
+        train: bool,
+        context: jax.Array | None = None,
+    ) -> Output: ...
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Model:
+    """A network as two pure functions: `init(key, inputs) -> params` and `apply`."""
+
+    init: Callable[[jax.Array, jax.Array], PyTree]
+    apply: Apply
+
+
+class Predict(Protocol):
+    """Outputs `[members, n, d]` for inputs `[n, ...]`; members are particles or samples.
+
+    Normalisation statistics come from the support set, or from the inputs of `context` if given.
+    """
+
+    def __call__(  # noqa: D102
+        self, adapted: PyTree, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
+    ) -> jax.Array: ...
+
+
+MetaLoss = Callable[[Meta, jax.Array, Episode], tuple[jax.Array, tuple[PyTree, Metrics]]]
+Observe = Callable[[PyTree], PyTree]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Learner:
+    """A meta-learning method, as pure functions of one task.
+
+    Attributes:
+        init: `(key, support) -> Meta`.
+        adapt: `(meta, key, support) -> adapted`, an opaque pytree.
+        predict: `(adapted, key, inputs) -> [members, n, d]`.
+        meta_loss: `(meta, key, episode) -> (loss, (state, metrics))`. The gradient of `loss`
+            with respect to `meta.params` is the meta-gradient.
+        trace: For methods that adapt in steps, `(meta, key, support, observe)` returns
+            `observe(adapted)` before the first step and after each one, stacked.
+        averages: Whether the members' logits or their probabilities are averaged to classify.
+    """
+
+    init: Callable[[jax.Array, Batch], Meta]
+    adapt: Callable[[Meta, jax.Array, Batch], PyTree]
+    predict: Predict
+    meta_loss: MetaLoss
+    trace: Callable[[Meta, jax.Array, Batch, Observe], PyTree] | None = None
+    averages: Literal["logits", "probabilities"] = "logits"
+
+
+class TaskSource(Protocol):
+    """A distribution over tasks. It is a pytree, so that its data can be a jit argument."""
+
+    def sample(self, key: jax.Array) -> Episode:
+        """Draws one episode."""
+        ...
