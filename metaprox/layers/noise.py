@@ -1,0 +1,36 @@
+"""Bulk noise from a counter-based hash, which costs a fraction of Threefry on a CPU.
+
+Element `i` of a draw, in row-major order, depends only on the key and `i`. So a draw with more
+rows begins with the draw with fewer.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+
+
+def uniform(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """Draws from 2²³ evenly spaced values strictly inside (0, 1), in at least float32."""
+    first, second = jnp.uint32(0x9E3779B9), jnp.uint32(0x7F4A7C15)
+    for word in jax.random.key_data(key):
+        first = _mix(first ^ word)
+        second = _mix(second + first)
+    counter = lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    bits = _mix(_mix(counter + first) ^ second)
+    cells = (bits >> 9).astype(jnp.int32).astype(jnp.promote_types(dtype, jnp.float32))
+    return (cells + 0.5) * 2.0**-23
+
+
+def normal(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """Draws standard normal values, in at least float32."""
+    return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape, dtype) - 1)
+
+
+def _mix(word: jax.Array) -> jax.Array:
+    """A bijection of 32-bit words, with the constants of Chris Wellons's `lowbias32`."""
+    word = (word ^ (word >> 16)) * jnp.uint32(0x7FEB352D)
+    word = (word ^ (word >> 15)) * jnp.uint32(0x846CA68B)
+    return word ^ (word >> 16)
