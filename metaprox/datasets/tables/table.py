@@ -1,0 +1,103 @@
+"""A table's cells before they are interpreted, and how messages point at them."""
+
+import dataclasses
+import functools
+import re
+import unicodedata
+from collections.abc import Collection
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from metaprox.errors import InputError
+
+# Spaces, no-break spaces, zero-width marks and the NULs of fixed-width exports.
+PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
+
+
+def header_key(name: str) -> str:
+    """A column name without its letter case, spaces and underscores."""
+    return re.sub(f"[{PADDING}_]", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def listing(names: Collection[str], *, most: int = 12) -> str:
+    """The first few names, quoted, for a message."""
+    shown = ", ".join(repr(name[:60]) for name in islice(names, most))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    """Marks the cells that match `pattern` from start to end."""
+    return pc.match_substring_regex(text, f"^(?:{pattern})$").to_numpy(zero_copy_only=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table:
+    """Named columns of raw cells.
+
+    Attributes:
+        source: What messages call the table.
+        columns: Text as written for CSV and TSV; the stored types otherwise.
+        rows: The number of each row as a spreadsheet shows it, [rows].
+        separator: The field separator of a text file.
+    """
+
+    source: str
+    columns: dict[str, pa.ChunkedArray]
+    rows: np.ndarray
+    separator: str | None = None
+
+    @functools.cached_property
+    def _names_by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.columns:
+            names.setdefault(header_key(name), []).append(name)
+        return names
+
+    def has(self, name: str) -> bool:
+        """Whether some column answers to `name`."""
+        return header_key(name) in self._names_by_key
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of the column `name`."""
+        if name in self.columns:
+            return name
+        found = self._names_by_key.get(header_key(name), [])
+        if not found:
+            raise InputError(
+                f"{self.source} has no column {name!r}. "
+                f"Its columns are {listing(self.columns, most=40)}."
+            )
+        if len(found) > 1:
+            raise InputError(
+                f"{self.source}: {name!r} could mean any of the columns {listing(found)}. "
+                "Give the exact name."
+            )
+        return found[0]
+
+    def text(self, name: str) -> pa.ChunkedArray:
+        """A column as text without padding; a missing cell is the empty string."""
+        column = self.columns[self.find(name)]
+        try:
+            return pc.utf8_trim(column.cast(pa.large_string()).fill_null(""), PADDING)
+        except pa.ArrowException:
+            raise InputError(
+                f"{self.source}, column {name!r} holds {column.type}, not numbers, dates or text. "
+                "Leave it out, or give each of its values a column."
+            ) from None
+
+    def describe(self, name: str, marked: np.ndarray) -> str:
+        """Points at the first marked cell of a column: its row, its column and its text."""
+        first = int(marked.argmax())
+        cell = self.text(name)[first].as_py()
+        content = f"holds {cell[:60]!r}" if cell else "is empty"
+        others = int(marked.sum()) - 1
+        more = f" (and {others:,} more in this column)" if others else ""
+        return f"row {self.rows[first]}, column {self.find(name)!r} {content}{more}"
+
+    def refuse(self, name: str, marked: np.ndarray, advice: str) -> None:
+        """Raises an `InputError` about the marked cells of a column, if there are any."""
+        if marked.any():
+            raise InputError(f"{self.source}, {self.describe(name, marked)}. {advice}")

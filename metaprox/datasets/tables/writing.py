@@ -1,0 +1,48 @@
+"""Writes CSV files that are safe to open in a spreadsheet."""
+
+import contextlib
+import re
+import uuid
+from pathlib import Path
+
+import pandas as pd
+
+from metaprox.datasets.tables.numerals import ANY_NUMBER
+from metaprox.datasets.tables.reading import FilePath
+from metaprox.errors import InputError
+
+_FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
+_NUMBER = re.compile(rf"\s*(?:{ANY_NUMBER})%?\s*")
+
+
+def write_csv(frame: pd.DataFrame, path: FilePath) -> None:
+    """Writes `frame`, without its index, as UTF-8 CSV: the whole file, or else nothing.
+
+    Text that a spreadsheet would run as a formula, in a cell or a header, gets a leading
+    apostrophe. Numbers are left alone, also negative ones held as text.
+    """
+    safe = frame.copy()
+    for position, (_, column) in enumerate(frame.items()):
+        if not pd.api.types.is_numeric_dtype(column):
+            safe.isetitem(position, column.astype(object).map(_as_text, na_action="ignore"))
+    header = [_as_text(name) for name in frame.columns]
+
+    path = Path(path).expanduser()
+    partial = path.parent / f".{uuid.uuid4().hex}.partial"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # With CRLF as the line end, a cell that holds either character is quoted.
+        safe.to_csv(
+            partial, header=header, index=False, lineterminator="\r\n", errors="backslashreplace"
+        )
+        partial.replace(path)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def _as_text(cell: object) -> str:
+    text = str(cell)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
