@@ -98,7 +98,7 @@ def _numbers(name: str, matrix: np.ndarray) -> np.ndarray:
 def _labels(name: str, matrix: np.ndarray) -> pd.Categorical:
     if matrix.shape[1] != 1:
         raise InputError(f"{name} must hold one label a row, not {matrix.shape[1]}.")
-    column = pd.Series(matrix[:, 0])
+    column = pd.Series(matrix[:, 0], dtype=object if matrix.dtype.kind == "S" else None)
     if (missing := (column.isna() | (column == "")).to_numpy()).any():
         raise InputError(f"{name}[{missing.argmax()}] is missing. Fill it in or delete the row.")
     return read_labels(table_from_frame(column.to_frame(name)), name)

@@ -13,7 +13,7 @@ Kind = Literal["number", "date", "text"]
 MISSING = r"(?i)|-+|\?|\.|na|n/a|nan|null|none|[-+]?inf(?:inity)?|#[a-z/0]+[!?]?"
 _DATE = (
     r"(?:\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{4}-\d\d|\d\d?[ -]\pL{3,9}\.?[ -]\d{2,4}"
-    r"|\pL{3,9}\.? \d\d?, \d{4})(?:[ T]\d.*)?"
+    r"|\pL{3,9}\.? \d\d?, \d{4})(?:[ T]\d.*)?|\d\d?:\d\d(?::\d\d)?"
 )
 _YEAR_FIRST = r"\d{4}[-/.].*"
 # 12 kg, $12, 12%, (12) and USD 12.5 are measurements; one-hot coding them would hide the mistake.

@@ -47,6 +47,8 @@ def inspect_table(path: FilePath, *, task_column: str | None = None) -> str:
         summaries.append(f"{name:<{width}}  {summary}")
 
     lines = [f"{table.source}: {len(table.rows):,} rows, {len(table.columns):,} columns"]
+    if table.separator and table.rows[0] > 2:
+        lines[0] += f"; the data start in row {table.rows[0]}"
     lines += _section("Columns", summaries)
     lines += _section("Bad or missing cells", problems)
     lines += _section("Duplicate rows", _duplicates(table, row_hashes))

@@ -16,6 +16,7 @@ from metaprox.datasets.tables.table import Table, listing
 from metaprox.errors import InputError
 
 _OR_CATEGORICAL = "; or, if these are categories as written, list it in categorical_columns"
+_OR_UNORDERED = "; or choose an order_column of numbers or dates"
 _OR_CLASSES = "; or, if these are classes as written, set classify to True"
 
 
@@ -66,7 +67,8 @@ def load_table(
     target_values, classes = _read_targets(table, targets, classify, numbers)
     order = None
     if order_column:
-        order = read_measurements(table, order_column, infer_kind(table, order_column), numbers)
+        kind = infer_kind(table, order_column)
+        order = read_measurements(table, order_column, kind, numbers, otherwise=_OR_UNORDERED)
     splits = split_tasks(
         read_labels(table, task_column),
         subject=f"{table.source}, column {task_column!r}",

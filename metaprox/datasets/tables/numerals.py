@@ -12,7 +12,7 @@ from metaprox.errors import InputError
 _OTHER = {".": ",", ",": "."}
 _SIGN = "[-+−]?"
 _SPACE = " \xa0\u2009\u202f'’"
-_PLAIN = {mark: rf"{_SIGN}(?:\d+[{mark}]?\d*|[{mark}]\d+)(?:[eE][-+]?\d+)?" for mark in _OTHER}
+_PLAIN = {mark: rf"{_SIGN}(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?" for mark in _OTHER}
 _GROUPED = {
     mark: rf"{_SIGN}[1-9]\d{{0,2}}(?:[{other}{_SPACE}]\d{{3}})+(?:[{mark}]\d*)?"
     for mark, other in _OTHER.items()
@@ -87,8 +87,8 @@ class NumberReader:
 
     @functools.cached_property
     def _table_marks(self) -> set[str | None]:
-        columns = self._table.columns
-        texts = (self._table.text(n) for n in columns if columns[n].type == pa.string())
+        columns, strings = self._table.columns, (pa.string(), pa.large_string())
+        texts = (self._table.text(name) for name in columns if columns[name].type in strings)
         numeric = (text for text in texts if matches(text, ANY_NUMBER).mean() >= 0.5)
         return {_proven_mark(text) for text in numeric} - {None}
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from metaprox.datasets.tables.layout import HEADER_SEARCH_LINES, Layout, find_layout
+from metaprox.datasets.tables.layout import HEADER_SEARCH_LINES, SEPARATORS, Layout, find_layout
 from metaprox.datasets.tables.limits import check_limit, check_shape
 from metaprox.datasets.tables.table import PADDING, Table, listing, matches
 from metaprox.errors import InputError
@@ -69,7 +69,9 @@ def _read_parquet(path: Path) -> Table:
 def _read_text(path: Path, expected: Collection[str]) -> Table:
     data = path.read_bytes()
     lines = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig", newline="")
-    layout = find_layout(list(islice(lines, HEADER_SEARCH_LINES)), expected)
+    head = list(islice(lines, HEADER_SEARCH_LINES))
+    check_shape(str(path), 0, 1 + max((s.count(c) for s in head for c in SEPARATORS), default=0))
+    layout = find_layout(head, expected)
     if layout is None:
         raise InputError(f"{path} has no header in its first lines: it looks empty.")
     line_count = max(data.count(b"\n"), data.count(b"\r"))
@@ -109,8 +111,8 @@ def _parse(source: str, data: bytes, layout: Layout) -> tuple[pa.Table, np.ndarr
             skipped.append(number)
             return "skip"
         ragged.append(
-            f"{source}, row {number} has {row.actual_columns} cells where the header (row "
-            f"{layout.row}) has {row.expected_columns}: {row.text[:80]!r}. Delete the row if it is "
+            f"{source}, row {number} does not have the {row.expected_columns} cells of the header "
+            f"(row {layout.row}) but {row.actual_columns}: {row.text[:80]!r}. Delete it if it is "
             f"not data, close any open quote, and quote cells that hold {layout.separator!r}."
         )
         return "error"
