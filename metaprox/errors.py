@@ -1,5 +1,7 @@
 """The errors that metaprox raises on purpose."""
 
+from collections.abc import Collection, Sequence
+
 
 class InputError(ValueError):
     """A mistake in a config, a file or an argument. The command line prints it and exits 2."""
@@ -7,3 +9,15 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that could not go on: it diverged, or its folder cannot be written. Exit status 1."""
+
+
+def require_choice(name: str, value: object, choices: Collection[str]) -> None:
+    """Refuses a `value` of `name` that is not among `choices`."""
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def list_some(items: Sequence[str], *, limit: int = 5) -> str:
+    """The first few `items` and how many more there are, for a message."""
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + more

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from metaprox.core.losses import Loss, row_loss
 from metaprox.errors import InputError
 
 PyTree = Any
@@ -38,7 +39,9 @@ class Batch:
     def from_values(cls, inputs: ArrayLike, targets: ArrayLike) -> Batch:
         """A regression batch from inputs `[n, ...]` and targets `[n]` or `[n, d]`."""
         targets = jnp.asarray(targets, float)
-        return cls._unpadded(jnp.asarray(inputs), targets.reshape(len(targets), -1))
+        return cls._unpadded(
+            jnp.asarray(inputs), targets[:, None] if targets.ndim == 1 else targets
+        )
 
     @classmethod
     def from_labels(cls, inputs: ArrayLike, labels: ArrayLike, *, classes: int) -> Batch:
@@ -85,7 +88,7 @@ class Episode:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Output:
-    """A model's `value` `[n, d]`, and the scalar `penalty` (weighted KL terms) it adds to a loss."""
+    """A model's `value` `[n, d]`, and the scalar `penalty` (its KL terms) to add to a loss."""
 
     value: jax.Array
     penalty: Scalar = 0.0
@@ -127,10 +130,17 @@ class Apply(Protocol):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Model:
-    """A network as two pure functions: `init(key, inputs) -> params` and `apply`."""
+    """A network as pure functions.
+
+    Attributes:
+        init: `(key, inputs) -> params`.
+        apply: `(params, key, inputs, *, train, context=None) -> Output`.
+        loss: `(outputs, targets) -> [n]`, what learners minimise on each row.
+    """
 
     init: Callable[[jax.Array, jax.Array], PyTree]
     apply: Apply
+    loss: Loss = row_loss
 
 
 class Predict(Protocol):
@@ -144,10 +154,12 @@ class Predict(Protocol):
     ) -> jax.Array: ...
 
 
-MetaLoss = Callable[[Meta, jax.Array, Episode], tuple[jax.Array, tuple[PyTree, Metrics]]]
+MetaLossResult = tuple[jax.Array, tuple[PyTree, Metrics]]
+MetaLoss = Callable[[Meta, jax.Array, Episode], MetaLossResult]
 Observe = Callable[[PyTree], PyTree]
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner:
     """A meta-learning method, as pure functions of one task.

@@ -1,0 +1,56 @@
+"""The linear head that turns a body's features into outputs."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from metaprox.core.types import Model, Output, PyTree
+
+
+def feature_count(body: Model, params: PyTree, inputs: jax.Array) -> int:
+    """The width of the features that `body` gives for `inputs`."""
+    output = jax.eval_shape(lambda: body.apply(params, jax.random.key(0), inputs, train=False))
+    return output.value.shape[-1]
+
+
+def zero_head(features: int, outputs: int) -> PyTree:
+    """A head that favours no output."""
+    return {"kernel": jnp.zeros((features, outputs)), "bias": jnp.zeros(outputs)}
+
+
+def apply_head(head: PyTree, features: jax.Array) -> jax.Array:
+    """Maps features `[n, f]` to outputs `[n, d]`."""
+    return features @ head["kernel"] + head["bias"]
+
+
+def with_head(body: Model, outputs: int, *, zero: bool = False) -> Model:
+    """`body` followed by a linear layer. Its parameters are `{"body": ..., "head": ...}`.
+
+    Args:
+        body: Maps inputs to features `[n, f]`.
+        outputs: The number of classes or targets.
+        zero: Start the head at zero, not Glorot-uniform. That is where it is headed anyway when
+            labels are permuted in every episode.
+    """
+
+    def init(key: jax.Array, inputs: jax.Array) -> PyTree:
+        body_key, head_key = jax.random.split(key)
+        params = body.init(body_key, inputs)
+        head = zero_head(feature_count(body, params, inputs), outputs)
+        if not zero:
+            head["kernel"] = jax.nn.initializers.glorot_uniform()(head_key, head["kernel"].shape)
+        return {"body": params, "head": head}
+
+    def apply(
+        params: PyTree,
+        key: jax.Array,
+        inputs: jax.Array,
+        *,
+        train: bool,
+        context: jax.Array | None = None,
+    ) -> Output:
+        features = body.apply(params["body"], key, inputs, train=train, context=context)
+        return Output(value=apply_head(params["head"], features.value), penalty=features.penalty)
+
+    return dataclasses.replace(body, init=init, apply=apply)

@@ -1,0 +1,38 @@
+"""A model's loss on the rows of a task."""
+
+import jax
+import jax.numpy as jnp
+
+from metaprox.core.types import Batch, Episode, Model, Output, PyTree
+
+
+def apply_in_context(
+    model: Model,
+    params: PyTree,
+    key: jax.Array,
+    inputs: jax.Array,
+    context: Batch,
+    *,
+    train: bool,
+) -> Output:
+    """Applies `model` to `inputs` `[n, ...]`, normalised by the statistics of `context` alone."""
+    rows = jnp.concatenate([context.inputs, inputs])
+    marked = jnp.concatenate([context.mask, jnp.zeros(len(inputs), bool)])
+    output = model.apply(params, key, rows, train=train, context=marked)
+    return Output(value=output.value[len(context.inputs) :], penalty=output.penalty)
+
+
+def batch_loss(model: Model, params: PyTree, key: jax.Array, batch: Batch) -> jax.Array:
+    """The mean loss over the real rows of `batch`, plus the model's penalty.
+
+    For a stochastic model this is the negative evidence lower bound.
+    """
+    output = model.apply(params, key, batch.inputs, train=True, context=batch.mask)
+    return batch.mean(model.loss(output.value, batch.targets)) + output.penalty
+
+
+def query_loss(model: Model, params: PyTree, key: jax.Array, episode: Episode) -> jax.Array:
+    """`batch_loss` on the queries, normalised by the support set as they will be at test time."""
+    query = episode.query
+    output = apply_in_context(model, params, key, query.inputs, episode.support, train=True)
+    return query.mean(model.loss(output.value, query.targets)) + output.penalty

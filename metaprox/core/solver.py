@@ -1,0 +1,149 @@
+"""The inner solver: a fixed budget of steps of any optax optimiser on one task."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from metaprox.core.minibatches import minibatch
+from metaprox.core.types import Batch, Observe, PyTree, Scalar
+from metaprox.errors import InputError
+
+Objective = Callable[[PyTree, jax.Array, Batch], jax.Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Solution:
+    """Where a solver stopped.
+
+    Attributes:
+        params: The last iterate.
+        state: The optimiser's state.
+        loss: The objective where it was last evaluated, before the last step.
+        steps: How many steps were taken.
+        observations: `observe(params)` at the start and after each step, stacked.
+    """
+
+    params: PyTree
+    state: optax.OptState
+    loss: jax.Array
+    steps: jax.Array
+    observations: PyTree = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Solver:
+    """Minimises an objective on one task. It can be differentiated through.
+
+    Attributes:
+        optimizer: Any optax optimiser, line searches included.
+        steps: The number of steps, or with `tolerance` the most that are taken.
+        batch_size: Rows per step; `None` uses all of them.
+        tolerance: ε in the stopping rule ‖∇g‖² ≤ ε, where g is the objective on all rows.
+        remat: Recompute each step in the backward pass, to keep only its parameters in memory.
+        frozen: A regular expression. Parameters whose path, such as `body/conv_0/kernel`,
+            contains a match are not adapted.
+    """
+
+    optimizer: optax.GradientTransformation
+    steps: int
+    batch_size: int | None = None
+    tolerance: Scalar | None = None
+    remat: bool = False
+    frozen: str | None = None
+
+    def init(self, params: PyTree) -> optax.OptState:
+        """A fresh optimiser state for `params`."""
+        return self.optimizer.init(self._free(params))
+
+    def freezing(self, pattern: str) -> "Solver":
+        """This solver, with the parameters that match `pattern` frozen as well."""
+        return dataclasses.replace(self, frozen="|".join(filter(None, [self.frozen, pattern])))
+
+    def minimize(
+        self,
+        objective: Objective,
+        start: PyTree,
+        key: jax.Array,
+        batch: Batch,
+        *,
+        state: optax.OptState | None = None,
+        observe: Observe | None = None,
+    ) -> Solution:
+        """Descends `objective(params, key, minibatch)` from `start`.
+
+        Args:
+            objective: Returns a scalar. Each step gives it a new key.
+            start: The first iterate.
+            key: Drives the minibatches and the objective's noise.
+            batch: The task's rows.
+            state: The optimiser state to go on from; by default a fresh one.
+            observe: A function of the parameters to record along the way.
+        """
+        shuffle_key, noise_key = jax.random.split(key)
+        optimizer = optax.with_extra_args_support(self.optimizer)
+
+        def merge(free: PyTree) -> PyTree:
+            return jax.tree.map(lambda old, new: old if new is None else new, start, free)
+
+        def loss_on(rows: Batch, step: jax.Array, free: PyTree) -> jax.Array:
+            return objective(merge(free), jax.random.fold_in(noise_key, step), rows)
+
+        def descend(now: Solution, step: jax.Array) -> Solution:
+            rows = minibatch(batch, shuffle_key, step, size=self.batch_size)
+            loss_fn = functools.partial(loss_on, rows, step)
+            loss, gradient = jax.value_and_grad(loss_fn)(now.params)
+            updates, state = optimizer.update(
+                gradient, now.state, now.params, value=loss, grad=gradient, value_fn=loss_fn
+            )
+            params = optax.apply_updates(now.params, updates)
+            loss = loss.astype(now.loss.dtype)
+            stepped = Solution(params=params, state=state, loss=loss, steps=now.steps + 1)
+            if self.tolerance is None:
+                return stepped
+            if rows is not batch:
+                gradient = jax.grad(functools.partial(loss_on, batch, step))(now.params)
+            converged = optax.tree.norm(gradient, squared=True) <= self.tolerance
+            return optax.tree.where(converged, dataclasses.replace(now, loss=loss), stepped)
+
+        def advance(now: Solution, step: jax.Array) -> tuple[Solution, PyTree]:
+            if self.tolerance is None:
+                now = descend(now, step)
+            else:
+                now = jax.lax.cond(now.steps == step, descend, lambda now, _: now, now, step)
+            return now, observe and observe(merge(now.params))
+
+        first = Solution(
+            params=self._free(start),
+            state=self.init(start) if state is None else state,
+            loss=jnp.zeros(()),
+            steps=jnp.zeros((), int),
+        )
+        body = jax.checkpoint(advance, prevent_cse=False) if self.remat else advance
+        last, observations = jax.lax.scan(body, first, jnp.arange(self.steps))
+        if observe:
+            observations = jax.tree.map(_prepend, observe(start), observations)
+        return dataclasses.replace(last, params=merge(last.params), observations=observations)
+
+    def _free(self, params: PyTree) -> PyTree:
+        """`params` with `None` in place of the frozen ones."""
+        if not self.frozen:
+            return params
+        paths = [_name(path) for path, _ in jax.tree.leaves_with_path(params)]
+        frozen = {path for path in paths if re.search(self.frozen, path)}
+        if not frozen:
+            raise InputError(f"frozen={self.frozen!r} matches none of: {', '.join(paths)}.")
+        return jax.tree.map_with_path(lambda p, x: None if _name(p) in frozen else x, params)
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def _prepend(first: jax.Array, rest: jax.Array) -> jax.Array:
+    return jnp.concatenate([first[None], rest])

@@ -1,0 +1,18 @@
+"""From fixed episodes to scores, intervals and calibrated uncertainty."""
+
+from metaprox.evaluation.calibration import Intervals, Temperature, calibrate
+from metaprox.evaluation.episodes import FixedEpisodes
+from metaprox.evaluation.intervals import Estimate, estimate
+from metaprox.evaluation.scoring import Evaluation, evaluate, evaluate_steps
+
+__all__ = [
+    "Estimate",
+    "Evaluation",
+    "FixedEpisodes",
+    "Intervals",
+    "Temperature",
+    "calibrate",
+    "estimate",
+    "evaluate",
+    "evaluate_steps",
+]

@@ -1,0 +1,70 @@
+"""Simple predictors on raw inputs, which a meta-learner should beat on the same episodes."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from metaprox.core.types import Batch, Episode
+from metaprox.evaluation.episodes import FixedEpisodes
+from metaprox.evaluation.scoring import Evaluation
+
+_RIDGE_STRENGTHS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
+
+
+def nearest_centroid(test: FixedEpisodes) -> Evaluation:
+    """Gives each query the class whose support rows have the nearest mean."""
+
+    def predict(block: Episode) -> np.ndarray:
+        known, asked = (x.inputs.reshape(*x.mask.shape, -1) for x in (block.support, block.query))
+        members = (block.support.targets & block.support.mask[..., None]).astype(known.dtype)
+        counts = members.sum(1, keepdims=True)
+        centroids = known.mT @ (members / np.maximum(counts, 1))
+        logits = 2 * asked @ centroids - np.square(centroids).sum(1, keepdims=True)
+        return np.where(counts > 0, logits, -np.inf)
+
+    return _evaluate(test, predict)
+
+
+def per_task_ridge(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
+    """Fits a line to each support set alone, with the penalty that is best on `validation`."""
+
+    def with_strength(episodes: FixedEpisodes, strength: float) -> Evaluation:
+        def predict(block: Episode) -> np.ndarray:
+            rows = block.support
+            return _ridge(rows.inputs, rows.targets, rows.mask, strength)(block.query.inputs)
+
+        return _evaluate(episodes, predict)
+
+    best = min(
+        _RIDGE_STRENGTHS, key=lambda strength: with_strength(validation, strength).score.mean
+    )
+    return with_strength(test, best)
+
+
+def pooled(train: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
+    """Fits one line to the rows of all training episodes, and never looks at a support set."""
+    rows = train.map(lambda _, block: jax.vmap(Batch.join)(block.support, block.query))
+    predict = _ridge(rows.inputs[rows.mask], rows.targets[rows.mask], rows.mask[rows.mask], 1.0)
+    return _evaluate(test, lambda block: predict(block.query.inputs))
+
+
+def _ridge(
+    inputs: jax.Array, targets: jax.Array, mask: jax.Array, strength: float
+) -> Callable[[jax.Array], np.ndarray]:
+    """Ridge regression with a free intercept on `[..., n, f]`, as a function of new inputs."""
+    real = np.asarray(mask)[..., None]
+    x, y = np.asarray(inputs, np.float64), np.asarray(targets, np.float64)
+    x_mean, y_mean = (values.mean(-2, keepdims=True, where=real) for values in (x, y))
+    left, singular, right = np.linalg.svd((x - x_mean) * real, full_matrices=False)
+    shrunk = (singular / (singular**2 + strength))[..., None]
+    weights = right.mT @ (shrunk * (left.mT @ (y - y_mean)))
+    return lambda new: (np.asarray(new) - x_mean) @ weights + y_mean
+
+
+def _evaluate(episodes: FixedEpisodes, predict: Callable[[Episode], np.ndarray]) -> Evaluation:
+    def with_no_spread(keys: jax.Array, block: Episode) -> tuple[np.ndarray, np.ndarray]:
+        outputs = predict(jax.device_get(block))
+        return outputs, np.zeros_like(outputs)
+
+    return Evaluation.of(episodes, with_no_spread)

@@ -1,0 +1,147 @@
+"""Calibration, fitted on validation episodes, and the metrics that check it."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import scipy.optimize
+import scipy.special
+
+from metaprox.errors import InputError
+from metaprox.evaluation.scoring import Evaluation
+
+_BINS = 15
+_LEVELS = np.linspace(0, 1, 201)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Temperature:
+    """Temperature scaling of class probabilities. It never changes which class is predicted."""
+
+    temperature: float = 1.0
+
+    @classmethod
+    def fit(cls, validation: Evaluation) -> "Temperature":
+        """The temperature with the least negative log-likelihood."""
+        logits, targets = _rows(validation, "outputs", "targets")
+
+        def loss(log_temperature: float) -> float:
+            scaled = scipy.special.log_softmax(logits / np.exp(log_temperature), axis=-1)
+            return -scaled[targets].mean()
+
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-4, 4), options={"xatol": 1e-3})
+        return cls(temperature=float(np.exp(best.x)))
+
+    def log_probabilities(self, outputs: np.ndarray) -> np.ndarray:
+        """Calibrated log-probabilities from `outputs` `[..., classes]`."""
+        return scipy.special.log_softmax(outputs.astype(np.float64) / self.temperature, axis=-1)
+
+    def metrics(self, test: Evaluation) -> dict[str, Any]:
+        """`nll`, `brier`, `ece` over 15 equal bins of confidence, and those bins: `reliability`."""
+        outputs, targets = _rows(test, "outputs", "targets")
+        log_probabilities = self.log_probabilities(outputs)
+        probabilities = np.exp(log_probabilities)
+        confidence = probabilities.max(-1)
+        correct = probabilities.argmax(-1) == targets.argmax(-1)
+        bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
+        sizes, stated, observed = (np.bincount(bins, x) for x in (None, confidence, correct))
+        return {
+            "nll": float(-log_probabilities[targets].mean()),
+            "brier": float(np.square(probabilities - targets).sum(-1).mean()),
+            "ece": float(np.abs(stated - observed).sum() / len(bins)),
+            "reliability": [
+                {
+                    "stated": stated[i] / sizes[i],
+                    "observed": observed[i] / sizes[i],
+                    "count": int(sizes[i]),
+                }
+                for i in np.flatnonzero(sizes)
+            ],
+        }
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Intervals:
+    """Prediction intervals that include noise, for each of d targets.
+
+    The predictive variance is s² = `gain` · (the members' variance) + `noise`. The interval at a
+    level is the mean ± s times that quantile of |error| / s on validation, so its coverage does
+    not rest on errors being Gaussian.
+
+    Attributes:
+        gain: `[d]`.
+        noise: `[d]`, a variance.
+        quantiles: `[d, 201]`, at equally spaced levels from 0 to 1.
+    """
+
+    gain: list[float]
+    noise: list[float]
+    quantiles: list[list[float]]
+
+    @classmethod
+    def fit(cls, validation: Evaluation) -> "Intervals":
+        """Fits `gain` and `noise` by maximum likelihood, then takes the quantiles."""
+        outputs, spread, targets = _rows(validation, "outputs", "spread", "targets")
+        errors = np.abs(outputs - targets)
+        gain, noise = np.transpose(
+            [_fit_variance(*pair) for pair in zip(errors.T, spread.T, strict=True)]
+        )
+        quantiles = np.quantile(errors / np.sqrt(gain * spread + noise), _LEVELS, axis=0).T
+        return cls(gain=gain.tolist(), noise=noise.tolist(), quantiles=quantiles.tolist())
+
+    def variance(self, spread: np.ndarray) -> np.ndarray:
+        """The predictive variance, from the members' variance `[..., d]`."""
+        return np.asarray(self.gain) * spread + np.asarray(self.noise)
+
+    def half_width(self, spread: np.ndarray, *, level: float = 0.9) -> np.ndarray:
+        """Half the width of the interval that should hold a fraction `level` of targets."""
+        if not 0 < level < 1:
+            raise InputError(f"An interval's level must lie between 0 and 1, not {level}.")
+        factors = [np.interp(level, _LEVELS, quantiles) for quantiles in self.quantiles]
+        return factors * np.sqrt(self.variance(spread))
+
+    def metrics(self, test: Evaluation) -> dict[str, Any]:
+        """The 90% interval's `coverage` and `width`, the Gaussian `nll`, and `reliability`."""
+        outputs, spread, targets = _rows(test, "outputs", "spread", "targets")
+        errors, variance = np.abs(outputs - targets), self.variance(spread)
+
+        def coverage(level: float) -> float:
+            return float(np.mean(errors <= self.half_width(spread, level=level)))
+
+        return {
+            "level": 0.9,
+            "coverage": coverage(0.9),
+            "width": float(2 * self.half_width(spread).mean()),
+            "nll": float(0.5 * np.mean(errors**2 / variance + np.log(2 * np.pi * variance))),
+            "reliability": [
+                {"stated": level / 10, "observed": coverage(level / 10), "count": errors.size}
+                for level in range(1, 10)
+            ],
+        }
+
+
+def calibrate(validation: Evaluation) -> Temperature | Intervals:
+    """The calibration that suits the task, fitted on `validation`."""
+    return Temperature.fit(validation) if validation.categorical else Intervals.fit(validation)
+
+
+def _fit_variance(errors: np.ndarray, spread: np.ndarray) -> tuple[float, float]:
+    """The (gain, noise) of greatest likelihood. Given their ratio, the scale has a closed form."""
+    relative = spread / (spread.mean() or 1)
+
+    def scale(share: float) -> float:
+        return np.mean(errors**2 / (share * relative + 1 - share)) + 1e-30
+
+    def loss(share: float) -> float:
+        return np.log(scale(share)) + np.log(share * relative + 1 - share).mean()
+
+    if not spread.any():
+        return 0.0, scale(0)
+    share = scipy.optimize.minimize_scalar(loss, bounds=(0, 0.999), options={"xatol": 1e-3}).x
+    return scale(share) * share / spread.mean(), scale(share) * (1 - share)
+
+
+def _rows(evaluation: Evaluation, *names: str) -> list[np.ndarray]:
+    """The named arrays at the real queries of all episodes, with floats in double precision."""
+    arrays = [getattr(evaluation, name)[evaluation.mask] for name in names]
+    return [x if x.dtype == bool else x.astype(np.float64) for x in arrays]

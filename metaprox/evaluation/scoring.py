@@ -1,0 +1,144 @@
+"""Running a learner on fixed episodes."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from metaprox.core.types import Episode, Learner, Meta, PyTree
+from metaprox.errors import InputError
+from metaprox.evaluation.episodes import FixedEpisodes
+from metaprox.evaluation.intervals import Estimate, estimate
+from metaprox.evaluation.pooling import pool_members
+from metaprox.evaluation.protocols import predict_queries
+from metaprox.training.task_axis import map_over
+
+LearnerSource = Learner | Callable[[], Learner]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """Predictions for the queries of fixed episodes, on the host.
+
+    Attributes:
+        outputs: `[episodes, n, d]`, log-probabilities or predicted values.
+        spread: The members' disagreement: their mutual information with the label
+            `[episodes, n, 1]`, or their variance `[episodes, n, d]`.
+        targets: `[episodes, n, d]`.
+        mask: `[episodes, n]`.
+        origin: Each episode's `Episode.origin`.
+    """
+
+    outputs: np.ndarray
+    spread: np.ndarray
+    targets: np.ndarray
+    mask: np.ndarray
+    origin: np.ndarray | None = None
+
+    @classmethod
+    def of(
+        cls, episodes: FixedEpisodes, predict: Callable[[jax.Array, Episode], tuple[PyTree, PyTree]]
+    ) -> "Evaluation":
+        """Collects `predict(keys, block of episodes) -> (outputs, spread)`."""
+        (outputs, spread), targets, mask, origin = episodes.map(
+            lambda keys, block: (
+                predict(keys, block),
+                block.query.targets,
+                block.query.mask,
+                block.origin,
+            )
+        )
+        return cls(outputs=outputs, spread=spread, targets=targets, mask=mask, origin=origin)
+
+    @property
+    def categorical(self) -> bool:
+        """Whether the tasks are classification."""
+        return self.targets.dtype == bool
+
+    @property
+    def metric(self) -> str:
+        """`accuracy` or `mse`."""
+        return "accuracy" if self.categorical else "mse"
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The metric of each episode."""
+        outputs = self.outputs.astype(np.float64)
+        if self.categorical:
+            # Ties share the credit, so that no label is favoured by its position.
+            best = outputs == outputs.max(-1, keepdims=True)
+            with np.errstate(invalid="ignore"):
+                rows = (best & self.targets).sum(-1) / best.sum(-1)
+        else:
+            rows = np.square(outputs - self.targets).mean(-1)
+        return rows.mean(-1, where=self.mask)
+
+    @property
+    def score(self) -> Estimate:
+        """The mean over episodes, and its 95% interval."""
+        return estimate(self.scores)
+
+    def rescaled(self, scale: np.ndarray) -> "Evaluation":
+        """A regression in other units: each target times its `scale` `[d]`."""
+        return dataclasses.replace(
+            self,
+            outputs=self.outputs * scale,
+            spread=self.spread * scale**2,
+            targets=self.targets * scale,
+        )
+
+
+def evaluate(
+    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, *, protocol: str = "support"
+) -> Evaluation:
+    """Adapts on each episode's support set, always from the same `meta`, and predicts its queries.
+
+    Args:
+        learner: The method. To reuse one compilation for many float hyperparameters, pass a
+            `jax.tree_util.Partial` that builds it from them.
+        meta: What it learned.
+        episodes: What to score it on.
+        protocol: `support`, `single_query` or `transductive`.
+    """
+    return Evaluation.of(episodes, functools.partial(_predict, learner, meta, protocol, False))
+
+
+def evaluate_steps(
+    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, *, protocol: str = "support"
+) -> list[Evaluation]:
+    """`evaluate` before adaptation and after each step of it, for a learner that has a `trace`."""
+    whole = Evaluation.of(episodes, functools.partial(_predict, learner, meta, protocol, True))
+    return [
+        dataclasses.replace(whole, outputs=whole.outputs[:, step], spread=whole.spread[:, step])
+        for step in range(whole.outputs.shape[1])
+    ]
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def _predict(
+    source: LearnerSource,
+    meta: Meta,
+    protocol: str,
+    each_step: bool,
+    keys: jax.Array,
+    block: Episode,
+) -> PyTree:
+    learner = source if isinstance(source, Learner) else source()
+
+    def one_episode(arguments: tuple[jax.Array, Episode]) -> PyTree:
+        key, episode = arguments
+        adapt_key, predict_key = jax.random.split(key)
+
+        def predict(adapted: PyTree) -> PyTree:
+            members = predict_queries(learner, adapted, predict_key, episode, protocol=protocol)
+            return pool_members(learner, members, categorical=episode.support.categorical)
+
+        if not each_step:
+            return predict(learner.adapt(meta, adapt_key, episode.support))
+        if learner.trace is None:
+            raise InputError("This learner does not adapt in steps, so there are none to score.")
+        return learner.trace(meta, adapt_key, episode.support, predict)
+
+    return map_over(one_episode, (keys, block))

@@ -1,0 +1,84 @@
+"""ANIL, "almost no inner loop" (Raghu, Raghu, Bengio and Vinyals, 2020)."""
+
+import dataclasses
+
+import jax
+
+from metaprox.core.heads import apply_head, with_head
+from metaprox.core.solver import Solution, Solver
+from metaprox.core.types import (
+    Batch,
+    Episode,
+    Learner,
+    Meta,
+    MetaLossResult,
+    Model,
+    Observe,
+    PyTree,
+)
+from metaprox.learners.embedding import embed
+from metaprox.learners.stepwise import predict_samples, stepwise_learner
+
+
+def anil(
+    body: Model,
+    solver: Solver,
+    *,
+    outputs: int,
+    test_solver: Solver | None = None,
+    samples: int = 1,
+) -> Learner:
+    """MAML in which only a linear head adapts, so that the body runs once per task.
+
+    The meta-gradient keeps the second-order path from the adapted head to the body.
+
+    Args:
+        body: From inputs to features.
+        solver: Adapts the head in training. Its state carries from task to task.
+        outputs: The width of the head. Tasks with fewer classes use its first columns.
+        test_solver: Adapts it at test time; by default `solver`.
+        samples: Forward passes per prediction, for a stochastic body.
+    """
+    model = with_head(body, outputs)
+
+    def init(key: jax.Array, support: Batch) -> Meta:
+        params = model.init(key, support.inputs)
+        return Meta(params=params, state=solver.init(params["head"]))
+
+    def head_loss(head: PyTree, key: jax.Array, features: Batch) -> jax.Array:
+        values = apply_head(head, features.inputs)[:, : features.targets.shape[-1]]
+        return features.mean(body.loss(values, features.targets))
+
+    def solve(meta: Meta, key: jax.Array, support: Batch, observe: Observe | None) -> Solution:
+        def whole(head: PyTree) -> PyTree:
+            return meta.params | {"head": jax.tree.map(lambda x: x[..., :classes], head)}
+
+        classes = support.targets.shape[-1]
+        embed_key, solve_key = jax.random.split(key)
+        features, _, _ = embed(
+            body, meta.params["body"], embed_key, support, support.inputs[:0], train=True
+        )
+        solution = (test_solver or solver).minimize(
+            head_loss,
+            meta.params["head"],
+            solve_key,
+            features,
+            state=meta.state,
+            observe=None if observe is None else lambda head: observe(whole(head)),
+        )
+        return dataclasses.replace(solution, params=whole(solution.params))
+
+    def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
+        embed_key, solve_key = jax.random.split(key)
+        support, queries, penalty = embed(
+            body, meta.params["body"], embed_key, episode.support, episode.query.inputs, train=True
+        )
+        solution = solver.minimize(
+            head_loss, meta.params["head"], solve_key, support, state=meta.state
+        )
+        loss = head_loss(solution.params, key, dataclasses.replace(episode.query, inputs=queries))
+        return loss + penalty, (solution.state, {"support_loss": solution.loss, "query_loss": loss})
+
+    return stepwise_learner(
+        init=init, solve=solve, predict=predict_samples(model, samples), meta_loss=meta_loss
+    )

@@ -1,0 +1,101 @@
+"""What all methods that fit a head on a fixed body's features share."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from metaprox.core.heads import feature_count
+from metaprox.core.objectives import apply_in_context
+from metaprox.core.types import Batch, Episode, Learner, Meta, MetaLossResult, Model, PyTree, Scalar
+from metaprox.errors import InputError
+from metaprox.learners.stepwise import Adapted
+
+InitHead = Callable[[jax.Array, int, Batch], PyTree]
+Readout = Callable[[PyTree, Batch, jax.Array], jax.Array]
+
+
+def embed(
+    body: Model,
+    params: PyTree,
+    key: jax.Array,
+    support: Batch,
+    inputs: jax.Array,
+    *,
+    train: bool,
+    context: Batch | None = None,
+) -> tuple[Batch, jax.Array, Scalar]:
+    """One pass over a task: the support set as features, the features of `inputs`, the penalty."""
+    rows = jnp.concatenate([support.inputs, inputs])
+    if context is None:
+        marked = jnp.concatenate([support.mask, jnp.zeros(len(inputs), bool)])
+        output = body.apply(params, key, rows, train=train, context=marked)
+    else:
+        output = apply_in_context(body, params, key, rows, context, train=train)
+    support_features, features = jnp.split(output.value, [len(support.inputs)])
+    return dataclasses.replace(support, inputs=support_features), features, output.penalty
+
+
+def embedding_learner(
+    body: Model,
+    init_head: InitHead,
+    readout: Readout,
+    *,
+    samples: int,
+    extra_loss: Callable[[jax.Array, PyTree, Batch], Scalar] = lambda *_: 0.0,
+) -> Learner:
+    """A learner with `Meta.params = {"body", "head"}` that adapts in closed form.
+
+    Args:
+        body: Maps inputs to features `[n, f]`.
+        init_head: `(key, f, support) -> head`.
+        readout: `(head, support as features, query features) -> [members, n, d]`.
+        samples: Forward passes per prediction, each with its own fit, for a stochastic body.
+        extra_loss: `(members, head, query) -> scalar`, added to the loss of the members' mean.
+    """
+
+    def init(key: jax.Array, support: Batch) -> Meta:
+        body_key, head_key = jax.random.split(key)
+        params = body.init(body_key, support.inputs)
+        head = init_head(head_key, feature_count(body, params, support.inputs), support)
+        return Meta(params={"body": params, "head": head})
+
+    def adapt(meta: Meta, key: jax.Array, support: Batch) -> Adapted:
+        # The fit waits for `predict`, where support and queries meet the same draw of the body.
+        return Adapted(meta.params, support)
+
+    def predict(
+        adapted: Adapted, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
+    ) -> jax.Array:
+        params, support = adapted
+
+        def members(key: jax.Array) -> jax.Array:
+            embedded, features, _ = embed(
+                body, params["body"], key, support, inputs, train=False, context=context
+            )
+            return readout(params["head"], embedded, features)
+
+        return jax.lax.collapse(jax.vmap(members)(jax.random.split(key, samples)), 0, 2)
+
+    def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
+        head, query = meta.params["head"], episode.query
+        embedded, features, penalty = embed(
+            body, meta.params["body"], key, episode.support, query.inputs, train=True
+        )
+        members = readout(head, embedded, features)
+        loss = query.mean(body.loss(members.mean(0), query.targets))
+        return loss + penalty + extra_loss(members, head, query), (meta.state, {"query_loss": loss})
+
+    return Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
+
+
+def unit_length(features: jax.Array) -> jax.Array:
+    """Rows scaled to length 1. A row of zeros stays zero, with a finite gradient."""
+    return features * jax.lax.rsqrt(jnp.sum(features**2, axis=-1, keepdims=True) + 1e-12)
+
+
+def require_labels(method: str, support: Batch) -> None:
+    """Refuses a regression task."""
+    if not support.categorical:
+        raise InputError(f"{method} compares classes, so it cannot regress. Try prox_head.")

@@ -1,0 +1,96 @@
+"""PLATIPUS, probabilistic MAML (Finn, Xu and Levine, 2018)."""
+
+import functools
+
+import jax
+import optax
+
+from metaprox.core.gaussians import Gaussian, draw, kl_divergence
+from metaprox.core.objectives import batch_loss, query_loss
+from metaprox.core.solver import Solution, Solver
+from metaprox.core.types import (
+    Batch,
+    Episode,
+    Learner,
+    Meta,
+    MetaLossResult,
+    Model,
+    Observe,
+    PyTree,
+    Scalar,
+)
+from metaprox.learners.stepwise import predict_particles, stepwise_learner
+
+
+def platipus(
+    model: Model,
+    solver: Solver,
+    *,
+    kl_weight: Scalar = 1e-6,
+    initial_std: Scalar = 0.018,
+    initial_step: Scalar = 0.01,
+    test_solver: Solver | None = None,
+    samples: int = 4,
+) -> Learner:
+    """MAML from a sampled start, whose distribution is learned by variational inference.
+
+    The prior p = N(μ − γ_p ∇L_support(μ), σ²) sees the support set, and the posterior
+    q = N(μ − γ_q ∇L_query(μ), v) sees the queries. Training draws the start from q, adapts it to φ
+    and minimises L_query(φ) + κ KL(q ‖ p). Testing draws it from p. `Meta.params` holds μ as
+    `"model"`, and a `"step"` γ and a `"rho"` per parameter under `"prior"` and `"posterior"`.
+
+    Args:
+        model: The network, with point weights.
+        solver: Adapts each draw in training, from a fresh optimiser state.
+        kl_weight: κ.
+        initial_std: Where σ and √v start.
+        initial_step: Where γ_p and γ_q start.
+        test_solver: Adapts each draw at test time; by default `solver`.
+        samples: Draws from p whose probabilities are averaged to predict.
+    """
+    objective = functools.partial(batch_loss, model)
+
+    def init(key: jax.Array, support: Batch) -> Meta:
+        mean = model.init(key, support.inputs)
+        shift = {
+            "step": optax.tree.full_like(mean, initial_step),
+            "rho": jax.tree.map(lambda x: Gaussian.around(x, std=initial_std).rho, mean),
+        }
+        return Meta(params={"model": mean, "prior": shift, "posterior": shift})
+
+    def distribution(params: PyTree, name: str, key: jax.Array, batch: Batch) -> PyTree:
+        return jax.tree.map(
+            lambda mean, gradient, step, rho: Gaussian(mean=mean - step * gradient, rho=rho),
+            params["model"],
+            jax.grad(objective)(params["model"], key, batch),
+            params[name]["step"],
+            params[name]["rho"],
+        )
+
+    def solve(meta: Meta, key: jax.Array, support: Batch, observe: Observe | None) -> Solution:
+        def summed(draws: PyTree, key: jax.Array, batch: Batch) -> jax.Array:
+            return jax.vmap(objective, (0, 0, None))(
+                draws, jax.random.split(key, samples), batch
+            ).sum()
+
+        prior_key, draw_key, solve_key = jax.random.split(key, 3)
+        prior = distribution(meta.params, "prior", prior_key, support)
+        starts = jax.vmap(draw, (0, None))(jax.random.split(draw_key, samples), prior)
+        return (test_solver or solver).minimize(summed, starts, solve_key, support, observe=observe)
+
+    def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
+        shift_key, draw_key, solve_key, query_key = jax.random.split(key, 4)
+        prior = distribution(meta.params, "prior", shift_key, episode.support)
+        posterior = distribution(meta.params, "posterior", shift_key, episode.query)
+        solution = solver.minimize(objective, draw(draw_key, posterior), solve_key, episode.support)
+        loss = query_loss(model, solution.params, query_key, episode)
+        metrics = {"support_loss": solution.loss, "query_loss": loss}
+        return loss + kl_weight * kl_divergence(posterior, prior), (meta.state, metrics)
+
+    return stepwise_learner(
+        init=init,
+        solve=solve,
+        predict=predict_particles(model, samples),
+        meta_loss=meta_loss,
+        averages="probabilities",
+    )

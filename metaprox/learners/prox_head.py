@@ -1,0 +1,82 @@
+"""The proximal problem, solved exactly for a linear head on a meta-learned body."""
+
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+
+from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
+from metaprox.learners.embedding import embedding_learner, unit_length
+
+_INITIAL_LOGIT_SCALE = 20.0
+
+
+def prox_head(
+    body: Model, *, prox_strength: Scalar = 1.0, learn_anchor: bool = False, samples: int = 1
+) -> Learner:
+    """Fits W = argmin ½‖ΦW − Y‖² + (λ/2)‖W − W₀‖² in closed form, and learns Φ and λ through it.
+
+    Φ is the body's features and a constant. To classify, features have unit length, Y is one-hot
+    and the logits are ΦW times a learned scale. To regress, W is the posterior mean of Bayesian
+    linear regression with a learned noise σ², whose posterior variance at features φ is
+    σ² φᵀ(ΦᵀΦ + λI)⁻¹φ. The two members are the mean ± its standard deviation, so that their own
+    mean and variance are the posterior's.
+
+    Args:
+        body: From inputs to features.
+        prox_strength: Where λ > 0 starts.
+        learn_anchor: Learn W₀. Without it W₀ = 0, and any number of classes works at test time.
+        samples: Forward passes per prediction, for a stochastic body.
+    """
+
+    def init_head(key: jax.Array, features: int, support: Batch) -> PyTree:
+        outputs = support.targets.shape[-1]
+        head = {"log_strength": jnp.log(prox_strength) + jnp.zeros(())}
+        if learn_anchor:
+            head["anchor"] = jnp.zeros((features + 1, outputs))
+        if support.categorical:
+            return head | {"log_scale": jnp.log(_INITIAL_LOGIT_SCALE) + jnp.zeros(())}
+        return head | {"log_noise": jnp.zeros(outputs)}
+
+    def readout(head: PyTree, support: Batch, queries: jax.Array) -> jax.Array:
+        def basis(features: jax.Array) -> jax.Array:
+            features = unit_length(features) if support.categorical else features
+            return jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+
+        known, asked = basis(support.inputs) * support.mask[:, None], basis(queries)
+        targets = support.targets.astype(known.dtype)
+        anchor = head.get("anchor", jnp.zeros((known.shape[1], targets.shape[1])))
+        weights, leverage = _ridge(known, asked, jnp.exp(head["log_strength"]))
+        mean = asked @ anchor + weights @ (targets - known @ anchor)
+        if support.categorical:
+            return jnp.exp(head["log_scale"]) * mean[None]
+        std = stop_gradient(jnp.sqrt(leverage[:, None]) * jnp.exp(head["log_noise"]))
+        return jnp.stack([mean - std, mean + std])
+
+    def noise_loss(members: jax.Array, head: PyTree, query: Batch) -> Scalar:
+        """The Gaussian likelihood of the queries, which trains σ and nothing else."""
+        if query.categorical:
+            return 0.0
+        noise = jnp.exp(2 * head["log_noise"])
+        variance = noise * stop_gradient(1 + members.var(0) / noise)
+        errors = stop_gradient(members.mean(0) - query.targets)
+        return query.mean(0.5 * jnp.mean(errors**2 / variance + jnp.log(variance), axis=-1))
+
+    return embedding_learner(body, init_head, readout, samples=samples, extra_loss=noise_loss)
+
+
+def _ridge(known: jax.Array, asked: jax.Array, strength: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """With A = ΦᵀΦ + λI: the weights φᵀA⁻¹Φᵀ `[m, n]` on the targets, and φᵀA⁻¹φ `[m]`.
+
+    It solves whichever is smaller, the system over features or the one over rows.
+    """
+    rows, features = known.shape
+    # A GPU's default reduced precision would swamp a small λ.
+    with jax.default_matmul_precision("highest"):
+        if features < rows:
+            solved = jnp.linalg.solve(known.T @ known + strength * jnp.eye(features), asked.T).T
+            weights, leverage = solved @ known.T, jnp.sum(solved * asked, axis=-1)
+        else:
+            kernel = asked @ known.T
+            weights = jnp.linalg.solve(known @ known.T + strength * jnp.eye(rows), kernel.T).T
+            leverage = (jnp.sum(asked**2, axis=-1) - jnp.sum(weights * kernel, axis=-1)) / strength
+    return weights, jnp.maximum(leverage, 0)

@@ -1,0 +1,144 @@
+"""What all methods that adapt by gradient steps share."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal, NamedTuple
+
+import jax
+
+from metaprox.core.objectives import apply_in_context, batch_loss, query_loss
+from metaprox.core.solver import Solution, Solver
+from metaprox.core.types import (
+    Batch,
+    Episode,
+    Learner,
+    Meta,
+    MetaLoss,
+    Metrics,
+    Model,
+    Observe,
+    Predict,
+    PyTree,
+)
+
+Init = Callable[[jax.Array, Batch], Meta]
+Solve = Callable[[Meta, jax.Array, Batch, Observe | None], Solution]
+
+
+class Adapted(NamedTuple):
+    """A task's parameters, and the support set that queries are normalised by."""
+
+    params: PyTree
+    support: Batch
+
+
+def stepwise_learner(
+    *,
+    init: Init,
+    solve: Solve,
+    predict: Predict,
+    meta_loss: MetaLoss,
+    averages: Literal["logits", "probabilities"] = "logits",
+) -> Learner:
+    """A learner whose `adapt` and `trace` both run `solve(meta, key, support, observe)`."""
+
+    def adapt(meta: Meta, key: jax.Array, support: Batch) -> Adapted:
+        return Adapted(solve(meta, key, support, None).params, support)
+
+    def trace(meta: Meta, key: jax.Array, support: Batch, observe: Observe) -> PyTree:
+        solution = solve(meta, key, support, lambda params: observe(Adapted(params, support)))
+        return solution.observations
+
+    return Learner(
+        init=init, adapt=adapt, predict=predict, meta_loss=meta_loss, trace=trace, averages=averages
+    )
+
+
+def gradient_learner(
+    model: Model,
+    solver: Solver,
+    meta_loss: MetaLoss,
+    *,
+    solve: Solve | None = None,
+    samples: int = 1,
+) -> Learner:
+    """The learner that meta-learns the parameters of `model` by the rule `meta_loss`.
+
+    This is the short way to write a method of your own. `Meta.params` are the model's, and
+    `Meta.state` is the solver's.
+
+    Args:
+        model: The network.
+        solver: Adapts at test time.
+        meta_loss: `(meta, key, episode) -> (loss, (state, metrics))`.
+        solve: `(meta, key, support, observe) -> Solution`, if adapting is not just descending
+            the support loss.
+        samples: Forward passes per prediction, for a stochastic model.
+    """
+    return stepwise_learner(
+        init=gradient_init(model, solver),
+        solve=solve or functools.partial(descend, model, solver),
+        predict=predict_samples(model, samples),
+        meta_loss=meta_loss,
+    )
+
+
+def gradient_init(model: Model, solver: Solver) -> Init:
+    """Starts from the model's parameters and the solver's state."""
+
+    def init(key: jax.Array, support: Batch) -> Meta:
+        params = model.init(key, support.inputs)
+        return Meta(params=params, state=solver.init(params))
+
+    return init
+
+
+def descend(
+    model: Model,
+    solver: Solver,
+    meta: Meta,
+    key: jax.Array,
+    support: Batch,
+    observe: Observe | None = None,
+) -> Solution:
+    """Descends the support loss from `meta.params`, with the optimiser in `meta.state`."""
+    objective = functools.partial(batch_loss, model)
+    return solver.minimize(objective, meta.params, key, support, state=meta.state, observe=observe)
+
+
+def predict_samples(model: Model, samples: int) -> Predict:
+    """Predicts with `samples` forward passes of the same parameters."""
+
+    def predict(
+        adapted: Adapted, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
+    ) -> jax.Array:
+        forward = functools.partial(_forward, model, inputs, context or adapted.support)
+        return jax.vmap(forward, (None, 0))(adapted.params, jax.random.split(key, samples))
+
+    return predict
+
+
+def predict_particles(model: Model, particles: int) -> Predict:
+    """Predicts with one forward pass for each of `particles` stacked sets of parameters."""
+
+    def predict(
+        adapted: Adapted, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
+    ) -> jax.Array:
+        forward = functools.partial(_forward, model, inputs, context or adapted.support)
+        return jax.vmap(forward)(adapted.params, jax.random.split(key, particles))
+
+    return predict
+
+
+def solution_metrics(model: Model, solution: Solution, key: jax.Array, episode: Episode) -> Metrics:
+    """The losses to log for a rule that needs no queries; the query loss only if there are some."""
+    metrics = {"support_loss": solution.loss, "inner_steps": solution.steps.astype(float)}
+    if episode.query.mask.size:
+        metrics["query_loss"] = query_loss(model, solution.params, key, episode)
+    return metrics
+
+
+def _forward(
+    model: Model, inputs: jax.Array, context: Batch, params: PyTree, key: jax.Array
+) -> jax.Array:
+    return apply_in_context(model, params, key, inputs, context, train=False).value

@@ -1,0 +1,133 @@
+"""Convolutional networks on images `[n, height, width, channels]`."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+from jax.typing import DTypeLike
+
+from metaprox import layers
+from metaprox.core.heads import with_head
+from metaprox.core.types import Model
+from metaprox.errors import InputError, require_choice
+from metaprox.models.activations import Activate, Activation
+from metaprox.models.linen import from_linen
+
+DOWNSAMPLING = ("stride", "max_pool", "valid_max_pool")
+
+
+def conv4(
+    widths: Sequence[int] = (64, 64, 64, 64),
+    *,
+    outputs: int | None = None,
+    activation: Activation | str = "relu",
+    downsample: str = "stride",
+    average_pool: bool = False,
+    dtype: DTypeLike | None = None,
+) -> Model:
+    """Blocks of 3x3 convolution, batch normalisation and activation, each halving the image.
+
+    Args:
+        widths: The channels of each block.
+        outputs: The width of a linear head. Without one, the model is a body that gives features.
+        activation: Ends every block. LWTA channels compete at each position.
+        downsample: `stride`, `max_pool`, which rounds odd sizes up, or `valid_max_pool`.
+        average_pool: Average the last feature map over positions, rather than flatten it.
+        dtype: What the blocks compute in, if not the parameters' float32.
+    """
+    require_choice("downsample", downsample, DOWNSAMPLING)
+    module = _Conv4(tuple(widths), Activation.of(activation), downsample, average_pool, dtype)
+    return from_linen(module) if outputs is None else with_head(from_linen(module), outputs)
+
+
+def resnet12(
+    widths: Sequence[int] = (64, 160, 320, 640),
+    *,
+    outputs: int | None = None,
+    activation: Activation | str = "leaky_relu",
+    dtype: DTypeLike | None = None,
+) -> Model:
+    """Residual blocks of three 3x3 convolutions and a max-pool, then an average over positions.
+
+    Args:
+        widths: The channels of each block.
+        outputs: The width of a linear head. Without one, the model is a body that gives features.
+        activation: Follows the first two convolutions of a block, and its sum.
+        dtype: What the blocks compute in, if not the parameters' float32.
+    """
+    body = from_linen(_ResNet12(tuple(widths), Activation.of(activation), dtype))
+    return body if outputs is None else with_head(body, outputs)
+
+
+class Conv(nn.Module):
+    """A convolution with SAME padding and no bias, by the kernel that is fastest on the device."""
+
+    channels: int
+    size: int = 3
+    stride: int = 1
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        """Maps `[n, h, w, c]` to `[n, h / stride, w / stride, channels]`."""
+        if inputs.ndim != 4 or 0 in inputs.shape[1:]:
+            raise InputError(f"A convolution needs images [n, h, w, c], not {inputs.shape}.")
+        shape = (self.size, self.size, inputs.shape[-1], self.channels)
+        kernel = self.param("kernel", nn.initializers.glorot_uniform(), shape)
+        return layers.convolve(inputs, kernel.astype(inputs.dtype), stride=self.stride)
+
+
+class Normalize(nn.Module):
+    """Batch normalisation by the statistics of the context rows."""
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, context: jax.Array | None = None) -> jax.Array:
+        """Returns an array shaped like `inputs`, `[n, ..., channels]`."""
+        scale = self.param("scale", nn.initializers.ones, inputs.shape[-1:])
+        offset = self.param("offset", nn.initializers.zeros, inputs.shape[-1:])
+        return layers.normalize(inputs, scale, offset, context=context)
+
+
+class _Conv4(nn.Module):
+    widths: tuple[int, ...]
+    activation: Activation
+    downsample: str
+    average_pool: bool
+    dtype: DTypeLike | None
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, *, train: bool, context: jax.Array | None) -> jax.Array:
+        x = inputs.astype(self.dtype or inputs.dtype)
+        strided = self.downsample == "stride"
+        for index, width in enumerate(self.widths):
+            x = Conv(width, stride=2 if strided else 1, name=f"conv_{index}")(x)
+            x = Normalize(name=f"norm_{index}")(x, context)
+            if not strided:
+                # Pooling first leaves the activation a quarter of the work.
+                x = layers.max_pool(x, padding="SAME" if self.downsample == "max_pool" else "VALID")
+            x = Activate(self.activation)(x, train=train, context=context)
+        x = x.astype(inputs.dtype)
+        return x.mean((1, 2)) if self.average_pool else jax.lax.collapse(x, 1)
+
+
+class _ResNet12(nn.Module):
+    widths: tuple[int, ...]
+    activation: Activation
+    dtype: DTypeLike | None
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array, *, train: bool, context: jax.Array | None) -> jax.Array:
+        def convolve(x: jax.Array, width: int, size: int, name: str) -> jax.Array:
+            return Normalize(name=f"norm_{name}")(
+                Conv(width, size, name=f"conv_{name}")(x), context
+            )
+
+        def activate(x: jax.Array) -> jax.Array:
+            return Activate(self.activation)(x, train=train, context=context)
+
+        x = inputs.astype(self.dtype or inputs.dtype)
+        for block, width in enumerate(self.widths):
+            shortcut = convolve(x, width, 1, f"{block}_shortcut")
+            x = activate(convolve(x, width, 3, f"{block}_0"))
+            x = activate(convolve(x, width, 3, f"{block}_1"))
+            x = activate(layers.max_pool(convolve(x, width, 3, f"{block}_2") + shortcut))
+        return x.astype(inputs.dtype).mean((1, 2))

@@ -1,0 +1,70 @@
+"""Image augmentation on the device."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from metaprox.core.types import Batch, Episode, Scalar, TaskSource
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Augmented:
+    """`source` with each image moved, flipped or warped on its own. New pixels are zero.
+
+    Attributes:
+        source: Gives images `[n, height, width, channels]`.
+        shift: The most pixels to move by, along each axis.
+        flip: Mirror half of the images left to right.
+        jitter: Warp about the centre by I + U, with each entry of U uniform in ±`jitter`: small
+            rotations, shears and stretches. Shifts are then fractional too.
+    """
+
+    source: TaskSource
+    shift: int = dataclasses.field(default=0, metadata={"static": True})
+    flip: bool = dataclasses.field(default=False, metadata={"static": True})
+    jitter: Scalar | None = None
+
+    def sample(self, key: jax.Array) -> Episode:
+        """Draws one episode of `source` and augments it."""
+        source_key, support_key, query_key = jax.random.split(key, 3)
+        episode = self.source.sample(source_key)
+        return dataclasses.replace(
+            episode,
+            support=self._augment(support_key, episode.support),
+            query=self._augment(query_key, episode.query),
+        )
+
+    def _augment(self, key: jax.Array, batch: Batch) -> Batch:
+        images = batch.inputs
+        draws = jax.random.uniform(key, (len(images), 7), minval=-1, maxval=1)
+        flips, moves, warps = jnp.split(draws, [1, 3], axis=1)
+        if self.flip:
+            images = jnp.where(flips[..., None, None] > 0, images[:, :, ::-1], images)
+        if self.jitter is not None:
+            matrices = jnp.eye(2) + self.jitter * warps.reshape(-1, 2, 2)
+            images = jax.vmap(_warp)(images, matrices, self.shift * moves)
+        elif self.shift:
+            corners = ((moves + 1) * (self.shift + 0.5)).astype(int)
+            images = jax.vmap(self._crop)(images, corners)
+        return dataclasses.replace(batch, inputs=images)
+
+    def _crop(self, image: jax.Array, corner: jax.Array) -> jax.Array:
+        padded = jnp.pad(image, [(self.shift, self.shift)] * 2 + [(0, 0)])
+        return jax.lax.dynamic_slice(padded, (corner[0], corner[1], 0), image.shape)
+
+
+def _warp(image: jax.Array, matrix: jax.Array, move: jax.Array) -> jax.Array:
+    height, width, _ = image.shape
+    rows = jnp.arange(height)[:, None] - (height - 1) / 2
+    columns = jnp.arange(width) - (width - 1) / 2
+    coordinates = [
+        matrix[axis, 0] * rows + matrix[axis, 1] * columns + move[axis] + (size - 1) / 2
+        for axis, size in enumerate((height, width))
+    ]
+
+    def resample(channel: jax.Array) -> jax.Array:
+        return jax.scipy.ndimage.map_coordinates(channel, coordinates, order=1)
+
+    return jax.vmap(resample, 2, 2)(image)

@@ -1,0 +1,131 @@
+"""N-way K-shot classification from a set of labelled images."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from metaprox.core.types import Batch, Episode, Scalar
+from metaprox.errors import InputError, list_some
+from metaprox.tasks.sampling import distinct
+from metaprox.tasks.streaming import HostRows
+
+# A symmetry of the square is three bits: flip the rows (1), flip the columns (2), transpose (4).
+_SYMMETRIES = {
+    (False, False): (0,),
+    (False, True): (0, 2),
+    (True, False): (0, 3, 5, 6),
+    (True, True): (0, 3, 5, 6, 1, 2, 4, 7),
+}
+
+
+def class_tasks(
+    images: np.ndarray,
+    counts: np.ndarray,
+    *,
+    ways: int,
+    shots: int,
+    queries: int,
+    rotated: bool = False,
+    mirrored: bool = False,
+    outliers: float = 0.0,
+    stream: bool = False,
+    names: Sequence[str] | None = None,
+) -> "ClassTasks":
+    """Episodes of `ways` different classes, with `shots + queries` different images of each.
+
+    Classes meet labels in random order. Unsigned 8-bit pixels are scaled to [0, 1].
+
+    Args:
+        images: `[n, ...]`, sorted by class. Precomputed embeddings do as well.
+        counts: `[classes]`, the number of images of each.
+        ways: Classes per episode.
+        shots: Support images per class.
+        queries: Query images per class.
+        rotated: Each quarter turn of a class is a class of its own.
+        mirrored: So is its mirror image.
+        outliers: Add this fraction of all-zero images to every class.
+        stream: Leave `images` on the host and fetch each episode's, for a set too large for the
+            device. The episodes are the same.
+        names: The classes' names, for error messages.
+    """
+    counts = np.asarray(counts)
+    symmetries = _SYMMETRIES[rotated, mirrored]
+    if counts.sum() != len(images):
+        raise InputError(
+            f"The counts add up to {counts.sum()}, but there are {len(images)} images."
+        )
+    if ways > len(counts) * len(symmetries):
+        raise InputError(
+            f"An episode of {ways} ways needs more classes than the {len(counts) * len(symmetries)} here."
+        )
+    if (small := np.flatnonzero(counts < shots + queries)).size:
+        listed = [f"{names[i] if names else i} ({counts[i]})" for i in small]
+        raise InputError(
+            f"{shots} shots and {queries} queries need {shots + queries} images of each class, "
+            f"but these have fewer: {list_some(listed)}."
+        )
+    return ClassTasks(
+        images=HostRows(images) if stream else jax.device_put(np.asarray(images)),
+        starts=jax.device_put((np.cumsum(counts) - counts).astype(np.int32)),
+        counts=jax.device_put(counts.astype(np.int32)),
+        outliers=outliers,
+        ways=ways,
+        shots=shots,
+        queries=queries,
+        symmetries=symmetries,
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ClassTasks:
+    """The task source that `class_tasks` returns."""
+
+    images: jax.Array | HostRows
+    starts: jax.Array
+    counts: jax.Array
+    outliers: Scalar
+    ways: int = dataclasses.field(metadata={"static": True})
+    shots: int = dataclasses.field(metadata={"static": True})
+    queries: int = dataclasses.field(metadata={"static": True})
+    symmetries: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def classes(self) -> int:
+        """How many there are, rotated and mirrored ones included."""
+        return len(self.counts) * len(self.symmetries)
+
+    def sample(self, key: jax.Array) -> Episode:
+        """Draws one episode. Its `origin`, modulo the number of stored classes, indexes them."""
+        class_key, image_key = jax.random.split(key)
+        origin = distinct(class_key, self.classes, self.ways)
+        symmetry, stored = jnp.divmod(origin, len(self.counts))
+        counts = self.counts[stored]
+        with_outliers = counts + jnp.round(self.outliers * counts).astype(counts.dtype)
+        chosen = distinct(image_key, with_outliers, self.shots + self.queries).T
+        images = self.images[self.starts[stored] + jnp.minimum(chosen, counts - 1)]
+        images = jnp.where(jnp.expand_dims(chosen < counts, range(2, images.ndim)), images, 0)
+        if len(self.symmetries) > 1:
+            images = jax.vmap(_transform, (1, 0), 1)(images, jnp.array(self.symmetries)[symmetry])
+        support, query = jnp.split(to_inputs(images), [self.shots])
+        return Episode(support=self._labelled(support), query=self._labelled(query), origin=origin)
+
+    def _labelled(self, images: jax.Array) -> Batch:
+        labels = np.tile(np.arange(self.ways), len(images))
+        return Batch.from_labels(jax.lax.collapse(images, 0, 2), labels, classes=self.ways)
+
+
+def to_inputs(images: jax.Array) -> jax.Array:
+    """Stored images as a network sees them."""
+    return images.astype(float) / 255 if images.dtype == np.uint8 else images
+
+
+def _transform(images: jax.Array, symmetry: jax.Array) -> jax.Array:
+    images = jnp.where(symmetry & 1, images[:, ::-1], images)
+    images = jnp.where(symmetry & 2, images[:, :, ::-1], images)
+    if images.shape[1] != images.shape[2]:
+        raise InputError(f"Rotated or mirrored classes need square images, not {images.shape[1:]}.")
+    return jnp.where(symmetry & 4, images.swapaxes(1, 2), images)

@@ -1,0 +1,85 @@
+"""Tasks of unequal size from the rows of a table."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from metaprox.core.types import Batch, Episode
+from metaprox.errors import InputError, list_some
+from metaprox.tasks.sampling import distinct
+
+
+def table_tasks(
+    inputs: np.ndarray,
+    targets: np.ndarray,
+    counts: np.ndarray,
+    *,
+    shots: int,
+    queries: int,
+    ordered: bool = False,
+    names: Sequence[str] | None = None,
+) -> "TableTasks":
+    """Episodes of `shots` support rows of one task, and up to `queries` of its other rows.
+
+    Args:
+        inputs: `[rows, features]`, sorted by task.
+        targets: `[rows, d]`, floats or one-hot booleans.
+        counts: `[tasks]`, the number of rows of each.
+        shots: Support rows.
+        queries: Query rows; a task with fewer is padded.
+        ordered: The support set is a task's first rows, and the queries come from the later ones.
+        names: The tasks' names, for error messages.
+    """
+    counts = np.asarray(counts)
+    if (small := np.flatnonzero(counts <= shots)).size:
+        listed = [f"{names[i] if names else i} ({counts[i]})" for i in small]
+        raise InputError(
+            f"{shots} shots and a query need {shots + 1} rows of each task, "
+            f"but these have fewer: {list_some(listed)}."
+        )
+    return TableTasks(
+        inputs=jax.device_put(inputs),
+        targets=jax.device_put(targets),
+        starts=jax.device_put((np.cumsum(counts) - counts).astype(np.int32)),
+        counts=jax.device_put(counts.astype(np.int32)),
+        shots=shots,
+        queries=queries,
+        ordered=ordered,
+    )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TableTasks:
+    """The task source that `table_tasks` returns."""
+
+    inputs: jax.Array
+    targets: jax.Array
+    starts: jax.Array
+    counts: jax.Array
+    shots: int = dataclasses.field(metadata={"static": True})
+    queries: int = dataclasses.field(metadata={"static": True})
+    ordered: bool = dataclasses.field(metadata={"static": True})
+
+    def sample(self, key: jax.Array) -> Episode:
+        """Draws one episode. Its `origin` is the index of the task."""
+        task_key, row_key = jax.random.split(key)
+        task = jax.random.randint(task_key, (), 0, len(self.counts))
+        count, size = self.counts[task], self.shots + self.queries
+        if self.ordered:
+            later = self.shots + distinct(row_key, count - self.shots, self.queries)
+            chosen = jnp.concatenate([jnp.arange(self.shots), later])
+        else:
+            chosen = distinct(row_key, count, size)
+        rows = self.starts[task] + chosen
+        batch = Batch(
+            inputs=self.inputs[rows], targets=self.targets[rows], mask=jnp.arange(size) < count
+        )
+        return Episode(
+            support=jax.tree.map(lambda x: x[: self.shots], batch),
+            query=jax.tree.map(lambda x: x[self.shots :], batch),
+            origin=task[None],
+        )

@@ -1,0 +1,104 @@
+"""The meta-step, and many of them in one loop."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+
+from metaprox.core.types import Learner, Meta, Metrics, PyTree, TaskSource
+from metaprox.training.task_axis import mean_over_tasks
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class TrainState:
+    """All that training needs to go on: `meta`, the outer optimiser's state and the `step`."""
+
+    meta: Meta
+    optimizer_state: optax.OptState
+    step: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Trainer:
+    """Trains any learner on any task source. Its methods are pure; `jit` or `vmap` them.
+
+    Task i of step t uses the key `fold_in(fold_in(key, t), i)`, so resuming, chunking and sharding
+    leave the episodes as they are.
+
+    Attributes:
+        learner: The method.
+        optimizer: The outer optimiser.
+        tasks_per_step: The meta-batch.
+        chunk_size: Tasks per vmap. By default 1 on a CPU, and all of them elsewhere.
+        mesh: Share each step's tasks among its devices.
+    """
+
+    learner: Learner
+    optimizer: optax.GradientTransformation
+    tasks_per_step: int
+    chunk_size: int | None = None
+    mesh: Mesh | None = None
+
+    def init(self, key: jax.Array, tasks: TaskSource) -> TrainState:
+        """The state before the first step."""
+        meta = self.learner.init(key, tasks.sample(key).support)
+        step = jnp.zeros((), jnp.int32)
+        return TrainState(meta=meta, optimizer_state=self.optimizer.init(meta.params), step=step)
+
+    def gradient(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> tuple[Meta, Metrics]:
+        """Over one meta-batch, the mean meta-gradient and handed-back state, and mean metrics."""
+
+        def one_task(index: jax.Array) -> PyTree:
+            episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
+            episode = tasks.sample(episode_key)
+
+            def loss(params: PyTree) -> PyTree:
+                return self.learner.meta_loss(
+                    Meta(params=params, state=meta.state), learner_key, episode
+                )
+
+            gradient, (state, metrics) = jax.grad(loss, has_aux=True)(meta.params)
+            return Meta(params=gradient, state=state), metrics
+
+        return mean_over_tasks(
+            one_task, self.tasks_per_step, chunk_size=self.chunk_size, mesh=self.mesh
+        )
+
+    def step(
+        self, state: TrainState, key: jax.Array, tasks: TaskSource
+    ) -> tuple[TrainState, Metrics]:
+        """One meta-step. Pass the same `key` at every step."""
+        mean, metrics = self.gradient(state.meta, jax.random.fold_in(key, state.step), tasks)
+        params = state.meta.params
+        updates, optimizer_state = self.optimizer.update(mean.params, state.optimizer_state, params)
+        meta = Meta(params=optax.apply_updates(params, updates), state=mean.state)
+        state = TrainState(meta=meta, optimizer_state=optimizer_state, step=state.step + 1)
+        return state, metrics | {"gradient_norm": jnp.asarray(optax.tree.norm(mean.params))}
+
+    def run(
+        self,
+        state: TrainState,
+        key: jax.Array,
+        tasks: TaskSource,
+        *,
+        steps: int,
+        limit: int | jax.Array | None = None,
+    ) -> tuple[TrainState, Metrics]:
+        """Takes `steps` meta-steps in one loop on the device, and returns each metric `[steps]`.
+
+        `limit`, which may be traced, stops it after fewer steps with no new compilation; the
+        metrics of the steps not taken are zero.
+        """
+        step = jax.jit(lambda state: self.step(state, key, tasks))
+
+        def advance(index: jax.Array, carry: PyTree) -> PyTree:
+            state, metrics = step(carry[0])
+            return state, jax.tree.map(lambda log, x: log.at[index].set(x), carry[1], metrics)
+
+        shapes = jax.eval_shape(step, state)[1]
+        log = jax.tree.map(lambda x: jnp.zeros((steps, *x.shape), x.dtype), shapes)
+        taken = steps if limit is None else jnp.minimum(limit, steps)
+        return jax.lax.fori_loop(0, taken, advance, (state, log))
