@@ -50,17 +50,20 @@ class CacheEntry:
     preprocessing: Preprocessing
     options: Mapping[str, object]
 
+    def open(self, source: Path, signature: str) -> ImageDataset | None:
+        """The dataset, unless it is absent, damaged or out of date."""
+        return storage.open_dataset(self._folder(source), signature=signature)
+
     def load(self, source: Path, signature: str, parse: Callable[[], SplitReader]) -> ImageDataset:
-        """Opens the dataset, after decoding it if it is absent, damaged or out of date."""
-        source = source.resolve()
-        folder = _decoded_folder() / f"{self._prefix}-{_short_hash(str(source))}"
-        if dataset := storage.open_dataset(folder, signature=signature):
+        """Opens the dataset, after decoding it if need be."""
+        folder = self._folder(source)
+        if dataset := self.open(source, signature):
             return dataset
         with locked(folder):
             # Another process may have done the work while this one waited.
-            if dataset := storage.open_dataset(folder, signature=signature):
+            if dataset := self.open(source, signature):
                 return dataset
-            self._build(folder, source, signature, parse())
+            self._build(folder, source.resolve(), signature, parse())
             if dataset := storage.open_dataset(folder):
                 return dataset
             raise OSError(f"{folder} did not read back as it was written")
@@ -76,6 +79,9 @@ class CacheEntry:
     @property
     def _prefix(self) -> str:
         return f"{self.family}-{_short_hash((self.preprocessing, sorted(self.options.items())))}"
+
+    def _folder(self, source: Path) -> Path:
+        return _decoded_folder() / f"{self._prefix}-{_short_hash(str(source.resolve()))}"
 
     def _build(self, folder: Path, source: Path, signature: str, read: SplitReader) -> None:
         # The lock makes a fixed name safe, and the next build clears what a killed one left.

@@ -33,7 +33,7 @@ class Layout:
 
 
 def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> Layout:
-    """Finds a class in each folder of images, below train, val and test folders if there are any."""
+    """Finds a class in each folder of images, below train, val and test folders if any."""
     images = [file for file in files if file.is_image]
     if not images:
         raise InputError(f"{path} holds no images.")

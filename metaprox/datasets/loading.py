@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from metaprox.datasets import cifar, folders, omniglot
+from metaprox.datasets import cifar, folders, imagenet, omniglot, tfds
 from metaprox.datasets.cache import CacheEntry
 from metaprox.datasets.files import existing, signature
 from metaprox.datasets.types import ImageDataset, Preprocessing
@@ -66,7 +66,9 @@ def load_images(
     chosen: dict[str, Any] = {"size": size, "channels": channels, "invert": invert}
     preprocessing = replace(_DEFAULTS[kind], **{k: v for k, v in chosen.items() if v is not None})
 
-    # TFDS
+    if kind == "tfds/NAME":
+        name = name.removeprefix("tfds/")
+        return tfds.load(name, path, preprocessing, split_seed=split_seed, min_classes=min_classes)
     source = existing(path) if path else None
     if name == "omniglot" and split == "lake":
         dataset = _load_published(
@@ -84,7 +86,8 @@ def load_images(
         return _load_published(cifar, source, preprocessing, split=name)
     if source is None:
         raise InputError(f"Set data.path to the folder or zip that holds the {name} dataset.")
-    # IMAGENET
+    if name in _IMAGENET_SUBSETS:
+        return imagenet.load(name, source, preprocessing, channel_order=channel_order)
     return folders.load(source, preprocessing, split_seed=split_seed, min_classes=min_classes)
 
 

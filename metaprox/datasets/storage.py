@@ -48,7 +48,7 @@ def write_dataset(
 
 
 def open_dataset(folder: Path, *, signature: str | None = None) -> ImageDataset | None:
-    """The stored dataset; None if it is absent, damaged, or made from files of another signature."""
+    """The stored dataset; None if it is absent, damaged, or made from other files."""
     try:
         manifest = json.loads((folder / _MANIFEST).read_bytes())
         fingerprint = _fingerprint(manifest["splits"])

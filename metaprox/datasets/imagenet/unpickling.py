@@ -1,8 +1,9 @@
 """Reads pickles of arrays and plain containers. Any other object could run code, and is refused."""
 
 import pickle
-from typing import IO, Any
+from typing import Any
 
+from metaprox.datasets.files import File
 from metaprox.errors import InputError
 
 _CONTAINERS = {"set", "frozenset", "list", "dict", "tuple", "bytes", "bytearray"}
@@ -27,12 +28,13 @@ class _ArrayUnpickler(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-def load_pickle(stream: IO[bytes], location: str) -> Any:
+def load_pickle(file: File) -> Any:
     """The pickle's content, from Python 2 or 3. A dictionary's keys come back as text."""
-    try:
-        content = _ArrayUnpickler(stream, encoding="latin1").load()
-    except Exception as error:  # A damaged pickle can raise nearly anything.
-        raise InputError(f"{location} cannot be read as a pickle: {error}") from error
+    with file.open() as stream:
+        try:
+            content = _ArrayUnpickler(stream, encoding="latin1").load()
+        except Exception as error:  # A damaged pickle can raise nearly anything.
+            raise InputError(f"{file.location} cannot be read as a pickle: {error}") from error
     if isinstance(content, dict):
         return {as_text(key): value for key, value in content.items()}
     return content

@@ -1,0 +1,127 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from metaprox.datasets import Preprocessing, decoding, files, read_images
+from metaprox.errors import InputError
+
+RGB = Preprocessing(16, 3)
+COLOUR = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+GREY = COLOUR[..., 0]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(image, name="image.png", preprocessing=RGB, **options):
+        image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
+        image.save(tmp_path / name, **options)
+        return read_images([tmp_path / name], preprocessing)[0]
+
+    return saved
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.BMP", "a.tiff", "a.ppm", "a.webp", "ü 字.PNG"])
+def test_lossless_formats_give_the_same_pixels(saved, name):
+    np.testing.assert_array_equal(saved(COLOUR, name, lossless=True), COLOUR)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels"),
+    [
+        ("a.png", GREY),
+        ("a.gif", GREY),
+        ("a.png", GREY.astype(np.uint16) * 257),
+        ("a.pgm", GREY.astype(np.uint16) * 257),
+        ("a.tif", (GREY.astype(np.uint16) * 257).astype(">u2")),
+        ("a.tif", GREY.astype(np.float32) / 255),
+    ],
+)
+def test_every_depth_of_grey_gives_the_same_pixels(saved, name, pixels):
+    np.testing.assert_array_equal(saved(pixels, name), np.stack([GREY] * 3, -1))
+
+
+def test_floats_of_unknown_range_are_refused(saved):
+    with pytest.raises(InputError, match=r"a\.tif.*0 to 1"):
+        saved(GREY.astype(np.float32), "a.tif")
+
+
+def test_palette_and_cmyk_keep_their_colours(saved):
+    palette = Image.fromarray(np.arange(256, dtype=np.uint8).reshape(16, 16))
+    palette.putpalette(COLOUR.tobytes())
+    np.testing.assert_array_equal(saved(palette), COLOUR)
+    cmyk = Image.fromarray(COLOUR).convert("CMYK")
+    np.testing.assert_array_equal(saved(cmyk, "a.tif"), COLOUR)
+    np.testing.assert_allclose(saved(cmyk, "a.jpg", quality=100).astype(int), COLOUR, atol=3)
+
+
+def test_transparency_is_white_whatever_colour_it_hides(saved):
+    opaque = GREY > 127
+    expected = np.where(opaque[..., None], COLOUR, 255)
+    np.testing.assert_array_equal(saved(np.dstack([COLOUR, opaque * np.uint8(255)])), expected)
+    assert (saved(Image.new("LA", (16, 16), (0, 0))) == 255).all()
+    assert (saved(Image.new("P", (16, 16), 0), transparency=0) == 255).all()
+
+
+@pytest.mark.parametrize(("orientation", "turns"), [(3, 2), (6, 1), (8, 3)])
+def test_exif_rotation_is_undone(saved, orientation, turns):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    stored = np.rot90(COLOUR, turns)
+    np.testing.assert_array_equal(saved(stored, exif=exif), COLOUR)
+    photo = saved(stored, "a.jpg", exif=exif, quality=100, subsampling=0)
+    np.testing.assert_allclose(photo.astype(int), COLOUR, atol=5)
+
+
+def test_one_bit_images_are_anti_aliased_and_inverted(saved):
+    one_line_in_four = np.tile(np.arange(64) % 4 > 0, (64, 1))
+    image = saved(one_line_in_four, preprocessing=Preprocessing(16, 1, invert=True))
+    np.testing.assert_allclose(image[:, 3:-3].astype(int), 255 / 4, atol=1)
+
+
+def test_a_large_photo_is_close_to_its_full_decoding(saved, tmp_path):
+    photo = Image.fromarray(COLOUR).resize((1200, 900))
+    quick = saved(photo, "a.jpg")
+    full = saved(Image.open(tmp_path / "a.jpg"), "a.bmp")
+    np.testing.assert_allclose(quick.astype(int), full, atol=6)
+
+
+@pytest.mark.parametrize("length", [0, 20, 400])
+def test_a_truncated_image_is_named(tmp_path, encode, length):
+    (tmp_path / "cut.png").write_bytes(encode(COLOUR)[:length])
+    with pytest.raises(InputError, match=r"cut\.png"):
+        read_images([tmp_path / "cut.png"], RGB)
+
+
+@pytest.mark.parametrize("side", [13_300, 60_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    (tmp_path / "huge.pgm").write_bytes(f"P5 {side} {side} 255\n".encode())
+    with pytest.raises(InputError, match=r"huge\.pgm.*limit of"):
+        read_images([tmp_path / "huge.pgm"], RGB)
+
+
+def test_too_large_a_file_is_refused(saved, monkeypatch):
+    monkeypatch.setattr(files, "MAX_IMAGE_BYTES", 100)
+    with pytest.raises(InputError, match="limit of 100 bytes"):
+        saved(COLOUR)
+
+
+def test_pictures_are_decoded_in_order_and_only_a_few_ahead():
+    taken = []
+
+    def pictures():
+        for index in range(10**6):
+            taken.append(index)
+            yield "picture", np.full((1, 1, 3), index % 256, np.uint8).view
+
+    images = decoding.decode_all(pictures(), Preprocessing(1, 3))
+    assert [next(images)[0, 0, 0] for _ in range(200)] == list(range(200))
+    assert len(taken) < 1000
+
+
+def test_the_content_decides_the_format_not_the_name(tmp_path):
+    stream = io.BytesIO()
+    Image.fromarray(COLOUR).save(stream, "PNG")
+    (tmp_path / "a.jpg").write_bytes(stream.getvalue())
+    np.testing.assert_array_equal(read_images([tmp_path / "a.jpg"], RGB)[0], COLOUR)

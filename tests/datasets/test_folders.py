@@ -1,0 +1,192 @@
+import dataclasses
+import json
+import shutil
+import unicodedata
+import zipfile
+
+import numpy as np
+import pytest
+
+from metaprox.datasets import (
+    Preprocessing,
+    files,
+    list_images,
+    load_images,
+    read_class_folder,
+    read_images,
+)
+from metaprox.errors import InputError
+
+pytestmark = pytest.mark.usefixtures("cache")
+NAMES = ["bus", "café", "car", "test", "train", "猫"]
+
+
+@pytest.fixture
+def folder(tmp_path, write_classes):
+    write_classes(tmp_path / "data", NAMES)
+    return tmp_path / "data"
+
+
+def zipped(folder, rename=str):
+    with zipfile.ZipFile(folder.with_suffix(".zip"), "w") as archive:
+        for path in sorted(folder.rglob("*.png"), reverse=True):
+            archive.writestr(rename(path.relative_to(folder).as_posix()), path.read_bytes())
+    return folder.with_suffix(".zip")
+
+
+def names_of(dataset):
+    return [list(split.names) for split in (dataset.train, dataset.validation, dataset.test)]
+
+
+def test_each_class_keeps_its_own_images_in_one_split(tmp_path, write_classes, by_class):
+    written = write_classes(tmp_path / "data", NAMES)
+    written |= write_classes(tmp_path / "data", ["large"], count=7, seed=1)
+    dataset = load_images("images", path=tmp_path / "data")
+    assert sorted(name for names in names_of(dataset) for name in names) == sorted(written)
+    np.testing.assert_equal(by_class(dataset.train, dataset.validation, dataset.test), written)
+    assert isinstance(dataset.train.images, np.memmap)
+
+
+def test_prediction_sees_the_pixels_that_training_saw(folder, by_class):
+    dataset = load_images("images", path=folder, size=12, channels=1, invert=True)
+    preprocessing = Preprocessing(
+        **json.loads(json.dumps(dataclasses.asdict(dataset.preprocessing)))
+    )
+    trained = by_class(dataset.train, dataset.validation, dataset.test)
+    np.testing.assert_equal(by_class(read_class_folder(folder, preprocessing)), trained)
+    queries = read_images(list_images(folder / "bus"), preprocessing)
+    np.testing.assert_array_equal(queries, trained["bus"])
+    assert read_images([], preprocessing).shape == (0, 12, 12, 1)
+
+
+@pytest.mark.parametrize(
+    "rename",
+    [
+        str,
+        "My photos/2024/{}".format,
+        "./{}".format,
+        "/{}".format,
+        lambda name: name.replace("/", "\\"),
+        lambda name: name.replace(".png", ".PNG"),
+        lambda name: unicodedata.normalize("NFD", name),
+    ],
+)
+def test_a_zip_equals_its_folder(folder, rename):
+    archive = load_images("images", path=zipped(folder, rename))
+    assert archive.fingerprint == load_images("images", path=folder).fingerprint
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
+def test_zip_names_without_the_utf8_flag(tmp_path, write_classes, encoding):
+    name = "café".encode(encoding)
+    placeholder = "Q" * len(name)
+    write_classes(tmp_path / "data", [placeholder, "tea"], size=2)
+    archive = zipped(tmp_path / "data")
+    archive.write_bytes(archive.read_bytes().replace(placeholder.encode(), name))
+    assert read_class_folder(archive, Preprocessing(2, 3)).names == ("café", "tea")
+
+
+def test_strays_and_system_files_change_nothing(folder, builds, caplog):
+    clean = load_images("images", path=folder).fingerprint
+    strays = ["README.txt", "bus/.DS_Store", "bus/._0.png", "bus/Thumbs.db", "preview.png"]
+    for name in [*strays, "__MACOSX/bus/0.png", ".ipynb_checkpoints/0.png", "empty/notes.md"]:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("not an image")
+    (folder / "bus" / "loop").symlink_to(folder)
+    assert load_images("images", path=folder).fingerprint == clean
+    assert len(builds) == 1
+    assert "preview.png" in caplog.text
+    assert load_images("images", path=zipped(folder)).fingerprint == clean
+    assert [path.name for path in list_images(folder / "bus")][:3] == ["0.png", "1.png", "2.png"]
+
+
+def test_list_images(folder):
+    (folder / "bus" / "._0.png").touch()
+    (folder / "bus" / "notes.txt").touch()
+    assert list_images(folder) == [folder / name / f"{i}.png" for name in NAMES for i in range(3)]
+    assert list_images(str(folder / "bus" / "1.png")) == [folder / "bus" / "1.png"]
+    (folder / "empty").mkdir()
+    with pytest.raises(InputError, match="holds no images"):
+        list_images(folder / "empty")
+
+
+def test_nested_folders(tmp_path, write_classes):
+    write_classes(tmp_path / "data", ["Greek/alpha", "Greek/beta", "cats", "cats/more"], size=2)
+    classes = read_class_folder(tmp_path / "data", Preprocessing(2, 3))
+    assert classes.names == ("Greek/alpha", "Greek/beta", "cats")
+    assert classes.counts.tolist() == [3, 3, 6]
+
+
+def test_split_folders_are_kept(tmp_path, write_classes):
+    write_classes(tmp_path / "data", ["Train/a", "Train/b", "val/c", "val/d", "TEST/e", "TEST/f"])
+    dataset = load_images("images", path=tmp_path / "data")
+    assert names_of(dataset) == [["a", "b"], ["c", "d"], ["e", "f"]]
+
+
+def test_a_missing_split_comes_out_of_train(tmp_path, write_classes):
+    write_classes(tmp_path / "data", [*map("train/{}".format, "abcde"), "test/y", "test/z"])
+    train, validation, test = names_of(load_images("images", path=tmp_path / "data"))
+    assert (sorted(train + validation), len(validation), test) == (list("abcde"), 2, ["y", "z"])
+
+
+def test_splits_of_the_same_classes_are_pooled(tmp_path, write_classes, caplog):
+    write_classes(tmp_path / "data", [f"{s}/{name}" for s in ("train", "test") for name in NAMES])
+    dataset = load_images("images", path=tmp_path / "data")
+    assert sorted(name for names in names_of(dataset) for name in names) == NAMES
+    assert dataset.test.counts.tolist() == [6, 6]
+    assert "pooled" in caplog.text
+
+
+def test_a_class_in_two_splits_is_named(tmp_path, write_classes):
+    write_classes(tmp_path / "data", ["train/a", "train/leak", "test/leak", "test/z"])
+    with pytest.raises(InputError, match="more than one split: leak"):
+        load_images("images", path=tmp_path / "data")
+
+
+def test_too_few_classes_says_what_to_do(folder):
+    with pytest.raises(InputError, match=r"need 15.*at most 2 ways"):
+        load_images("images", path=folder, min_classes=5)
+
+
+@pytest.mark.parametrize("name", ["broken.jpg", "IMG_1.HEIC"])
+def test_an_unreadable_image_is_named(folder, name):
+    (folder / "car" / name).write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(InputError, match=f"car/{name}"):
+        load_images("images", path=folder)
+
+
+def test_a_broken_link_is_named(folder):
+    (folder / "car" / "gone.png").symlink_to(folder / "nowhere")
+    with pytest.raises(InputError, match=r"gone\.png"):
+        load_images("images", path=folder)
+
+
+def test_paths_that_are_no_dataset(folder):
+    cut = zipped(folder)
+    cut.write_bytes(cut.read_bytes()[:5000])
+    tar = shutil.make_archive(folder, "tar", folder)
+    for path, message in [
+        (folder / "absent", "does not exist"),
+        (folder / "bus", "no class folders"),
+        (cut, r"data\.zip cannot be read"),
+        (tar, "unpack it"),
+        (None, "Set data.path"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            load_images("images", path=path)
+
+
+def test_an_archive_never_writes_outside_its_folder(folder, tmp_path):
+    archive = zipped(folder, "../escaped/{}".format)
+    before = set(tmp_path.rglob("*"))
+    with pytest.raises(InputError, match="points outside"):
+        load_images("images", path=archive)
+    assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize("limit", ["MAX_FILES", "MAX_ARCHIVE_BYTES"])
+def test_an_archive_past_a_limit_is_refused_before_decoding(folder, monkeypatch, builds, limit):
+    monkeypatch.setattr(files, limit, 10)
+    with pytest.raises(InputError, match="limit of 10 "):
+        load_images("images", path=zipped(folder))
+    assert not builds
