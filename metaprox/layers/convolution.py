@@ -1,39 +1,118 @@
-"""Two-dimensional convolution, in the form that suits the platform."""
+"""Two-dimensional convolution, with derivatives of every order on the platform's fast path.
+
+The sum of `convolve(inputs, kernel) * cotangent` is linear in each of its three factors. Its
+gradient for any one factor is a product of the other two, and the derivatives of those three
+products are the same three products again. So one primitive, told which factor to leave out,
+is closed under differentiation, and each platform has only three functions to supply.
+"""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from metaprox.errors import InputError
+from metaprox.layers import cpu_convolution
+from metaprox.layers.fusion import materialize
+
+_INPUTS, _KERNEL, _OUTPUTS = range(3)
+Shapes = tuple[tuple[int, ...], ...]
 
 
 def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Array:
-    """Convolves `inputs` `[n, h, w, c]` with `kernel` `[kh, kw, c, f]`, with SAME padding."""
-    dtype = jnp.result_type(inputs, kernel)
-    return lax.platform_dependent(
-        inputs.astype(dtype),
-        kernel.astype(dtype),
-        cpu=functools.partial(_by_patches, stride=stride),
-        default=functools.partial(_native, stride=stride),
-    )
+    """Slides `kernel` over `inputs` with SAME padding and no bias, as `lax.conv` does.
 
+    Args:
+        inputs: Images `[n, h, w, c]`.
+        kernel: `[kh, kw, c, f]`, with `kh` and `kw` odd.
+        stride: The step along both axes.
 
-def _native(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
-    return lax.conv_general_dilated(
-        inputs, kernel, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-
-
-def _by_patches(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
-    kh, kw, _, features = kernel.shape
-    pads = lax.padtype_to_pads(inputs.shape[1:3], (kh, kw), (stride, stride), "SAME")
-    padded = jnp.pad(inputs, [(0, 0), *pads, (0, 0)])
-    n, h, w, c = padded.shape
-    taps = [
-        lax.slice(
-            padded, (0, i, j, 0), (n, h - kh + i + 1, w - kw + j + 1, c), (1, stride, stride, 1)
+    Returns:
+        `[n, ⌈h / stride⌉, ⌈w / stride⌉, f]`.
+    """
+    if inputs.ndim != 4 or kernel.ndim != 4 or inputs.shape[3] != kernel.shape[2]:
+        raise InputError(
+            "A convolution takes images [n, h, w, c] and a kernel [kh, kw, c, f], "
+            f"not {list(inputs.shape)} and {list(kernel.shape)}."
         )
-        for i in range(kh)
-        for j in range(kw)
+    (n, h, w, _), (kh, kw, _, f) = inputs.shape, kernel.shape
+    if kh % 2 == 0 or kw % 2 == 0:
+        raise InputError(f"A kernel's height and width must be odd, not {kh} and {kw}.")
+    # Adding zero gives both operands one dtype and, under `shard_map`, the same varying axes.
+    zero = jnp.zeros_like(inputs, shape=()) + jnp.zeros_like(kernel, shape=())
+    shapes = (inputs.shape, kernel.shape, (n, -(-h // stride), -(-w // stride), f))
+    return _product_p.bind(
+        inputs + zero, kernel + zero, result=_OUTPUTS, shapes=shapes, stride=stride
+    )
+
+
+def _native_product(
+    first: jax.Array, second: jax.Array, *, result: int, shapes: Shapes, stride: int
+) -> jax.Array:
+    native = functools.partial(cpu_convolution.native, stride=stride)
+    if result == _OUTPUTS:
+        return native(first, second)
+    linear = (lambda x: native(x, first)) if result == _INPUTS else (lambda k: native(first, k))
+    return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shapes[result], first.dtype))(second)[
+        0
     ]
-    return jnp.concatenate(taps, axis=-1) @ kernel.reshape(-1, features)
+
+
+def _cpu_product(
+    first: jax.Array, second: jax.Array, *, result: int, shapes: Shapes, stride: int
+) -> jax.Array:
+    first, second = materialize(first), materialize(second)
+    if result == _OUTPUTS:
+        product = cpu_convolution.outputs(first, second, stride)
+    elif result == _INPUTS:
+        product = cpu_convolution.input_gradient(first, second, shapes[result][1:3], stride)
+    else:
+        product = cpu_convolution.kernel_gradient(first, second, shapes[result][:2], stride)
+    return materialize(product)
+
+
+def _on_accelerator(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
+    if first.ndim == 4:
+        return _native_product(first, second, **params)
+    return jax.vmap(functools.partial(_on_accelerator, **params))(first, second)
+
+
+def _on_cpu(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
+    if first.ndim == 4:
+        return _cpu_product(first, second, **params)
+    return lax.map(lambda pair: _on_cpu(*pair, **params), (first, second))
+
+
+def _abstract_eval(first: Any, second: Any, *, result: int, shapes: Shapes, stride: int) -> Any:
+    return first.update(shape=(*first.shape[:-4], *shapes[result]))
+
+
+def _transpose(cotangent: Any, *operands: Any, result: int, **params: Any) -> list[Any]:
+    factors = [*operands[:result], ad.instantiate_zeros(cotangent), *operands[result:]]
+    wanted = next(i for i, factor in enumerate(factors) if ad.is_undefined_primal(factor))
+    gradient = _product_p.bind(*factors[:wanted], *factors[wanted + 1 :], result=wanted, **params)
+    return [gradient if ad.is_undefined_primal(operand) else None for operand in operands]
+
+
+def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
+    return _product_p.bind(*(batching.bdim_at_front(*pair, size) for pair in pairs), **params), 0
+
+
+_product_p = Primitive("convolution_product")
+_product_p.def_impl(_on_accelerator)
+_product_p.def_abstract_eval(_abstract_eval)
+ad.defjvp(
+    _product_p,
+    lambda tangent, _, second, **params: _product_p.bind(tangent, second, **params),
+    lambda tangent, first, _, **params: _product_p.bind(first, tangent, **params),
+)
+ad.primitive_transposes[_product_p] = _transpose
+batching.primitive_batchers[_product_p] = _batch
+mlir.register_lowering(_product_p, mlir.lower_fun(_on_accelerator, multiple_results=False))
+mlir.register_lowering(_product_p, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")

@@ -1,9 +1,11 @@
 """Batch normalisation with statistics from chosen rows."""
 
-import math
-
 import jax
 import jax.numpy as jnp
+from jax import lax
+
+from metaprox.layers.fusion import materialize
+from metaprox.layers.pooling import max_pool
 
 
 def normalize(
@@ -14,12 +16,58 @@ def normalize(
     context: jax.Array | None = None,
     epsilon: float = 1e-3,
 ) -> jax.Array:
-    """Returns `scale (x − mean) / sqrt(variance + epsilon) + offset` for each channel."""
-    x = inputs.astype(jnp.promote_types(inputs.dtype, jnp.float32))
-    x = x.reshape(len(x), -1, x.shape[-1])
-    rows = jnp.ones(len(x), x.dtype) if context is None else context.astype(x.dtype)
-    weights = (rows / (jnp.maximum(rows.sum(), 1) * math.prod(inputs.shape[1:-1])))[:, None]
-    centred = x - (weights * x.sum(1)).sum(0)
-    variance = (weights * jnp.square(centred).sum(1)).sum(0)
-    outputs = centred * (scale * jax.lax.rsqrt(variance + epsilon)) + offset
-    return outputs.reshape(inputs.shape).astype(inputs.dtype)
+    """Returns `scale (x − mean) / √(variance + epsilon) + offset`, channel by channel.
+
+    There are no running averages. The statistics are computed in at least float32.
+
+    Args:
+        inputs: `[n, ..., c]`.
+        scale: `[c]`.
+        offset: `[c]`.
+        context: `[n]` booleans that mark the rows to take statistics from; `None` means all.
+        epsilon: Keeps a constant channel finite.
+    """
+    slope, intercept = _affine_map(inputs, scale, offset, context, epsilon)
+    return (inputs * slope + intercept).astype(inputs.dtype)
+
+
+def normalize_and_pool(
+    inputs: jax.Array,
+    scale: jax.Array,
+    offset: jax.Array,
+    *,
+    context: jax.Array | None = None,
+    epsilon: float = 1e-3,
+    padding: str = "SAME",
+) -> jax.Array:
+    """`max_pool(normalize(...))` for images `[n, h, w, c]`, in fewer passes over them.
+
+    Normalising keeps or reverses the order within a channel, so the winners can be chosen first
+    and only that quarter of the values normalised.
+    """
+    slope, intercept = _affine_map(inputs, scale, offset, context, epsilon)
+    sign = jnp.where(scale < 0, -1, 1)
+    winners = max_pool(inputs * sign, padding=padding)
+    return (winners * (sign * slope) + intercept).astype(inputs.dtype)
+
+
+def _affine_map(
+    inputs: jax.Array,
+    scale: jax.Array,
+    offset: jax.Array,
+    context: jax.Array | None,
+    epsilon: float,
+) -> tuple[jax.Array, jax.Array]:
+    values = inputs.astype(jnp.promote_types(inputs.dtype, jnp.float32))
+    values = values.reshape(len(values), -1, values.shape[-1])
+
+    def average(terms: jax.Array) -> jax.Array:
+        if context is None:
+            return terms.mean((0, 1))
+        count = jnp.maximum(context.sum(), 1) * terms.shape[1]
+        return jnp.where(context[:, None], terms.sum(1), 0).sum(0) / count
+
+    mean = average(values)
+    variance = jnp.maximum(average(values * values) - mean * mean, 0)
+    slope = materialize(scale * lax.rsqrt(variance + epsilon))
+    return slope, materialize(offset - mean * slope)

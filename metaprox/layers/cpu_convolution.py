@@ -1,0 +1,101 @@
+"""A convolution and its two gradients, in the forms that XLA runs fastest on a CPU.
+
+Inside a loop, XLA gives the gradients of `lax.conv` to a scalar fallback. Everything here is a
+matrix product, a gather of whole pixels, or a convolution in the one layout that has a fast kernel.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from metaprox.layers.fusion import materialize
+
+Pair = tuple[int, int]
+
+# With fewer channels than this, the library's convolution is slower than a product with patches.
+_MANY_CHANNELS = 16
+# From here on, a product that is wide rather than tall repays transposing its result.
+_MANY_PIXELS = 128
+
+
+def native(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """`lax.conv` with SAME padding and channels last."""
+    return lax.conv_general_dilated(
+        inputs, kernel, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+
+
+def outputs(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """The convolution of `inputs` `[n, h, w, c]` with `kernel` `[kh, kw, c, f]`."""
+    n, h, w, c = inputs.shape
+    if stride == 1 and c >= _MANY_CHANNELS:
+        return native(inputs, kernel, stride)
+    product = _patches(inputs, kernel.shape[:2], stride) @ _rows(kernel)
+    return product.reshape(n, -(-h // stride), -(-w // stride), -1)
+
+
+def input_gradient(kernel: jax.Array, cotangent: jax.Array, size: Pair, stride: int) -> jax.Array:
+    """The gradient for inputs of height and width `size`."""
+    if stride == 1:
+        return outputs(cotangent, materialize(kernel[::-1, ::-1].swapaxes(2, 3)), 1)
+    n, c = len(cotangent), kernel.shape[2]
+    taps = materialize((_rows(cotangent) @ _rows(kernel).T)).reshape(n, -1, c)
+    readers = _readers(_sources(size, kernel.shape[:2], stride), size[0] * size[1])
+    return materialize(sum(_take(taps, reader) for reader in readers)).reshape(n, *size, c)
+
+
+def kernel_gradient(
+    inputs: jax.Array, cotangent: jax.Array, window: Pair, stride: int
+) -> jax.Array:
+    """The gradient for a kernel of height and width `window`."""
+    (kh, kw), c, f = window, inputs.shape[-1], cotangent.shape[-1]
+    if stride == 1 and c >= _MANY_CHANNELS:
+        # Shifting the inputs along one axis and the cotangent along the other takes kh + kw
+        # copies of the images where whole patches take kh × kw.
+        product = _sum_of_outer_products(
+            _patches(inputs, (1, kw), 1), _patches(cotangent, (kh, 1), 1)
+        )
+        return materialize(product.reshape(kw, c, kh, f).transpose(2, 0, 1, 3)[::-1])
+    patches = _patches(inputs, window, stride)
+    if c >= _MANY_CHANNELS and len(patches) >= _MANY_PIXELS:
+        product = materialize(_sum_of_outer_products(_rows(cotangent), patches))
+        return product.T.reshape(kh, kw, c, f)
+    return _sum_of_outer_products(patches, _rows(cotangent)).reshape(kh, kw, c, f)
+
+
+def _rows(values: jax.Array) -> jax.Array:
+    return values.reshape(-1, values.shape[-1])
+
+
+def _sum_of_outer_products(left: jax.Array, right: jax.Array) -> jax.Array:
+    return lax.dot_general(left, right, (((0,), (0,)), ((), ())))
+
+
+def _patches(images: jax.Array, window: Pair, stride: int) -> jax.Array:
+    """One row `[kh × kw × c]` for each output pixel."""
+    n, h, w, c = images.shape
+    taps = _take(images.reshape(n, h * w, c), _sources((h, w), window, stride))
+    return materialize(taps).reshape(-1, window[0] * window[1] * c)
+
+
+def _take(pixels: jax.Array, indices: np.ndarray) -> jax.Array:
+    """`pixels[:, indices]` for `pixels` `[n, p, c]`, where index `p` stands for zeros."""
+    real = indices < pixels.shape[1]
+    return jnp.where(real[:, None], pixels.at[:, indices * real].get(mode="promise_in_bounds"), 0)
+
+
+def _sources(size: Pair, window: Pair, stride: int) -> np.ndarray:
+    """The input pixel that each tap of each output pixel reads; `h × w` stands for padding."""
+    pixels = size[0] * size[1]
+    pads = lax.padtype_to_pads(size, window, (stride, stride), "SAME")
+    grid = np.pad(np.arange(pixels).reshape(size), pads, constant_values=pixels)
+    return np.lib.stride_tricks.sliding_window_view(grid, window)[::stride, ::stride].ravel()
+
+
+def _readers(sources: np.ndarray, pixels: int) -> np.ndarray:
+    """Inverts `sources`: column `p` lists the taps that read pixel `p`, then `len(sources)`."""
+    counts = np.bincount(sources, minlength=pixels)[:pixels]
+    readers = np.full((pixels, counts.max()), len(sources))
+    readers[np.arange(counts.max()) < counts[:, None]] = np.argsort(sources)[: counts.sum()]
+    return readers.T
