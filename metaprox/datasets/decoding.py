@@ -17,7 +17,9 @@ from metaprox.errors import InputError
 # Just under the point where Pillow itself refuses, whose setting belongs to the whole process.
 MAX_PIXELS = 175_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-_PICTURES_PER_JOB = 16
+_BATCH = 256
+# A smaller file is mostly Python's work, which threads would only contend for.
+_THREADED_FILE_SIZE = 20_000
 
 
 def decode_all(
@@ -35,34 +37,30 @@ def try_decoding(
 ) -> Iterator[np.ndarray | InputError]:
     """Yields each picture's pixels or its error, in order, holding only a few at a time."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = min(cores or 1, 8)
     remaining = iter(pictures)
-    jobs = iter(lambda: list(islice(remaining, _PICTURES_PER_JOB)), [])
-    with ThreadPoolExecutor(workers) as pool:
-        while batch := list(islice(jobs, 4 * workers)):
+    decode = partial(_pixels_or_error, preprocessing=preprocessing, bgr=bgr)
+    with ThreadPoolExecutor(min(cores or 1, 8)) as pool:
+        while batch := list(islice(remaining, _BATCH)):
+            is_heavy = any(picture.file_size > _THREADED_FILE_SIZE for picture in batch)
             with warnings.catch_warnings():
                 # Large photos and odd metadata are ordinary; real damage raises.
                 warnings.filterwarnings("ignore", module="PIL")
-                done = list(pool.map(partial(_decode_job, preprocessing, bgr), batch))
-            for results in done:
-                yield from results
+                results = list(pool.map(decode, batch) if is_heavy else map(decode, batch))
+            yield from results
 
 
-def _decode_job(
-    preprocessing: Preprocessing, bgr: bool, pictures: list[Picture]
-) -> list[np.ndarray | InputError]:
-    results: list[np.ndarray | InputError] = []
-    for name, read in pictures:
-        try:
-            results.append(_decode(read(), preprocessing, bgr))
-        except InputError as error:
-            results.append(error)
-        except UnidentifiedImageError:
-            formats = ", ".join(_FORMATS)
-            results.append(InputError(f"{name} is damaged, or in none of the formats {formats}."))
-        except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
-            results.append(InputError(f"{name} cannot be read as an image: {error}"))
-    return results
+def _pixels_or_error(
+    picture: Picture, *, preprocessing: Preprocessing, bgr: bool
+) -> np.ndarray | InputError:
+    try:
+        return _decode(picture.read(), preprocessing, bgr)
+    except InputError as error:
+        return error
+    except UnidentifiedImageError:
+        formats = ", ".join(_FORMATS)
+        return InputError(f"{picture.name} is damaged, or in none of the formats {formats}.")
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
+        return InputError(f"{picture.name} cannot be read as an image: {error}")
 
 
 def _decode(content: bytes | np.ndarray, preprocessing: Preprocessing, bgr: bool) -> np.ndarray:

@@ -3,11 +3,12 @@
 import hashlib
 import lzma
 import os
+import threading
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -37,6 +38,7 @@ class File(NamedTuple):
     size: int
     revision: int
     opener: Callable[[], IO[bytes]]
+    lock: AbstractContextManager = nullcontext()
 
     @property
     def name(self) -> str:
@@ -61,12 +63,12 @@ class File(NamedTuple):
 
     def picture(self) -> Picture:
         """This file as an image to decode later."""
-        return Picture(self.location, self._read_image)
+        return Picture(self.location, self._read_image, self.size)
 
     def _read_image(self) -> bytes:
         if self.size > MAX_IMAGE_BYTES:
             raise InputError(f"{self.location} is over the limit of {MAX_IMAGE_BYTES:,} bytes.")
-        with self.open() as stream:
+        with self.lock, self.open() as stream:
             return stream.read()
 
 
@@ -156,10 +158,12 @@ def _members(path: Path) -> Iterator[File]:
         archive = zipfile.ZipFile(path)
     if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
         raise InputError(f"{path} unpacks to more than the limit of {MAX_ARCHIVE_BYTES:,} bytes.")
+    lock = threading.Lock()  # Members share one file position.
     for member in archive.infolist():
         name = member.filename.replace("\\", "/")
         parts = tuple(part for part in name.split("/") if part not in ("", "."))
         if ".." in parts:
             raise InputError(f"{path} holds {name}, which points outside the archive.")
         if parts and not name.endswith("/") and not any(map(_is_hidden, parts)):
-            yield File(path, parts, member.file_size, member.CRC, partial(archive.open, member))
+            opener = partial(archive.open, member)
+            yield File(path, parts, member.file_size, member.CRC, opener, lock)

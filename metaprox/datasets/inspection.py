@@ -72,8 +72,8 @@ def _episode_lines(layout: Layout, counts: dict[str, int]) -> list[str]:
         for split, names in lists.items()
     ]
     made = len(SPLITS) - len(layout.given)
-    if made:
-        lines.append("  (with split seed 0; a held-out split grows to the number of ways)")
+    how = " (seed 0; more ways hold out more classes)" if made else ""
+    lines.insert(0, f"Splits{how}:")
     ways = min(
         len(names) // (1 + made) if split == "train" else len(names)
         for split, names in layout.given.items()

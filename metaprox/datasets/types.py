@@ -73,6 +73,7 @@ class Picture(NamedTuple):
 
     name: str
     read: Callable[[], bytes | np.ndarray]
+    file_size: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

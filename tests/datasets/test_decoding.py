@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from metaprox.datasets import Preprocessing, decoding, files, read_images
+from metaprox.datasets.types import Picture
 from metaprox.errors import InputError
 
 RGB = Preprocessing(16, 3)
@@ -70,6 +71,7 @@ def test_exif_rotation_is_undone(saved, orientation, turns):
     exif[0x0112] = orientation
     stored = np.rot90(COLOUR, turns)
     np.testing.assert_array_equal(saved(stored, exif=exif), COLOUR)
+    np.testing.assert_array_equal(saved(stored, "a.tif", exif=exif), COLOUR)
     photo = saved(stored, "a.jpg", exif=exif, quality=100, subsampling=0)
     np.testing.assert_allclose(photo.astype(int), COLOUR, atol=5)
 
@@ -107,13 +109,14 @@ def test_too_large_a_file_is_refused(saved, monkeypatch):
         saved(COLOUR)
 
 
-def test_pictures_are_decoded_in_order_and_only_a_few_ahead():
+@pytest.mark.parametrize("file_size", [0, 10**6])
+def test_pictures_are_decoded_in_order_and_only_a_few_ahead(file_size):
     taken = []
 
     def pictures():
         for index in range(10**6):
             taken.append(index)
-            yield "picture", np.full((1, 1, 3), index % 256, np.uint8).view
+            yield Picture("picture", np.full((1, 1, 3), index % 256, np.uint8).view, file_size)
 
     images = decoding.decode_all(pictures(), Preprocessing(1, 3))
     assert [next(images)[0, 0, 0] for _ in range(200)] == list(range(200))

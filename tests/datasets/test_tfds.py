@@ -20,6 +20,8 @@ class MetaproxGlyphs(tfds.core.GeneratorBasedBuilder):
     """Like TFDS's Omniglot: 1-bit PNGs, unsorted labels, and a split that repeats another."""
 
     VERSION = tfds.core.Version("1.0.0")
+    # TFDS's own search for this needs a package of the tensorflow extra.
+    code_path = tfds.core.Path(__file__)
 
     def _info(self):
         features = {"picture": tfds.features.Image(), "kind": tfds.features.ClassLabel(names=NAMES)}
