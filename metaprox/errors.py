@@ -1,5 +1,6 @@
 """The errors that metaprox raises on purpose."""
 
+import difflib
 from collections.abc import Collection, Sequence
 
 
@@ -21,3 +22,9 @@ def list_some(items: Sequence[str], *, limit: int = 5) -> str:
     """The first few `items` and how many more there are, for a message."""
     more = f" and {len(items) - limit} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + more
+
+
+def did_you_mean(word: str, known: Collection[str]) -> str:
+    """A sentence, with a leading space, that suggests the nearest of `known`; or nothing."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

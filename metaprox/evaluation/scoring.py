@@ -91,7 +91,12 @@ class Evaluation:
 
 
 def evaluate(
-    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, *, protocol: str = "support"
+    learner: LearnerSource,
+    meta: Meta,
+    episodes: FixedEpisodes,
+    *,
+    protocol: str = "support",
+    chunk_size: int | None = None,
 ) -> Evaluation:
     """Adapts on each episode's support set, always from the same `meta`, and predicts its queries.
 
@@ -101,26 +106,37 @@ def evaluate(
         meta: What it learned.
         episodes: What to score it on.
         protocol: `support`, `single_query` or `transductive`.
+        chunk_size: Episodes per vmap, as for `Trainer`.
     """
-    return Evaluation.of(episodes, functools.partial(_predict, learner, meta, protocol, False))
+    return Evaluation.of(
+        episodes, functools.partial(_predict, learner, meta, protocol, chunk_size, False)
+    )
 
 
 def evaluate_steps(
-    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, *, protocol: str = "support"
+    learner: LearnerSource,
+    meta: Meta,
+    episodes: FixedEpisodes,
+    *,
+    protocol: str = "support",
+    chunk_size: int | None = None,
 ) -> list[Evaluation]:
     """`evaluate` before adaptation and after each step of it, for a learner that has a `trace`."""
-    whole = Evaluation.of(episodes, functools.partial(_predict, learner, meta, protocol, True))
+    whole = Evaluation.of(
+        episodes, functools.partial(_predict, learner, meta, protocol, chunk_size, True)
+    )
     return [
         dataclasses.replace(whole, outputs=whole.outputs[:, step], spread=whole.spread[:, step])
         for step in range(whole.outputs.shape[1])
     ]
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@functools.partial(jax.jit, static_argnums=(2, 3, 4))
 def _predict(
     source: LearnerSource,
     meta: Meta,
     protocol: str,
+    chunk_size: int | None,
     each_step: bool,
     keys: jax.Array,
     block: Episode,
@@ -141,4 +157,4 @@ def _predict(
             raise InputError("This learner does not adapt in steps, so there are none to score.")
         return learner.trace(meta, adapt_key, episode.support, predict)
 
-    return map_over(one_episode, (keys, block))
+    return map_over(one_episode, (keys, block), chunk_size=chunk_size)

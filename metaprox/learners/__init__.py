@@ -15,9 +15,9 @@ from metaprox.learners.platipus import platipus
 from metaprox.learners.protonets import protonets
 from metaprox.learners.prox_head import prox_head
 from metaprox.learners.reptile import reptile
+from metaprox.learners.stepwise import descend, gradient_learner
 from metaprox.learners.stoch_lwta_ml import stoch_lwta_ml
 from metaprox.learners.variational_prox import variational_prox
-from metaprox.learners.stepwise import descend, gradient_learner
 
 __all__ = [
     "abml",

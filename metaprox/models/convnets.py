@@ -13,7 +13,7 @@ from metaprox.errors import InputError, require_choice
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.linen import from_linen
 
-DOWNSAMPLING = ("stride", "max_pool", "valid_max_pool")
+_POOL_PADDING = {"stride": None, "max_pool": "SAME", "valid_max_pool": "VALID"}
 
 
 def conv4(
@@ -35,7 +35,7 @@ def conv4(
         average_pool: Average the last feature map over positions, rather than flatten it.
         dtype: What the blocks compute in, if not the parameters' float32.
     """
-    require_choice("downsample", downsample, DOWNSAMPLING)
+    require_choice("downsample", downsample, _POOL_PADDING)
     module = _Conv4(tuple(widths), Activation.of(activation), downsample, average_pool, dtype)
     return from_linen(module) if outputs is None else with_head(from_linen(module), outputs)
 
@@ -77,13 +77,24 @@ class Conv(nn.Module):
 
 
 class Normalize(nn.Module):
-    """Batch normalisation by the statistics of the context rows."""
+    """Batch normalisation by the statistics of the context rows.
+
+    Attributes:
+        pool: Follow it with a 2x2 max-pool of this padding, `SAME` or `VALID`. Together they cost
+            much less than apart.
+    """
+
+    pool: str | None = None
 
     @nn.compact
     def __call__(self, inputs: jax.Array, context: jax.Array | None = None) -> jax.Array:
-        """Returns an array shaped like `inputs`, `[n, ..., channels]`."""
+        """Normalises `[n, ..., channels]`."""
         scale = self.param("scale", nn.initializers.ones, inputs.shape[-1:])
         offset = self.param("offset", nn.initializers.zeros, inputs.shape[-1:])
+        if self.pool:
+            return layers.normalize_and_pool(
+                inputs, scale, offset, context=context, padding=self.pool
+            )
         return layers.normalize(inputs, scale, offset, context=context)
 
 
@@ -97,13 +108,11 @@ class _Conv4(nn.Module):
     @nn.compact
     def __call__(self, inputs: jax.Array, *, train: bool, context: jax.Array | None) -> jax.Array:
         x = inputs.astype(self.dtype or inputs.dtype)
-        strided = self.downsample == "stride"
+        pool = _POOL_PADDING[self.downsample]
         for index, width in enumerate(self.widths):
-            x = Conv(width, stride=2 if strided else 1, name=f"conv_{index}")(x)
-            x = Normalize(name=f"norm_{index}")(x, context)
-            if not strided:
-                # Pooling first leaves the activation a quarter of the work.
-                x = layers.max_pool(x, padding="SAME" if self.downsample == "max_pool" else "VALID")
+            x = Conv(width, stride=1 if pool else 2, name=f"conv_{index}")(x)
+            # Pooling before the activation leaves it a quarter of the work.
+            x = Normalize(pool, name=f"norm_{index}")(x, context)
             x = Activate(self.activation)(x, train=train, context=context)
         x = x.astype(inputs.dtype)
         return x.mean((1, 2)) if self.average_pool else jax.lax.collapse(x, 1)

@@ -1,0 +1,96 @@
+"""Splitting a command's arguments into absl flags, config overrides and paths."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+from metaprox.errors import InputError, did_you_mean
+
+_OVERRIDE = re.compile(r"--(no)?config\.([^=]+)(?:=(.*))?", re.DOTALL)
+# A comma between values, not one inside a tuple.
+_COMMA = re.compile(r",(?![^()\[\]]*[)\]])")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Arguments:
+    """What follows the command's name."""
+
+    flags: flags.FlagValues
+    overrides: dict[str, str]
+    paths: list[str]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Command:
+    """One subcommand.
+
+    Attributes:
+        usage: Its arguments, as help shows them.
+        summary: What it does.
+        run: Does it, and returns the exit status or `None` for 0.
+        define_flags: Defines its flags on private `FlagValues`, never on absl's global ones.
+        required: The flags that must be given.
+        paths: The least and the most positional arguments.
+        overrides: Whether it takes `--config.KEY=VALUE`.
+    """
+
+    usage: str
+    summary: str
+    run: Callable[[Arguments], int | None]
+    define_flags: Callable[[flags.FlagValues], None] = lambda _: None
+    required: tuple[str, ...] = ()
+    paths: tuple[int, float] = (0, 0)
+    overrides: bool = False
+
+    def new_flags(self) -> flags.FlagValues:
+        """Its flags, unparsed."""
+        values = flags.FlagValues()
+        self.define_flags(values)
+        return values
+
+    def parse(self, name: str, words: Sequence[str]) -> Arguments:
+        """Reads the command line, or raises `InputError`."""
+        rest, overrides = _take_overrides(words) if self.overrides else (list(words), {})
+        values, usage = self.new_flags(), f"Usage: metaprox {name} {self.usage}"
+        try:
+            paths = values([name, *rest])[1:]
+        except flags.UnrecognizedFlagError as error:
+            hint = did_you_mean(error.flagname, list(values))
+            raise InputError(f"{name} has no flag --{error.flagname}.{hint} {usage}") from None
+        except flags.Error as error:
+            raise InputError(f"{error}. {usage}") from None
+        if missing := [flag for flag in self.required if not values[flag].value]:
+            raise InputError(f"--{missing[0]} is missing. {usage}")
+        if len(paths) > self.paths[1]:
+            raise InputError(f"Unexpected argument {paths[-1]!r}. {usage}")
+        if len(paths) < self.paths[0]:
+            raise InputError(f"A path is missing. {usage}")
+        return Arguments(flags=values, overrides=overrides, paths=paths)
+
+
+def parse_grid(text: str) -> dict[str, list[str]]:
+    """Reads `KEY=V1,V2;KEY=V1,V2`. A value may be a tuple in brackets."""
+    grid: dict[str, list[str]] = {}
+    for part in filter(str.strip, text.split(";")):
+        key, _, listed = part.partition("=")
+        key, values = key.strip().removeprefix("config."), [v.strip() for v in _COMMA.split(listed)]
+        if not key or not all(values) or key in grid:
+            raise InputError(f"The grid must be KEY=V1,V2;KEY=V1,V2, each key once, not {part!r}.")
+        grid[key] = values
+    return grid
+
+
+def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides, remaining = [], {}, list(words)
+    while remaining:
+        word = remaining.pop(0)
+        if not (match := _OVERRIDE.fullmatch(word)):
+            rest.append(word)
+            continue
+        negated, key, value = match.groups()
+        if value is None and not negated and remaining and not remaining[0].startswith("--"):
+            value = remaining.pop(0)
+        overrides[key] = str(not negated) if value is None else value
+    return rest, overrides

@@ -1,0 +1,65 @@
+"""The entry point: finds the command, and turns errors into one message and an exit status."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+from metaprox.cli import presets, training
+from metaprox.cli.arguments import Command
+from metaprox.errors import InputError, RunError, did_you_mean
+
+# Commands import JAX only when they run, so that help answers at once.
+COMMANDS = {
+    "train": training.TRAIN,
+    "evaluate": training.EVALUATE,
+    "sweep": training.SWEEP,
+    "presets": presets.PRESETS,
+}
+_HELP = {"-h", "--help", "--helpshort", "--helpfull"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command. The status is 2 for a user's mistake, and 1 for a run that failed."""
+    name, *words = (sys.argv[1:] if argv is None else argv) or ["help"]
+    if name in _HELP | {"help"}:
+        print(_overview())
+        return 0
+    logging.basicConfig(format="metaprox: %(message)s")
+    try:
+        if name not in COMMANDS:
+            known = ", ".join(COMMANDS)
+            raise InputError(
+                f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)} Use {known}."
+            )
+        command = COMMANDS[name]
+        if _HELP & set(words):
+            print(_help(name, command))
+            return 0
+        return command.run(command.parse(name, words)) or 0
+    except InputError as error:
+        return _fail(str(error), 2)
+    except (RunError, OSError) as error:
+        return _fail(str(error), 1)
+    except KeyboardInterrupt as interrupt:
+        return _fail(str(interrupt) or "Stopped.", 128 + getattr(interrupt, "number", 2))
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"metaprox: {message}", file=sys.stderr)
+    return status
+
+
+def _overview() -> str:
+    commands = "".join(
+        f"  metaprox {name} {c.usage}\n      {c.summary}\n" for name, c in COMMANDS.items()
+    )
+    return (
+        f"Functional meta-learning in JAX.\n\n{commands}\n"
+        "To start: metaprox train --config=sinusoid --workdir=runs/sinusoid"
+    )
+
+
+def _help(name: str, command: Command) -> str:
+    values = command.new_flags()
+    flags = "".join(f"\n  --{flag}\n      {values[flag].help}" for flag in values)
+    return f"metaprox {name} {command.usage}\n\n{command.summary}\n{flags}"

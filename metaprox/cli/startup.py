@@ -1,0 +1,30 @@
+"""Process-wide settings, which a command may make but a library must not."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+import platformdirs
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def start_jax() -> None:
+    """Keeps compiled programs on disk, so that a repeated command starts at once."""
+    _keep_freed_memory()
+    import jax
+
+    if not jax.config.jax_compilation_cache_dir:
+        cache = Path(os.environ.get("METAPROX_CACHE") or platformdirs.user_cache_dir("metaprox"))
+        jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _keep_freed_memory() -> None:
+    """Stops glibc from handing XLA's scratch buffers back, only to fault them in at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_ARENA_MAX, 1)

@@ -1,0 +1,112 @@
+"""The keys that every config has, and their defaults.
+
+`docs/config.md` is generated from the comments here and in `methods.py` and the dataset files.
+"""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def base_config() -> ConfigDict:
+    """A config without its dataset's and its method's own keys."""
+    config = ConfigDict()
+    config.seed = 0  # Initial parameters and training episodes; never the split or the tests.
+
+    config.data = data = ConfigDict()
+    data.name = ""  # The dataset.
+    data.shots = 1  # Support rows per class, or per task without classes.
+
+    config.model = model = ConfigDict()
+    model.name = "mlp"  # `mlp`, `conv4`, `resnet12`, or your own `FILE.py:FUNCTION`.
+    model.widths = (40, 40)  # Units or channels of each layer or block.
+    model.activation = "relu"  # Or `tanh`, `leaky_relu`, `gelu`, `silu`, `lwta`, `stochastic_lwta`.
+    model.block_size = 2  # J, the LWTA units that compete.
+    model.temperature = 0.67  # τ of the Gumbel-softmax.
+    model.weights = "point"  # Or `gaussian`.
+    model.initial_std = 0.0067  # Of Gaussian weights.
+    model.kl = "none"  # The estimate of both KL terms: `none`, `closed_form` or `sampled`.
+    model.winner_kl_weight = 1e-4  # The weight of the winners' KL, unless `kl` is `none`.
+    model.weight_kl_weight = 1e-6  # The weight of the Gaussian weights' KL, likewise.
+    model.downsample = "stride"  # `conv4`: `stride`, `max_pool` or `valid_max_pool`.
+    model.average_pool = False  # `conv4`: average the last feature map rather than flatten it.
+    model.input_scaling = False  # `mlp`: start with a scale, shift and ReLU of each input.
+    model.zero_head = False  # Start the linear head at zero.
+    model.dtype = "float32"  # What the body computes in: `float32` or `bfloat16`.
+
+    config.train = train = ConfigDict()
+    train.steps = 1000  # Outer steps. Raising it extends a run.
+    train.tasks = 4  # Tasks per outer step.
+    train.shots = placeholder(int)  # Shots in training; by default `data.shots`.
+    train.queries = 5  # Queries in training, counted like shots.
+    train.optimizer = "adam"  # The outer optimiser: `sgd`, `adam`, `adamw`, `rms` or `momentum`.
+    train.learning_rate = 1e-3  # Its rate. For `minibatch_prox`, the product ηλ.
+    train.weight_decay = 0.0  # Of `adamw`.
+    train.schedule = "cosine"  # How the rate falls to 0: `cosine`, `linear` or `constant`.
+    train.clip_norm = placeholder(float)  # Clip the meta-gradient to this length.
+    train.clip_value = placeholder(float)  # Clip each of its entries to ± this.
+    train.log_every = 50  # Steps per row of metrics, and per chance to stop cleanly.
+    train.validate_every = placeholder(int)  # By default a fifth of `steps`.
+    train.validation_episodes = 200  # They choose the checkpoint and fit the calibration.
+    train.checkpoint_every = placeholder(int)  # By default as often as validation.
+    train.task_chunk = placeholder(int)  # Tasks per vmap; by default 1 on a CPU, else all.
+    train.member_chunk = placeholder(int)  # Sweep members per vmap; by default what fits.
+    train.devices = placeholder(int)  # How many devices to use; by default all.
+
+    config.eval = test = ConfigDict()
+    test.episodes = 1000  # Test episodes.
+    test.protocol = "support"  # Or `single_query` or `transductive`.
+    test.shots = placeholder(int)  # By default `data.shots`.
+    test.queries = 5  # Counted like shots.
+    test.seed = 0  # Picks the validation and test episodes.
+    test.steps = placeholder(int)  # Adaptation steps; by default `learner.test_steps`.
+    test.samples = placeholder(int)  # B; by default `learner.samples`.
+    test.curve_episodes = 100  # Episodes scored after each adaptation step; 0 for none.
+    test.checkpoint = "best"  # `best` on validation, or `last`.
+    return config
+
+
+def add_image_keys(config: ConfigDict) -> None:
+    """Adds the keys of image classification."""
+    data = config.data
+    data.path = placeholder(str)  # The folder or archive.
+    data.ways = 5  # Classes per episode.
+    data.split = placeholder(str)  # Omniglot: `vinyals` or `lake`.
+    data.split_seed = 0  # Picks held-out classes or tasks, where no paper or folder does.
+    data.image_size = placeholder(int)  # The side that images are resized to.
+    data.channels = placeholder(int)  # 1 or 3.
+    data.invert = placeholder(bool)  # Make dark ink bright.
+    data.channel_order = placeholder(str)  # The ImageNet subsets: `rgb` or `bgr`.
+    data.outliers = 0.0  # The fraction of all-zero images added to each training class.
+    data.stream = placeholder(bool)  # Keep images on the host; by default if they do not fit.
+
+    config.train.ways = placeholder(int)  # Ways in training; by default `data.ways`.
+    config.eval.ways = placeholder(int)  # By default `data.ways`.
+
+    config.augment = augment = ConfigDict()
+    augment.rotated_classes = False  # Train on each quarter turn as a class of its own.
+    augment.mirrored_classes = False  # And on each mirror image.
+    augment.shift = 0  # The most pixels to move a training image by.
+    augment.flip = False  # Mirror half of the training images.
+    augment.jitter = placeholder(float)  # The size of random rotations, shears and stretches.
+
+
+def add_table_keys(config: ConfigDict) -> None:
+    """Adds the keys of tables."""
+    data = config.data
+    data.path = placeholder(str)  # The CSV, TSV or Parquet file.
+    data.task_column = ""  # Names each row's task.
+    data.feature_columns = ()  # By default all the other columns.
+    data.target_columns = ()  # What to predict.
+    data.categorical_columns = ()  # Numbers to take as categories.
+    data.ordered = False  # A task's earliest rows are its support set, and later ones queries.
+    data.order_column = placeholder(str)  # Orders the rows by this column; implies `ordered`.
+    data.classify = placeholder(bool)  # By default, exactly when the target is text.
+    data.decimal = placeholder(str)  # `.` or `,`, for a file that leaves it open.
+    data.split_seed = 0  # Picks held-out classes or tasks, where no paper or folder does.
+
+
+def add_sinusoid_keys(config: ConfigDict) -> None:
+    """Adds the keys of sinusoids."""
+    data = config.data
+    data.family = "full_phase"  # Or `finn` or `challenging`.
+    data.pool = placeholder(int)  # Train on this many fixed tasks rather than a stream.

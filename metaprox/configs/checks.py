@@ -1,0 +1,105 @@
+"""Refuses a config that cannot work, before anything is loaded, compiled or written."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from metaprox.configs.base import base_config
+from metaprox.configs.methods import BAYESIAN, METHODS, method_keys
+from metaprox.configs.overrides import flatten
+from metaprox.errors import InputError, did_you_mean, require_choice
+
+OPTIMIZERS = ("sgd", "adam", "adamw", "rms", "momentum")
+_CHOICES = {
+    "model.weights": ("point", "gaussian"),
+    "model.kl": ("none", "closed_form", "sampled"),
+    "model.dtype": ("float32", "bfloat16"),
+    "learner.inner_optimizer": OPTIMIZERS,
+    "learner.regularizer": ("squared_l2", "l21", "log_l21", "lp_norm"),
+    "train.optimizer": OPTIMIZERS,
+    "train.schedule": ("cosine", "linear", "constant"),
+    "eval.protocol": ("support", "single_query", "transductive"),
+    "eval.checkpoint": ("best", "last"),
+}
+# A number is positive unless its key is here.
+_RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
+    (r"(.*[._])?seed", "from 0 to 2³¹ − 1", lambda x: 0 <= x < 2**31),
+    (
+        r".*\.ways|eval.episodes|train.validation_episodes|model.block_size",
+        "at least 2",
+        lambda x: x >= 2,
+    ),
+    (r"train.steps", "from 1 to 2³¹ − 1", lambda x: 1 <= x < 2**31),
+    (r"eval.curve_episodes", "0, or at least 2", lambda x: x == 0 or x >= 2),
+    (r"data.outliers|augment.jitter|learner.initial_spread", "from 0 to 1", lambda x: 0 <= x <= 1),
+    (
+        r".*(_weight|_decay)|train.queries|eval.steps|augment.shift|learner.(prox_strength"
+        r"|test_steps|inner_tolerance|damping|multi_step_until|initial_step)",
+        "0 or more",
+        lambda x: x >= 0,
+    ),
+    (r".*", "more than 0", lambda x: x > 0),
+]
+_QUERY_FREE = ("minibatch_prox", "stoch_lwta_ml", "reptile", "variational_prox", "finetune")
+
+
+def check(config: ConfigDict) -> None:
+    """Raises `InputError` for a missing key, a value out of range or a senseless combination."""
+    flat, method = flatten(config), config.get("learner", {}).get("name")
+    if method not in METHODS and ":" not in str(method):
+        raise InputError(
+            f"learner.name must be a method or FILE.py:FUNCTION, not {method!r}."
+            + did_you_mean(str(method), METHODS)
+        )
+    defaults = flatten(base_config()) | flatten({"learner": ConfigDict(method_keys().get(method))})
+    for key, default in defaults.items():
+        if key not in flat:
+            raise InputError(f"The config lacks {key}. Start yours from `metaprox.preset(...)`.")
+        if flat[key] is None and default is not None:
+            raise InputError(f"{key} needs a value.")
+    for key, value in flat.items():
+        # The options of a user's own learner or model mean what that user says.
+        if key in defaults or not key.startswith(("learner.", "model.")):
+            _check_value(key, value)
+    _check_combination(config, method)
+
+
+def _check_value(key: str, value: Any) -> None:
+    if key in _CHOICES:
+        require_choice(key, value, _CHOICES[key])
+    elif key == "model.widths":
+        if not all(isinstance(width, int) and width > 0 for width in value):
+            raise InputError(f"model.widths must be positive whole numbers, not {value}.")
+    elif key == "learner.frozen" and value:
+        try:
+            re.compile(value)
+        except re.error as error:
+            raise InputError(f"learner.frozen is not a regular expression: {error}.") from None
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        wanted, allows = next(rule[1:] for rule in _RANGES if re.fullmatch(rule[0], key))
+        if not (math.isfinite(value) and allows(value)):
+            raise InputError(f"{key} must be {wanted}, not {value}.")
+
+
+def _check_combination(config: ConfigDict, method: str) -> None:
+    model, learner = config.model, config.learner
+    if method in BAYESIAN and model.weights == "gaussian":
+        raise InputError(
+            f"{method} already keeps a posterior over the weights, so Gaussian weights would put "
+            "a second one on top. Use model.weights=point."
+        )
+    if "lwta" in model.activation and any(width % model.block_size for width in model.widths):
+        raise InputError(
+            f"model.widths {model.widths} must be multiples of model.block_size {model.block_size}."
+        )
+    if method in METHODS and method not in _QUERY_FREE and not config.train.queries:
+        raise InputError(f"{method} learns from queries, so train.queries must be at least 1.")
+    if method in ("imaml", "prox_head") and learner.prox_strength == 0:
+        raise InputError(f"{method} divides by learner.prox_strength, so it must be more than 0.")
+    if method == "meta_lstm" and learner.inner_learning_rate >= 1:
+        raise InputError("meta_lstm's rate is a gate: learner.inner_learning_rate must be below 1.")
+    if config.train.weight_decay and config.train.optimizer != "adamw":
+        raise InputError("train.weight_decay needs train.optimizer=adamw.")

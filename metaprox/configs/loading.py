@@ -1,0 +1,49 @@
+"""A config from a preset or a user's file, with overrides."""
+
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from metaprox.configs.checks import check
+from metaprox.configs.methods import METHODS
+from metaprox.configs.overrides import override
+from metaprox.configs.presets import preset
+from metaprox.errors import InputError
+
+
+def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+    """The checked config of a preset, or of `FILE.py[:ARGUMENT]`, which defines `get_config`.
+
+    Args:
+        source: What `--config` takes.
+        overrides: Values, or their text, by dotted key. A shipped method as `learner.name` selects
+            that method's preset, since each has its own keys and settings.
+    """
+    overrides = dict(overrides or {})
+    path, _, argument = source.partition(".py")
+    if path != source and argument[:1] in ("", ":"):
+        config = _from_file(Path(f"{path}.py").expanduser(), argument[1:])
+    else:
+        method = overrides.get("learner.name")
+        config = preset(source, method=method if method in METHODS else None)
+    for key, value in overrides.items():
+        override(config, key, value)
+    check(config)
+    return config
+
+
+def _from_file(path: Path, argument: str) -> ConfigDict:
+    if not path.is_file():
+        raise InputError(f"The config file {path} does not exist.")
+    get_config = runpy.run_path(str(path)).get("get_config", lambda *_: None)
+    config = get_config(argument) if argument else get_config()
+    if not isinstance(config, ConfigDict):
+        raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
+    for section in ("learner", "model"):
+        # Code that a config file names lies beside that file, wherever the command is run.
+        if ".py:" in config.get(section, {}).get("name", ""):
+            config[section].name = str(path.parent / config[section].name)
+    return config.lock()

@@ -1,0 +1,84 @@
+"""From a preset's name to its config."""
+
+import re
+
+from ml_collections import ConfigDict
+
+from metaprox.configs import omniglot, photographs, sinusoid, table
+from metaprox.configs.base import base_config
+from metaprox.configs.methods import METHODS, method_keys
+from metaprox.errors import InputError, did_you_mean
+
+FAMILIES = {
+    "sinusoid": sinusoid.SINUSOID,
+    "omniglot": omniglot.OMNIGLOT,
+    "cifar_fs": photographs.BENCHMARK,
+    "fc100": photographs.BENCHMARK,
+    "mini_imagenet": photographs.BENCHMARK,
+    "tiered_imagenet": photographs.TIERED,
+    "images": photographs.IMAGES,
+    "table": table.TABLE,
+}
+_SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
+
+
+def preset(name: str, *, method: str | None = None) -> ConfigDict:
+    """The locked config of `DATASET[:OPTION,...]`, such as `omniglot:minibatch_prox,5w1s`.
+
+    Args:
+        name: The options, in any order, are a method, an episode shape (`20w1s`, or `5s` without
+            classes) and `paper` for the published settings. `tfds/NAME` is a dataset too.
+        method: Replaces the method that `name` has.
+    """
+    dataset, _, options = name.partition(":")
+    family = FAMILIES.get("images" if dataset.startswith("tfds/") else dataset)
+    if family is None:
+        raise InputError(
+            f"Unknown preset {dataset!r}.{did_you_mean(dataset, FAMILIES)} "
+            f"The datasets are {', '.join(FAMILIES)} and tfds/NAME; a config file ends in .py."
+        )
+    chosen = _parse_options(options)
+    method = method or chosen.get("method", family.best)
+
+    config = base_config()
+    family.add_keys(config)
+    config.data.name = dataset
+    config.learner = ConfigDict({"name": method, **method_keys()[method]})
+    config.lock()
+    config.update_from_flattened_dict(family.common)
+    if shape := _SHAPE.fullmatch(chosen.get("episode shape", "")):
+        config.data.shots = int(shape[2])
+        if shape[1] and "ways" not in config.data:
+            raise InputError(f"{dataset} has no ways. Give the shots alone, as in {shape[2]}s.")
+        if shape[1]:
+            config.data.ways = int(shape[1])
+
+    recipe = family.paper if "schedule" in chosen else family.laptop
+    settings = recipe(method, config.data.get("ways", 0), config.data.shots)
+    if settings is None and "schedule" in chosen:
+        raise InputError(
+            f"There are no published settings for {method} on {dataset}: drop `paper`."
+        )
+    if settings is None:
+        raise InputError(f"{method} compares classes, so it cannot regress on {dataset}.")
+    config.update_from_flattened_dict(settings)
+    return config
+
+
+def _parse_options(options: str) -> dict[str, str]:
+    chosen: dict[str, str] = {}
+    for option in filter(None, map(str.strip, options.split(","))):
+        if option in METHODS:
+            kind = "method"
+        elif _SHAPE.fullmatch(option):
+            kind = "episode shape"
+        elif option == "paper":
+            kind = "schedule"
+        else:
+            raise InputError(
+                f"Unknown preset option {option!r}.{did_you_mean(option, (*METHODS, 'paper'))} "
+                f"The options are `paper`, a shape such as 5w1s, and a method: {', '.join(METHODS)}."
+            )
+        if chosen.setdefault(kind, option) != option:
+            raise InputError(f"A preset has one {kind}, not both {chosen[kind]} and {option}.")
+    return chosen

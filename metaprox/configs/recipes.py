@@ -1,0 +1,85 @@
+"""The pieces that presets are written from."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ml_collections import ConfigDict
+
+Settings = Mapping[str, Any]
+"""Values by dotted key."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Family:
+    """The presets of one kind of dataset.
+
+    Attributes:
+        add_keys: Adds the dataset's own keys to a config.
+        best: The method that runs when none is named.
+        common: Settings for every method.
+        laptop: `(method, ways, shots)` to the settings sized for a laptop CPU.
+        paper: Likewise the published settings, or `None` where no paper gives any.
+    """
+
+    add_keys: Callable[[ConfigDict], None]
+    best: str
+    common: Settings
+    laptop: Callable[[str, int, int], Settings | None]
+    paper: Callable[[str, int, int], Settings | None] = lambda *_: None
+
+
+def section(name: str, values: Settings) -> dict[str, Any]:
+    """`values`, under the keys of one section."""
+    return {f"{name}.{key}": value for key, value in values.items()}
+
+
+def learner(**values: Any) -> dict[str, Any]:
+    """Settings of the method."""
+    return section("learner", values)
+
+
+def model(**values: Any) -> dict[str, Any]:
+    """Settings of the network."""
+    return section("model", values)
+
+
+def train(**values: Any) -> dict[str, Any]:
+    """Settings of training."""
+    return section("train", values)
+
+
+def inner(rate: float, steps: int, test_steps: int | None = None, **more: Any) -> dict[str, Any]:
+    """The inner solver."""
+    return learner(inner_learning_rate=rate, inner_steps=steps, test_steps=test_steps, **more)
+
+
+def interpolation(rate: float = 1.0) -> dict[str, Any]:
+    """The outer update of the first-order methods: a falling step towards the tasks' solutions."""
+    return train(optimizer="sgd", learning_rate=rate, schedule="linear", queries=0)
+
+
+def stochastic(widths: Sequence[int] | None = None) -> dict[str, Any]:
+    """The network of StochLWTA-ML: stochastic winners and Gaussian weights."""
+    sized = model(widths=tuple(widths)) if widths else {}
+    return model(activation="stochastic_lwta", weights="gaussian") | sized
+
+
+def published_adam(steps: int, tasks: int) -> dict[str, Any]:
+    """The outer loop of MAML and of the methods that follow it."""
+    return train(steps=steps, tasks=tasks, learning_rate=1e-3, schedule="constant")
+
+
+def published_stoch_lwta_ml(shots: int, steps: int) -> dict[str, Any]:
+    """The dense network and the schedule of the StochLWTA-ML slides.
+
+    The rate is the published 0.003 on a loss summed over 25 rows. The slides' KL terms, at weight
+    1, swamp the likelihood, so they are weighted by the defaults of `model`.
+    """
+    return (
+        stochastic((32, 16))
+        | model(name="mlp", input_scaling=True, kl="closed_form")
+        | inner(0.075, steps, inner_batch_size=25, test_batch_size=25, samples=4)
+        | interpolation(0.25)
+        | train(steps=60_000, tasks=50, shots=shots)
+    )

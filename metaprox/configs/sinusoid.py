@@ -1,0 +1,66 @@
+"""Presets for sinusoid regression."""
+
+from metaprox.configs import base
+from metaprox.configs.recipes import (
+    Family,
+    Settings,
+    inner,
+    interpolation,
+    learner,
+    model,
+    published_adam,
+    published_stoch_lwta_ml,
+    stochastic,
+    train,
+)
+
+_FIRST_ORDER = inner(0.02, 32, 64) | train(steps=12_000, shots=20, queries=0, learning_rate=3e-3)
+_SECOND_ORDER = inner(0.01, 5, 10) | train(steps=10_000, learning_rate=3e-3, clip_norm=10.0)
+
+REGRESSION: dict[str, Settings] = {
+    "minibatch_prox": _FIRST_ORDER | learner(prox_strength=0.1),
+    "reptile": _FIRST_ORDER,
+    "stoch_lwta_ml": _FIRST_ORDER | stochastic((64, 64)) | inner(0.005, 16, 64) | train(steps=5000),
+    "variational_prox": _FIRST_ORDER | inner(0.02, 16, 32) | train(steps=5000),
+    "maml": _SECOND_ORDER,
+    "fomaml": _SECOND_ORDER,
+    "abml": _SECOND_ORDER | train(steps=6000),
+    "platipus": _SECOND_ORDER | learner(initial_step=0.001) | train(steps=6000),
+    "bmaml": _SECOND_ORDER | inner(0.002, 5, 10, objective="ensemble") | train(steps=3000),
+    "imaml": _SECOND_ORDER | inner(0.01, 16, 32, prox_strength=2.0),
+    "anil": _SECOND_ORDER | inner(0.03, 5, 20),
+    "meta_sgd": train(steps=20_000, learning_rate=2e-3, clip_norm=10.0),
+    "meta_lstm": learner(inner_steps=5, hidden=8)
+    | train(steps=3000, learning_rate=5e-3, clip_norm=1.0),
+    "finetune": inner(0.01, 500, inner_optimizer="adam") | train(steps=2000),
+    "prox_head": learner(prox_strength=0.1)
+    | train(steps=10_000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
+}
+
+
+def _paper(method: str, ways: int, shots: int) -> Settings | None:
+    poster = inner(0.02, 15, 32) | train(steps=30_000, tasks=5, shots=50)
+    match method:
+        case "minibatch_prox":
+            # η = 0.8 and λ = 0.5.
+            return poster | interpolation(0.4) | learner(prox_strength=0.5)
+        case "reptile":
+            return poster | interpolation(0.4)
+        case "maml" | "fomaml":
+            finn = {"data.family": "finn"} | model(activation="relu")
+            return finn | inner(0.01, 1, 10) | published_adam(70_000, 25)
+        case "stoch_lwta_ml":
+            slides = published_stoch_lwta_ml(shots, 16) | model(input_scaling=False)
+            return {"data.family": "finn"} | slides | learner(inner_learning_rate=0.003)
+    return None
+
+
+SINUSOID = Family(
+    add_keys=base.add_sinusoid_keys,
+    best="prox_head",
+    common={"data.shots": 10, "eval.queries": 200, "eval.episodes": 2000}
+    | model(activation="tanh")
+    | train(tasks=5, task_chunk=25, queries=20, log_every=200, validation_episodes=500),
+    laptop=lambda method, ways, shots: REGRESSION.get(method),
+    paper=_paper,
+)

@@ -1,0 +1,176 @@
+"""From a config to a model, a learner and an optimiser. The config's floats may be traced."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from ml_collections import ConfigDict
+
+from metaprox import learners, models
+from metaprox.configs.base import base_config
+from metaprox.configs.methods import METHODS, solver_keys
+from metaprox.core import Batch, Learner, Model, Output, Solver, regularizers, with_head
+from metaprox.core.types import PyTree, Scalar
+from metaprox.errors import InputError
+from metaprox.runs.data import DataCard
+from metaprox.runs.user_code import find_function
+
+_LEARNERS = {name: getattr(learners, name) for name in METHODS}
+_MODELS = {name: getattr(models, name) for name in ("mlp", "conv4", "resnet12")}
+_STOCHASTIC_SAMPLES = 4
+
+
+def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = None) -> Learner:
+    """The config's method on the config's network.
+
+    A method's function is given what its signature names: a `model` with a head or a `body`
+    without one, `solver`, `test_solver`, `outputs`, `pooled_classes`, and its own config keys.
+
+    Args:
+        config: The run's config.
+        card: What the run knows of its data.
+        outputs: The number of classes it will be used on, if not that of training.
+    """
+    options = config.learner.to_dict()
+    function = find_function(options.pop("name"), _LEARNERS)
+    accepted = inspect.signature(function).parameters
+    outputs = outputs or card.outputs
+    fixed_head = "model" in accepted or (function is learners.anil) or options.get("learn_anchor")
+    if (
+        outputs != card.outputs
+        and fixed_head
+        and (outputs > card.outputs or "learn_anchor" in options)
+    ):
+        raise InputError(
+            f"{config.learner.name} was trained with a head for {card.outputs} classes, so it "
+            f"cannot take {outputs}. prox_head, protonets, matching_nets and finetune take any number."
+        )
+
+    offered: dict[str, Any] = {"outputs": card.outputs, "pooled_classes": card.pooled_classes}
+    if "model" in accepted:
+        offered["model"] = _first_outputs(build_model(config.model, card.outputs), outputs)
+    else:
+        offered["body"] = build_model(config.model, None)
+    if "solver" in accepted:
+        offered["solver"], offered["test_solver"] = _solvers(options, config.eval.steps)
+    elif config.eval.steps is not None:
+        raise InputError(f"{config.learner.name} has no solver whose steps eval.steps could set.")
+    samples = options.pop("samples", None)
+    stochastic = config.model.activation == "stochastic_lwta" or config.model.weights == "gaussian"
+    if samples := config.eval.samples or samples or (stochastic and _STOCHASTIC_SAMPLES):
+        offered["samples"] = samples
+    if "regularizer" in options:
+        p, q, name = options.pop("norm_p"), options.pop("norm_q"), options["regularizer"]
+        options["regularizer"] = (
+            regularizers.lp_norm(p=p, q=q) if name == "lp_norm" else getattr(regularizers, name)
+        )
+    return _call(function, offered, options)
+
+
+def build_model(config: ConfigDict, outputs: int | None) -> Model:
+    """The network of a `model` section, with a linear head unless `outputs` is `None`."""
+    activation = models.Activation(
+        config.activation,
+        block_size=config.block_size,
+        temperature=config.temperature,
+        kl=config.kl,
+        kl_weight=config.winner_kl_weight,
+    )
+    standard = base_config().model.keys()
+    offered = {key: config[key] for key in standard}
+    offered |= {
+        "activation": activation,
+        "dtype": None if config.dtype == "float32" else config.dtype,
+    }
+    own = {key: value for key, value in config.items() if key not in standard}
+    model = _call(find_function(config.name, _MODELS), offered, own)
+    if outputs is not None:
+        model = with_head(model, outputs, zero=config.zero_head)
+    if config.weights == "point":
+        return model
+    return models.gaussian(
+        model, initial_std=config.initial_std, kl=config.kl, kl_weight=config.weight_kl_weight
+    )
+
+
+def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
+    """The outer optimiser of a `train` section."""
+
+    def rate(step: Any) -> Scalar:
+        done = step / config.steps
+        factors = {"constant": 1, "linear": 1 - done, "cosine": jnp.cos(jnp.pi / 2 * done) ** 2}
+        return config.learning_rate * factors[config.schedule]
+
+    clips = ((optax.clip, config.clip_value), (optax.clip_by_global_norm, config.clip_norm))
+    return optax.chain(
+        *(clip(limit) for clip, limit in clips if limit is not None),
+        _optimizer(config.optimizer, rate, config.weight_decay),
+    )
+
+
+def example_support(card: DataCard) -> Batch:
+    """A support set of the right shapes and types, for finding the shapes of parameters."""
+    targets = jnp.zeros((1, card.outputs), bool if card.categorical else float)
+    return Batch(inputs=jnp.zeros((1, *card.input_shape)), targets=targets, mask=jnp.ones(1, bool))
+
+
+def _optimizer(name: str, rate: Any, weight_decay: Scalar = 0.0) -> optax.GradientTransformation:
+    # An ε under the root keeps second derivatives finite where a gradient is exactly zero.
+    match name:
+        case "rms":
+            return optax.rmsprop(rate, decay=0.999, eps=1e-16, bias_correction=True)
+        case "adam":
+            return optax.adam(rate, eps_root=1e-16)
+        case "adamw":
+            return optax.adamw(rate, eps_root=1e-16, weight_decay=weight_decay)
+    return optax.sgd(rate, momentum=0.9 if name == "momentum" else None)
+
+
+def _solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, Solver]:
+    """Takes the solver's keys out of `options`, and builds the training and the test solver."""
+    keys = ConfigDict(solver_keys()).to_dict()
+    keys |= {key: options.pop(key) for key in keys if key in options}
+
+    def first(*values: Any) -> Any:
+        return next(value for value in values if value is not None)
+
+    solver = Solver(
+        optimizer=_optimizer(keys["inner_optimizer"], keys["inner_learning_rate"]),
+        steps=keys["inner_steps"],
+        batch_size=keys["inner_batch_size"],
+        tolerance=keys["inner_tolerance"],
+        remat=keys["remat"],
+        frozen=keys["frozen"],
+    )
+    test_rate = first(keys["test_learning_rate"], keys["inner_learning_rate"])
+    return solver, dataclasses.replace(
+        solver,
+        optimizer=_optimizer(keys["inner_optimizer"], test_rate),
+        steps=first(eval_steps, keys["test_steps"], solver.steps),
+        batch_size=keys["test_batch_size"],
+    )
+
+
+def _first_outputs(model: Model, count: int) -> Model:
+    """`model` with only the first `count` columns of its head in use."""
+
+    def apply(params: PyTree, key: jax.Array, inputs: jax.Array, **mode: Any) -> Output:
+        output = model.apply(params, key, inputs, **mode)
+        return dataclasses.replace(output, value=output.value[:, :count])
+
+    return dataclasses.replace(model, apply=apply)
+
+
+def _call(function: Callable[..., Any], offered: dict[str, Any], options: dict[str, Any]) -> Any:
+    """Calls `function` with those of `offered` that it takes, and with all of `options`."""
+    signature = inspect.signature(function)
+    arguments = {name: value for name, value in offered.items() if name in signature.parameters}
+    try:
+        signature.bind(**arguments, **options)
+    except TypeError as error:
+        raise InputError(f"The config does not fit {function.__name__}: {error}.") from None
+    return function(**arguments, **options)

@@ -1,0 +1,149 @@
+"""Checkpoints, through Orbax. Each holds the last state and the best parameters so far."""
+
+import dataclasses
+import hashlib
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from metaprox.core import Meta
+from metaprox.core.types import PyTree
+from metaprox.errors import InputError
+from metaprox.training import TrainState
+
+_VERSION = 1
+_KEPT = 2
+_logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Progress:
+    """How far a run has come, and its best validation score so far."""
+
+    step: int = 0
+    train_seconds: float = 0.0
+    best_step: int | None = None
+    best_mean: float | None = None
+    best_ci95: float | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Checkpoint:
+    """`last` resumes training, and `best` is what scored best on validation."""
+
+    last: TrainState
+    best: Meta
+    progress: Progress
+
+
+class Checkpoints:
+    """The newest two checkpoints of a run, as `checkpoints/STEP/{last,best,progress}`."""
+
+    def __init__(self, run: Path) -> None:
+        self._folder = run / "checkpoints"
+
+    def steps(self) -> list[int]:
+        """The steps of the finished checkpoints, newest first."""
+        names = (entry.name for entry in self._folder.glob("*"))
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Adds a checkpoint, atomically, and only then drops the oldest."""
+        orbax, checkpointer = _orbax()
+        if checkpoint.progress.step in self.steps():
+            return
+        arrays = {"last": _by_path(checkpoint.last), "best": _by_path(checkpoint.best)}
+        progress = dataclasses.asdict(checkpoint.progress)
+        record = {"format_version": _VERSION, "sha256": _digest(arrays), "progress": progress}
+        items = {name: orbax.args.PyTreeSave(tree) for name, tree in arrays.items()}
+        checkpointer.save(
+            self._folder / str(checkpoint.progress.step),
+            orbax.args.Composite(progress=orbax.args.JsonSave(record), **items),
+        )
+        for step in self.steps()[_KEPT:]:
+            # Renamed first, so that a half-deleted checkpoint is never taken for a damaged one.
+            (self._folder / str(step)).rename(self._folder / f"{step}.old")
+        for leftover in [
+            *self._folder.glob("*.old"),
+            *self._folder.glob("*.orbax-checkpoint-tmp*"),
+        ]:
+            shutil.rmtree(leftover)
+
+    def restore(self, like: TrainState, *, set_aside: bool = False) -> Checkpoint | None:
+        """The newest checkpoint that is whole, shaped `like` this; `None` if none was saved.
+
+        With `set_aside`, damaged ones are renamed, so that training can save those steps again.
+        """
+        damaged = []
+        for step in self.steps():
+            try:
+                arrays, progress = self._read(step)
+            except InputError:
+                raise
+            except Exception as error:  # Orbax reports damage with many kinds of exception.
+                _logger.debug("Cannot read checkpoint %d.", step, exc_info=error)
+                damaged.append(self._folder / str(step))
+                continue
+            for path in damaged:
+                _logger.warning("The checkpoint %s is damaged. Using that of step %d.", path, step)
+                if set_aside:
+                    path.rename(path.with_name(f"{path.name}.damaged-{path.stat().st_mtime_ns}"))
+            last, best = _from_paths(like, arrays["last"]), _from_paths(like.meta, arrays["best"])
+            return Checkpoint(last=last, best=best, progress=progress)
+        if damaged:
+            raise InputError(f"Every checkpoint in {self._folder} is damaged. Use a new folder.")
+        return None
+
+    def _read(self, step: int) -> tuple[dict[str, Any], Progress]:
+        stored = _orbax()[1].restore(self._folder / str(step))
+        record, arrays = stored["progress"], {name: stored[name] for name in ("last", "best")}
+        if record["format_version"] != _VERSION:
+            raise InputError(f"{self._folder} was written by a newer metaprox. Upgrade this one.")
+        if _digest(arrays) != record["sha256"]:
+            raise ValueError("The checksum differs.")
+        return arrays, Progress(**record["progress"])
+
+
+def _orbax() -> tuple[Any, Any]:
+    import orbax.checkpoint as orbax  # Slow to import: a new run takes its first step without it.
+
+    # One process writes, since every process holds the whole state.
+    alone = {jax.process_index()}
+    options = orbax.options.MultiprocessingOptions(
+        primary_host=jax.process_index(), active_processes=alone
+    )
+    return orbax, orbax.Checkpointer(
+        orbax.CompositeCheckpointHandler(), multiprocessing_options=options
+    )
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=":")
+
+
+def _by_path(tree: PyTree) -> dict[str, np.ndarray]:
+    """Arrays by name, which outlasts changes to the classes that hold them. Orbax takes no empty ones."""
+    return {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(tree) if x.size}
+
+
+def _from_paths(like: PyTree, arrays: dict[str, np.ndarray]) -> PyTree:
+    def stored(path: jax.tree_util.KeyPath, wanted: Any) -> np.ndarray:
+        array = arrays.get(
+            _name(path), np.zeros(wanted.shape if not wanted.size else 0, wanted.dtype)
+        )
+        if array.shape != wanted.shape:
+            raise InputError(f"The checkpoint has no {_name(path)} of shape {wanted.shape}.")
+        return array
+
+    return jax.tree.map_with_path(stored, like)
+
+
+def _digest(arrays: dict[str, Any]) -> str:
+    digest = hashlib.sha256()
+    for array in jax.tree.leaves(arrays):
+        digest.update(np.asarray(array).tobytes())
+    return digest.hexdigest()
