@@ -1,0 +1,51 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+# Tests spend their time compiling tiny programs, so compile quickly, and only once.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("METAPROX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "METAPROX_TEST_DATA" not in os.environ:
+        pytest.skip("Set METAPROX_TEST_DATA to the folder with Omniglot, CIFAR-100 and Gapminder.")
+    return Path(os.environ["METAPROX_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def tiny():
+    """Overrides that make any preset train and test in seconds."""
+    return {
+        "model.widths": (8,),
+        "train.steps": 6,
+        "train.tasks": 2,
+        "train.log_every": 2,
+        "train.validate_every": 3,
+        "train.validation_episodes": 20,
+        "eval.episodes": 20,
+        "eval.curve_episodes": 0,
+    }
+
+
+@pytest.fixture(scope="session")
+def command():
+    """Runs `metaprox` in a new process."""
+
+    def run(*words, **options):
+        arguments = [sys.executable, "-m", "metaprox", *map(str, words)]
+        return subprocess.run(arguments, capture_output=True, text=True, check=False, **options)
+
+    return run
