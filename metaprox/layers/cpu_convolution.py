@@ -40,7 +40,7 @@ def input_gradient(kernel: jax.Array, cotangent: jax.Array, size: Pair, stride: 
     if stride == 1:
         return outputs(cotangent, materialize(kernel[::-1, ::-1].swapaxes(2, 3)), 1)
     n, c = len(cotangent), kernel.shape[2]
-    taps = materialize((_rows(cotangent) @ _rows(kernel).T)).reshape(n, -1, c)
+    taps = materialize(_rows(cotangent) @ _rows(kernel).T).reshape(n, -1, c)
     readers = _readers(_sources(size, kernel.shape[:2], stride), size[0] * size[1])
     return materialize(sum(_take(taps, reader) for reader in readers)).reshape(n, *size, c)
 

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
 
+from metaprox.layers.fusion import materialize
+
 
 def uniform(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
     """Draws from 2²³ evenly spaced values strictly inside (0, 1), in at least float32."""
@@ -26,7 +28,18 @@ def uniform(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Arr
 
 def normal(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
     """Draws standard normal values, in at least float32."""
-    return math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape, dtype) - 1)
+    return materialize(math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape, dtype) - 1))
+
+
+def gumbel(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """Draws standard Gumbel values, in at least float32."""
+    return materialize(-jnp.log(-jnp.log(uniform(key, shape, dtype))))
+
+
+def logistic(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+    """Draws standard logistic values, in at least float32."""
+    values = uniform(key, shape, dtype)
+    return materialize(jnp.log(values / (1 - values)))
 
 
 def _mix(word: jax.Array) -> jax.Array:
