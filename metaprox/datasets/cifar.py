@@ -93,7 +93,7 @@ def _read_records(contents: dict[str, bytes], path: Path) -> dict[str, list[np.n
     if missing := [name for name in (_NAMES, *_RECORDS) if name not in contents]:
         raise InputError(f"{path} lacks {', '.join(missing)} of CIFAR-100's binary version.")
     names = contents[_NAMES].decode("utf-8-sig", errors="replace").split()
-    classes = defaultdict(list)
+    classes: dict[str, list[np.ndarray]] = defaultdict(list)
     for part in _RECORDS:
         if len(contents[part]) % _RECORD.itemsize:
             raise InputError(f"{part} in {path} is truncated.")

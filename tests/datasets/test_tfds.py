@@ -1,13 +1,14 @@
 import importlib.util
 import io
 import socket
+import zipfile
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from metaprox.datasets import load_images
+from metaprox.datasets import load_images, read_images
 from metaprox.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -83,3 +84,31 @@ def test_an_unknown_name(tmp_path):
 def test_tfrecord_gives_the_same_dataset(tmp_path):
     MetaproxGlyphs(data_dir=tmp_path / "tfrecord", file_format="tfrecord").download_and_prepare()
     assert load(tmp_path / "tfrecord").fingerprint == load(tmp_path / "array_record").fingerprint
+
+
+@pytest.mark.skipif(not HAS_TENSORFLOW, reason="TFDS's Omniglot needs the tensorflow extra")
+def test_the_catalogues_omniglot_builder(tmp_path, real_data, monkeypatch, by_class):
+    def first_drawings(name):
+        with zipfile.ZipFile(real_data / "omniglot" / f"images_{name}.zip") as archive:
+            members = [member for member in archive.namelist() if member.endswith("_01.png")]
+            archive.extractall(tmp_path / name, members)
+        return tmp_path / name
+
+    small = first_drawings("background_small1")
+    folders = {"train": first_drawings("background"), "eval": first_drawings("evaluation")}
+    folders |= {"small1": small, "small2": small}
+    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", lambda *_: folders)
+    dataset = load(tmp_path / "tfds", "omniglot")
+    classes = by_class(dataset.train, dataset.validation, dataset.test)
+    assert [len(images) for images in classes.values()] == [1] * 1623
+    raw = folders["eval"] / "images_evaluation/Angelic/character01/0965_01.png"
+    np.testing.assert_array_equal(classes["Angelic_0"], read_images([raw], dataset.preprocessing))
+
+
+@pytest.mark.skipif(HAS_TENSORFLOW, reason="TensorFlow is installed")
+def test_preparing_without_tensorflow_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setattr(
+        MetaproxGlyphs, "_split_generators", lambda *_, **__: importlib.import_module("tensorflow")
+    )
+    with pytest.raises(InputError, match=r"metaprox\[tensorflow\]"):
+        load(tmp_path)

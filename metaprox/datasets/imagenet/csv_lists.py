@@ -23,8 +23,9 @@ def find(files: Sequence[File]) -> SplitReader | None:
 def _read(file: File, images: dict[str, File]) -> RawSplit:
     import pandas as pd
 
-    with file.open() as stream, expecting(file, "comma-separated columns filename and label"):
-        table = pd.read_csv(stream, dtype=str).rename(columns=lambda name: name.strip().lower())
+    with file.open() as stream, expecting(file, "the columns filename and label"):
+        table = pd.read_csv(stream, sep=None, engine="python", dtype=str, encoding="utf-8-sig")
+        table = table.rename(columns=lambda name: name.strip().lower())
         table = table[["filename", "label"]].dropna(how="all").fillna("").map(str.strip)
     rows = sorted(set(table.itertuples(index=False, name=None)))
     if unlabelled := [name for name, label in rows if not label]:

@@ -1,5 +1,6 @@
 """What the formats share: a file for each split, and images stored as arrays."""
 
+import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,7 +53,7 @@ def expecting(file: File, content: str) -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, csv.Error) as error:
         raise InputError(f"{file.location} does not hold {content}: {error!r}") from error
 
 

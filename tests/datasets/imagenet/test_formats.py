@@ -142,6 +142,13 @@ def test_every_format_gives_the_same_classes_in_rgb(written, caplog, name, write
     assert load_images(name, path=archive).fingerprint == dataset.fingerprint
 
 
+def test_a_csv_saved_with_semicolons(written):
+    root = written(ravi_csv)
+    fingerprint = load_images("mini_imagenet", path=root).fingerprint
+    (root / "val.csv").write_bytes((root / "val.csv").read_bytes().replace(b",", b"; "))
+    assert load_images("mini_imagenet", path=root).fingerprint == fingerprint
+
+
 def test_the_channel_order_can_be_set(written):
     root = written(ren_npz, "tiered_imagenet")
     default = load_images("tiered_imagenet", path=root)
@@ -190,6 +197,7 @@ def cut(path):
         (ren_npz, "test_images.npz", lambda path: np.savez(path, images=PIXELS["test"] / 255)),
         (ren_pngs, "val_labels.pkl", Path.unlink),
         (ravi_csv, "images/n0153282900000001.jpg", Path.unlink),
+        (ravi_csv, "val.csv", lambda path: path.write_text("")),
         (ravi_csv, "val.csv", lambda path: path.write_text("a,b\n1,2\n")),
     ],
 )
