@@ -26,8 +26,8 @@ def _read(file: File, images: dict[str, File]) -> RawSplit:
     with file.open() as stream, expecting(file, "the columns filename and label"):
         table = pd.read_csv(stream, sep=None, engine="python", dtype=str, encoding="utf-8-sig")
         table = table.rename(columns=lambda name: name.strip().lower())
-        table = table[["filename", "label"]].dropna(how="all").fillna("").map(str.strip)
-    rows = sorted(set(table.itertuples(index=False, name=None)))
+        table = table[["filename", "label"]].fillna("").map(str.strip)
+    rows = sorted(set(table.itertuples(index=False, name=None)) - {("", "")})
     if unlabelled := [name for name, label in rows if not label]:
         raise InputError(f"{file.location} has no label for {some_of(unlabelled)}.")
     if missing := [name for name, _ in rows if name not in images]:
