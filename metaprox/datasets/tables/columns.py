@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from metaprox.datasets.tables.numerals import ANY_NUMBER, NumberReader, is_numeric
+from metaprox.datasets.tables.numerals import ANY_NUMBER, NumberReader, cast_plain, is_numeric
 from metaprox.datasets.tables.table import Table, matches
 
 Kind = Literal["number", "date", "text"]
@@ -32,6 +32,8 @@ def infer_kind(table: Table, name: str) -> Kind:
     if is_numeric(table.columns[table.find(name)]):
         return "number"
     text = table.text(name)
+    if cast_plain(text) is not None:
+        return "number"
     numbers = matches(text, ANY_NUMBER)
     if numbers.mean() >= 0.5:
         return "number"

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from metaprox.datasets.tables.table import Table, matches
 from metaprox.errors import InputError
 
+_SAMPLE = 32
 _OTHER = {".": ",", ",": "."}
 _SIGN = "[-+−]?"
 _SPACE = " \xa0\u2009\u202f'’"
@@ -27,6 +28,18 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
     """Whether a column is stored as numbers."""
     kind = column.type
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def cast_plain(text: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """A column of plain numbers with decimal points as float64, or else None.
+
+    Most columns are like this, and a cast is many times faster than matching patterns.
+    """
+    try:
+        text[:_SAMPLE].cast(pa.float64())  # A cast that fails is slow, so let it fail early.
+        return text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
 
 
 class NumberReader:
@@ -55,12 +68,16 @@ class NumberReader:
         """A column as float64 [rows], with NaN for each cell that is not a usable number."""
         column = self._table.columns[self._table.find(name)]
         if not is_numeric(column):
-            column = self._plain_text(name)
+            column = self._parse(name)
         values = column.cast(pa.float64(), safe=False).to_numpy()
         return np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
 
-    def _plain_text(self, name: str) -> pa.ChunkedArray:
+    def _parse(self, name: str) -> pa.ChunkedArray:
         text = self._table.text(name)
+        if self._decimal != "," and (plain := cast_plain(text)) is not None:
+            has_point = pc.any(pc.match_substring(text, ".")).as_py()
+            if not has_point or _proven_mark(text[:_SAMPLE]) == ".":
+                return plain
         mark = self._decimal or _proven_mark(text) or self._unproven_mark(name, text)
         self.marks_read.add(mark)
         valid = matches(text, _PLAIN[mark])
@@ -71,7 +88,8 @@ class NumberReader:
                 valid = valid | grouped
             text = pc.replace_substring_regex(text, f"[{_OTHER[mark]}{_SPACE}]", "")
             text = pc.if_else(valid, text, None)
-        return pc.replace_substring(pc.replace_substring(text, "−", "-"), ",", ".")
+        text = pc.replace_substring(pc.replace_substring(text, "−", "-"), ",", ".")
+        return text.cast(pa.float64())
 
     def _unproven_mark(self, name: str, text: pa.ChunkedArray) -> str:
         ambiguous = {mark: matches(text, pattern) for mark, pattern in _AMBIGUOUS.items()}
