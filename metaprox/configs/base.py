@@ -30,6 +30,7 @@ def base_config() -> ConfigDict:
     model.downsample = "stride"  # `conv4`: `stride`, `max_pool` or `valid_max_pool`.
     model.average_pool = False  # `conv4`: average the last feature map rather than flatten it.
     model.input_scaling = False  # `mlp`: start with a scale, shift and ReLU of each input.
+    model.center = False  # Subtract the support set's mean feature before the head.
     model.zero_head = False  # Start the linear head at zero.
     model.dtype = "float32"  # What the body computes in: `float32` or `bfloat16`.
 

@@ -12,6 +12,7 @@ def solver_keys() -> dict[str, Any]:
         "inner_learning_rate": 0.01,  # On the mean loss.
         "inner_steps": 5,  # Steps per task in training.
         "inner_batch_size": placeholder(int),  # By default all support rows.
+        "balanced_batches": False,  # Give every class an equal share of each minibatch.
         "inner_tolerance": placeholder(float),  # ε in the stopping rule ‖∇g‖² ≤ ε.
         "test_learning_rate": placeholder(float),  # By default `inner_learning_rate`.
         "test_steps": placeholder(int),  # By default `inner_steps`.

@@ -44,6 +44,7 @@ class Solver:
         optimizer: Any optax optimiser, line searches included.
         steps: The number of steps, or with `tolerance` the most that are taken.
         batch_size: Rows per step; `None` uses all of them.
+        balanced: Give every class an equal share of each minibatch.
         tolerance: ε in the stopping rule ‖∇g‖² ≤ ε, where g is the objective on all rows.
         remat: Recompute each step in the backward pass, to keep only its parameters in memory.
         frozen: A regular expression. Parameters whose path, such as `body/conv_0/kernel`,
@@ -53,6 +54,7 @@ class Solver:
     optimizer: optax.GradientTransformation
     steps: int
     batch_size: int | None = None
+    balanced: bool = False
     tolerance: Scalar | None = None
     remat: bool = False
     frozen: str | None = None
@@ -95,7 +97,7 @@ class Solver:
             return objective(merge(free), jax.random.fold_in(noise_key, step), rows)
 
         def descend(now: Solution, step: jax.Array) -> Solution:
-            rows = minibatch(batch, shuffle_key, step, size=self.batch_size)
+            rows = minibatch(batch, shuffle_key, step, size=self.batch_size, balanced=self.balanced)
             loss_fn = functools.partial(loss_on, rows, step)
             loss, gradient = jax.value_and_grad(loss_fn)(now.params)
             updates, state = optimizer.update(

@@ -88,6 +88,8 @@ def build_model(config: ConfigDict, outputs: int | None) -> Model:
     }
     own = {key: value for key, value in config.items() if key not in standard}
     model = _call(find_function(config.name, _MODELS), offered, own)
+    if config.center:
+        model = models.centered(model)
     if outputs is not None:
         model = with_head(model, outputs, zero=config.zero_head)
     if config.weights == "point":
@@ -142,6 +144,7 @@ def _solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, S
         optimizer=_optimizer(keys["inner_optimizer"], keys["inner_learning_rate"]),
         steps=keys["inner_steps"],
         batch_size=keys["inner_batch_size"],
+        balanced=keys["balanced_batches"],
         tolerance=keys["inner_tolerance"],
         remat=keys["remat"],
         frozen=keys["frozen"],
