@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from metaprox.core.minibatches import minibatch
+from metaprox.core.minibatches import minibatches
 from metaprox.core.types import Batch, Observe, PyTree, Scalar
 from metaprox.errors import InputError
 
@@ -89,6 +89,9 @@ class Solver:
         """
         shuffle_key, noise_key = jax.random.split(key)
         optimizer = optax.with_extra_args_support(self.optimizer)
+        minibatch = minibatches(
+            batch, shuffle_key, steps=self.steps, size=self.batch_size, balanced=self.balanced
+        )
 
         def merge(free: PyTree) -> PyTree:
             return jax.tree.map(lambda old, new: old if new is None else new, start, free)
@@ -97,7 +100,7 @@ class Solver:
             return objective(merge(free), jax.random.fold_in(noise_key, step), rows)
 
         def descend(now: Solution, step: jax.Array) -> Solution:
-            rows = minibatch(batch, shuffle_key, step, size=self.batch_size, balanced=self.balanced)
+            rows = minibatch(step)
             loss_fn = functools.partial(loss_on, rows, step)
             loss, gradient = jax.value_and_grad(loss_fn)(now.params)
             updates, state = optimizer.update(
