@@ -97,7 +97,8 @@ def _learned_optimizer(rule: PyTree) -> optax.GradientTransformationExtraArgs:
             _log_and_sign(stop_gradient(extra_args["value"]))[:, None], (2, len(weights))
         )
         memory = lstm_step(rule["lstm"], memory, jnp.concatenate([loss, _log_and_sign(gradient)]))
-        from_output, from_weight, from_logit = jnp.split(rule["gates"], [-2, -1], axis=1)
+        hidden = len(memory[1])
+        from_output, from_weight, from_logit = jnp.split(rule["gates"], [hidden, hidden + 1], 1)
         logits = (
             from_output @ memory[1]
             + from_weight * weights
