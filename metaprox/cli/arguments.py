@@ -82,6 +82,17 @@ def parse_grid(text: str) -> dict[str, list[str]]:
     return grid
 
 
+def parse_settings(text: str) -> dict[str, int | str]:
+    """Reads `KEY=VALUE,KEY=VALUE`, or the same with semicolons. A value may hold commas."""
+    settings: dict[str, int | str] = {}
+    for part in filter(str.strip, re.split(r";|,(?=\s*[\w-]+=)", text)):
+        key, _, value = map(str.strip, part.partition("="))
+        if not key or not value:
+            raise InputError(f"Settings must be KEY=VALUE,KEY=VALUE, not {part!r}.")
+        settings[key.replace("-", "_")] = int(value) if value.isdecimal() else value
+    return settings
+
+
 def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     rest, overrides, remaining = [], {}, list(words)
     while remaining:

@@ -21,8 +21,29 @@ def start_jax() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
+def join_hosts(
+    *,
+    cluster: str | None = None,
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process: int | None = None,
+) -> None:
+    """Joins the other processes of a `cluster`, or those that meet at `coordinator`."""
+    import jax
+
+    # It would swallow SIGTERM, on which a run saves by itself.
+    jax.config.update("jax_enable_preemption_service", False)
+    jax.distributed.initialize(
+        coordinator,
+        processes,
+        process,
+        # Left to guess, JAX would ask the cloud's metadata servers where it is.
+        cluster_detection_method=cluster or "deactivate",
+    )
+
+
 def _keep_freed_memory() -> None:
-    """Stops glibc from handing XLA's scratch buffers back, only to fault them in at the next step."""
+    """Stops glibc from handing XLA's scratch buffers back, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -1,16 +1,20 @@
 """`metaprox train`, `evaluate` and `sweep`."""
 
 import math
+import os
+import re
 import sys
 from typing import Any
 
 from absl import flags
 
-from metaprox.cli.arguments import Arguments, Command, parse_grid
-from metaprox.cli.startup import start_jax
+from metaprox.cli.arguments import Arguments, Command, parse_grid, parse_settings
+from metaprox.cli.startup import join_hosts, start_jax
 from metaprox.configs import load_config
 from metaprox.configs.measured import measurement
-from metaprox.errors import RunError
+from metaprox.errors import InputError, RunError
+
+_CLUSTERS = ("slurm", "gcetpu", "gketpu", "ompi", "k8s")
 
 
 def _workdir_flag(values: flags.FlagValues) -> None:
@@ -21,12 +25,44 @@ def _train_flags(values: flags.FlagValues) -> None:
     about = "DATASET[:OPTION,...] (see `metaprox presets`), or a .py file with get_config()."
     flags.DEFINE_string("config", None, about, flag_values=values)
     _workdir_flag(values)
+    about = f"Several hosts: find the others through this system ({', '.join(_CLUSTERS)})."
+    flags.DEFINE_enum("cluster", None, _CLUSTERS, about, flag_values=values)
+    about = "Several hosts, without --cluster: the HOST:PORT at which process 0 listens."
+    flags.DEFINE_string("coordinator", None, about, flag_values=values)
+    about = "With --coordinator: the number of processes."
+    flags.DEFINE_integer("processes", None, about, lower_bound=1, flag_values=values)
+    about = "With --coordinator: this one's index, from 0."
+    flags.DEFINE_integer("process", None, about, lower_bound=0, flag_values=values)
 
 
 def _sweep_flags(values: flags.FlagValues) -> None:
     _train_flags(values)
     flags.DEFINE_string("grid", None, "KEY=V1,V2;KEY=V1,V2.", flag_values=values)
     flags.DEFINE_bool("dry_run", False, "List the members and stop.", flag_values=values)
+    about = "Submit Slurm jobs with these settings, such as partition=gpu,time=60, and return."
+    flags.DEFINE_string("slurm", None, about, flag_values=values)
+    about = "With --slurm: the most members in one job. By default, all that share a program."
+    flags.DEFINE_integer("members_per_job", None, about, lower_bound=1, flag_values=values)
+
+
+def _start(values: flags.FlagValues) -> bool:
+    """Starts JAX, joins any other hosts, and returns whether this process prints the results."""
+    meeting = {name: values[name].value for name in ("coordinator", "processes", "process")}
+    if any(value is not None for value in meeting.values()):
+        if values.cluster or None in meeting.values():
+            raise InputError("Give --cluster, or all of --coordinator, --processes and --process.")
+        if values.process >= values.processes:
+            raise InputError(f"--process must be below --processes, which is {values.processes}.")
+        if not re.fullmatch(r".+:\d+", values.coordinator):
+            raise InputError(f"--coordinator must be HOST:PORT, not {values.coordinator!r}.")
+    if values.cluster == "slurm" and "SLURM_STEP_NODELIST" not in os.environ:
+        raise InputError("--cluster=slurm is for a command that srun starts.")
+    start_jax()
+    if values.cluster or values.coordinator:
+        join_hosts(cluster=values.cluster, **meeting)
+    from metaprox.runs.hosts import is_first_host
+
+    return is_first_host()
 
 
 def _train(arguments: Arguments) -> None:
@@ -34,10 +70,12 @@ def _train(arguments: Arguments) -> None:
     if measured := measurement(config):
         minutes = math.ceil(measured["seconds"] / 60)
         print(f"This preset takes about {minutes} min on one CPU core.", file=sys.stderr)
-    start_jax()
+    prints = _start(arguments.flags)
     from metaprox.runs import train
 
-    _print_results(train(config, arguments.flags.workdir))
+    results = train(config, arguments.flags.workdir)
+    if prints:
+        _print_results(results)
 
 
 def _evaluate(arguments: Arguments) -> None:
@@ -48,23 +86,41 @@ def _evaluate(arguments: Arguments) -> None:
 
 
 def _sweep(arguments: Arguments) -> int:
-    source, grid = arguments.flags.config, parse_grid(arguments.flags.grid)
-    start_jax()
+    values, grid = arguments.flags, parse_grid(arguments.flags.grid)
+    if not (values.workdir or values.dry_run):
+        raise InputError(f"--workdir is missing. Usage: metaprox sweep {SWEEP.usage}")
+    if values.slurm is None and values.members_per_job:
+        raise InputError("--members_per_job needs --slurm.")
+    if values.slurm is not None and (values.cluster or values.coordinator):
+        raise InputError("For several hosts a job, set nodes or ntasks_per_node in --slurm.")
     from metaprox.runs import sweeps
 
-    if arguments.flags.dry_run:
-        for number, group in enumerate(sweeps.plan_sweep(source, grid, arguments.overrides), 1):
+    if values.dry_run:
+        groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
+        for number, group in enumerate(groups, 1):
             print(f"Program {number}:", *(member.name for member in group), sep="\n  ")
         return 0
-    outcomes = sweeps.sweep(source, arguments.flags.workdir, grid, arguments.overrides)
+    if values.slurm is not None:
+        from metaprox.cli.slurm import submit
+
+        groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
+        submit(values.workdir, groups, parse_settings(values.slurm), values.members_per_job)
+        return 0
+    prints = _start(values)
+    outcomes = sweeps.sweep(values.config, values.workdir, grid, arguments.overrides)
+    if prints:
+        _print_outcomes(outcomes, values.workdir)
+    return int(all(isinstance(outcome, RunError) for outcome in outcomes.values()))
+
+
+def _print_outcomes(outcomes: dict[str, Any], workdir: str) -> None:
     for name, outcome in outcomes.items():
         if isinstance(outcome, RunError):
             print(f"{name}: {outcome}")
         else:
             # Test scores stay out of sight until `report` has chosen on validation.
             print(f"{name}: validation {outcome['metric']} {_interval(outcome['validation'])}")
-    print(f"For the winner's test score: metaprox report {arguments.flags.workdir}")
-    return int(all(isinstance(outcome, RunError) for outcome in outcomes.values()))
+    print(f"For the winner's test score: metaprox report {workdir}")
 
 
 def _print_results(results: dict[str, Any]) -> None:
@@ -104,6 +160,6 @@ SWEEP = Command(
     summary="Trains what is missing of a grid of runs.",
     run=_sweep,
     define_flags=_sweep_flags,
-    required=("config", "workdir", "grid"),
+    required=("config", "grid"),
     overrides=True,
 )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from metaprox.core.types import PyTree, Scalar
 from metaprox.errors import InputError
 from metaprox.runs.data import DataCard
 from metaprox.runs.user_code import find_function
+from metaprox.training import TrainState
 
 _LEARNERS = {name: getattr(learners, name) for name in METHODS}
 _MODELS = {name: getattr(models, name) for name in ("mlp", "conv4", "resnet12")}
@@ -39,15 +40,11 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
     function = find_function(options.pop("name"), _LEARNERS)
     accepted = inspect.signature(function).parameters
     outputs = outputs or card.outputs
-    fixed_head = "model" in accepted or (function is learners.anil) or options.get("learn_anchor")
-    if (
-        outputs != card.outputs
-        and fixed_head
-        and (outputs > card.outputs or "learn_anchor" in options)
-    ):
+    if not _head_fits(outputs, card, accepted, options):
         raise InputError(
             f"{config.learner.name} was trained with a head for {card.outputs} classes, so it "
-            f"cannot take {outputs}. prox_head, protonets, matching_nets and finetune take any number."
+            f"cannot take {outputs}. These take any number: protonets, matching_nets, prox_head "
+            "with learner.learn_anchor=false, and finetune on images."
         )
 
     offered: dict[str, Any] = {"outputs": card.outputs, "pooled_classes": card.pooled_classes}
@@ -63,12 +60,12 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
     stochastic = config.model.activation == "stochastic_lwta" or config.model.weights == "gaussian"
     if samples := config.eval.samples or samples or (stochastic and _STOCHASTIC_SAMPLES):
         offered["samples"] = samples
-    if "regularizer" in options:
+    if "norm_p" in options:
         p, q, name = options.pop("norm_p"), options.pop("norm_q"), options["regularizer"]
         options["regularizer"] = (
             regularizers.lp_norm(p=p, q=q) if name == "lp_norm" else getattr(regularizers, name)
         )
-    return _call(function, offered, options)
+    return _call(function, offered, options, Learner)
 
 
 def build_model(config: ConfigDict, outputs: int | None) -> Model:
@@ -87,7 +84,7 @@ def build_model(config: ConfigDict, outputs: int | None) -> Model:
         "dtype": None if config.dtype == "float32" else config.dtype,
     }
     own = {key: value for key, value in config.items() if key not in standard}
-    model = _call(find_function(config.name, _MODELS), offered, own)
+    model = _call(find_function(config.name, _MODELS), offered, own, Model)
     if config.center:
         model = models.centered(model)
     if outputs is not None:
@@ -114,10 +111,37 @@ def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     )
 
 
+def named_functions(config: ConfigDict) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The functions that `learner.name` and `model.name` stand for."""
+    return find_function(config.learner.name, _LEARNERS), find_function(config.model.name, _MODELS)
+
+
+def state_shapes(config: ConfigDict, card: DataCard) -> TrainState:
+    """The shapes and types of a run's state, found without its data and without compiling."""
+
+    def blank() -> TrainState:
+        meta = build_learner(config, card).init(jax.random.key(0), example_support(card))
+        optimizer_state = build_optimizer(config.train).init(meta.params)
+        return TrainState(meta=meta, optimizer_state=optimizer_state, step=jnp.int32(0))
+
+    return jax.eval_shape(blank)
+
+
 def example_support(card: DataCard) -> Batch:
     """A support set of the right shapes and types, for finding the shapes of parameters."""
     targets = jnp.zeros((1, card.outputs), bool if card.categorical else float)
     return Batch(inputs=jnp.zeros((1, *card.input_shape)), targets=targets, mask=jnp.ones(1, bool))
+
+
+def _head_fits(
+    outputs: int, card: DataCard, accepted: Collection[str], options: dict[str, Any]
+) -> bool:
+    """Whether a method with these arguments, trained on `card`, can take `outputs` classes."""
+    if options.get("learn_anchor"):
+        return outputs == card.outputs
+    starts_new_head = "pooled_classes" in accepted and card.pooled_classes is not None
+    keeps_head = "model" in accepted or ("outputs" in accepted and not starts_new_head)
+    return outputs <= card.outputs or not keeps_head
 
 
 def _optimizer(name: str, rate: Any, weight_decay: Scalar = 0.0) -> optax.GradientTransformation:
@@ -168,12 +192,19 @@ def _first_outputs(model: Model, count: int) -> Model:
     return dataclasses.replace(model, apply=apply)
 
 
-def _call(function: Callable[..., Any], offered: dict[str, Any], options: dict[str, Any]) -> Any:
+def _call(
+    function: Callable[..., Any], offered: dict[str, Any], options: dict[str, Any], kind: type
+) -> Any:
     """Calls `function` with those of `offered` that it takes, and with all of `options`."""
-    signature = inspect.signature(function)
-    arguments = {name: value for name, value in offered.items() if name in signature.parameters}
+    name, signature = getattr(function, "__name__", function), inspect.signature(function)
+    arguments = {key: value for key, value in offered.items() if key in signature.parameters}
     try:
         signature.bind(**arguments, **options)
     except TypeError as error:
-        raise InputError(f"The config does not fit {function.__name__}: {error}.") from None
-    return function(**arguments, **options)
+        raise InputError(f"The config does not fit {name}: {error}.") from None
+    built = function(**arguments, **options)
+    if not isinstance(built, kind):
+        raise InputError(
+            f"{name} must return a metaprox.{kind.__name__}, not a {type(built).__name__}."
+        )
+    return built

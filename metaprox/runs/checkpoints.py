@@ -13,6 +13,7 @@ import numpy as np
 from metaprox.core import Meta
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
+from metaprox.runs.files import writing
 from metaprox.training import TrainState
 
 _VERSION = 1
@@ -53,25 +54,26 @@ class Checkpoints:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Adds a checkpoint, atomically, and only then drops the oldest."""
-        orbax, checkpointer = _orbax()
         if checkpoint.progress.step in self.steps():
             return
+        orbax, checkpointer = _orbax()
         arrays = {"last": _by_path(checkpoint.last), "best": _by_path(checkpoint.best)}
         progress = dataclasses.asdict(checkpoint.progress)
         record = {"format_version": _VERSION, "sha256": _digest(arrays), "progress": progress}
         items = {name: orbax.args.PyTreeSave(tree) for name, tree in arrays.items()}
-        checkpointer.save(
-            self._folder / str(checkpoint.progress.step),
-            orbax.args.Composite(progress=orbax.args.JsonSave(record), **items),
-        )
+        whole = orbax.args.Composite(progress=orbax.args.JsonSave(record), **items)
+        path = self._folder / str(checkpoint.progress.step)
+        self._remove_leftovers()
+        with writing(path, Exception):  # Orbax reports a full disk with many kinds of exception.
+            checkpointer.save(path, whole)
         for step in self.steps()[_KEPT:]:
             # Renamed first, so that a half-deleted checkpoint is never taken for a damaged one.
             (self._folder / str(step)).rename(self._folder / f"{step}.old")
-        for leftover in [
-            *self._folder.glob("*.old"),
-            *self._folder.glob("*.orbax-checkpoint-tmp*"),
-        ]:
-            shutil.rmtree(leftover)
+        self._remove_leftovers()
+
+    def is_whole(self, step: int) -> bool:
+        """Whether there is an undamaged checkpoint of this step."""
+        return self._read(step) is not None
 
     def restore(self, like: TrainState, *, set_aside: bool = False) -> Checkpoint | None:
         """The newest checkpoint that is whole, shaped `like` this; `None` if none was saved.
@@ -80,14 +82,10 @@ class Checkpoints:
         """
         damaged = []
         for step in self.steps():
-            try:
-                arrays, progress = self._read(step)
-            except InputError:
-                raise
-            except Exception as error:  # Orbax reports damage with many kinds of exception.
-                _logger.debug("Cannot read checkpoint %d.", step, exc_info=error)
+            if (stored := self._read(step)) is None:
                 damaged.append(self._folder / str(step))
                 continue
+            arrays, progress = stored
             for path in damaged:
                 _logger.warning("The checkpoint %s is damaged. Using that of step %d.", path, step)
                 if set_aside:
@@ -98,14 +96,28 @@ class Checkpoints:
             raise InputError(f"Every checkpoint in {self._folder} is damaged. Use a new folder.")
         return None
 
-    def _read(self, step: int) -> tuple[dict[str, Any], Progress]:
-        stored = _orbax()[1].restore(self._folder / str(step))
-        record, arrays = stored["progress"], {name: stored[name] for name in ("last", "best")}
-        if record["format_version"] != _VERSION:
-            raise InputError(f"{self._folder} was written by a newer metaprox. Upgrade this one.")
-        if _digest(arrays) != record["sha256"]:
-            raise ValueError("The checksum differs.")
-        return arrays, Progress(**record["progress"])
+    def _read(self, step: int) -> tuple[dict[str, Any], Progress] | None:
+        """A checkpoint's arrays and progress, or `None` if it is damaged."""
+        orbax, checkpointer = _orbax()
+        # Left to find the items itself, Orbax logs two false warnings for each.
+        items = {name: orbax.args.PyTreeRestore() for name in ("last", "best")}
+        layout = orbax.args.Composite(progress=orbax.args.JsonRestore(), **items)
+        try:
+            stored = checkpointer.restore(self._folder / str(step), layout)
+            record, arrays = stored["progress"], {name: stored[name] for name in items}
+            if record["format_version"] == _VERSION:
+                progress = Progress(**record["progress"])
+                whole = _digest(arrays) == record["sha256"] and progress.step == step
+                return (arrays, progress) if whole else None
+        except Exception as error:  # Orbax reports damage with many kinds of exception.
+            _logger.debug("Cannot read checkpoint %d.", step, exc_info=error)
+            return None
+        raise InputError(f"{self._folder} was written by a newer metaprox. Upgrade this one.")
+
+    def _remove_leftovers(self) -> None:
+        for pattern in ("*.old", "*.orbax-checkpoint-tmp*"):
+            for leftover in self._folder.glob(pattern):
+                shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _orbax() -> tuple[Any, Any]:
@@ -126,16 +138,14 @@ def _name(path: jax.tree_util.KeyPath) -> str:
 
 
 def _by_path(tree: PyTree) -> dict[str, np.ndarray]:
-    """Arrays by name, which outlasts changes to the classes that hold them. Orbax takes no empty ones."""
+    """Arrays by name, which outlasts the classes that hold them. Orbax takes no empty ones."""
     return {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(tree) if x.size}
 
 
 def _from_paths(like: PyTree, arrays: dict[str, np.ndarray]) -> PyTree:
     def stored(path: jax.tree_util.KeyPath, wanted: Any) -> np.ndarray:
-        array = arrays.get(
-            _name(path), np.zeros(wanted.shape if not wanted.size else 0, wanted.dtype)
-        )
-        if array.shape != wanted.shape:
+        array = arrays.get(_name(path)) if wanted.size else np.zeros(wanted.shape, wanted.dtype)
+        if array is None or array.shape != wanted.shape:
             raise InputError(f"The checkpoint has no {_name(path)} of shape {wanted.shape}.")
         return array
 

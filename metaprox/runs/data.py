@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 from ml_collections import ConfigDict
@@ -18,6 +18,8 @@ from metaprox.tasks import Pool, Sinusoids, class_tasks, table_tasks
 
 if TYPE_CHECKING:
     from metaprox.datasets.tables import TableDataset
+
+Dataset: TypeAlias = "datasets.ImageDataset | TableDataset"
 
 _HOST_DEVICE_BYTES = 2**30
 
@@ -68,13 +70,16 @@ def episode_shape(config: ConfigDict, section: str) -> dict[str, int]:
     return sizes | {"queries": own.queries}
 
 
-def load_data(
-    config: ConfigDict, dataset: datasets.ImageDataset | TableDataset | None = None
-) -> Data:
+def load_data(config: ConfigDict, dataset: Dataset | None = None) -> Data:
     """Opens the config's dataset, or uses `dataset`, and checks that every episode fits."""
-    if config.data.name == "sinusoid":
+    name = config.data.name
+    kind = name if name in ("sinusoid", "table") else "images"
+    given = "images" if isinstance(dataset, datasets.ImageDataset) else "table"
+    if dataset is not None and given != kind:
+        raise InputError(f"This dataset needs the `{given}` preset, not `{name}`.")
+    if kind == "sinusoid":
         return _sinusoids(config)
-    return (_table if config.data.name == "table" else _images)(config, dataset)
+    return (_table if kind == "table" else _images)(config, dataset)
 
 
 def _sinusoids(config: ConfigDict) -> Data:

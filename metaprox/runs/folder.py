@@ -1,26 +1,22 @@
-"""A run's folder: its identity, its lock and its JSON files."""
+"""A run's folder: which config, data and code it belongs to."""
 
-import contextlib
 import dataclasses
 import importlib.metadata
 import json
-import os
-import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from ml_collections import ConfigDict
 
-from metaprox.configs.overrides import flatten, override
-from metaprox.configs.presets import preset
+from metaprox.configs.base import base_config
+from metaprox.configs.methods import method_keys
+from metaprox.configs.overrides import flatten
+from metaprox.configs.presets import FAMILIES
 from metaprox.errors import InputError, list_some
 from metaprox.runs.data import DataCard
+from metaprox.runs.files import FORMAT_VERSION, Folder
 from metaprox.runs.user_code import source_file
 
-FORMAT_VERSION = 1
-_LOCK = ".lock"
 # These may change when a run resumes. The data's fingerprint stands in for its path.
 _FREE_KEYS = (
     "data.path",
@@ -33,83 +29,66 @@ _FREE_KEYS = (
     "train.task_chunk",
     "train.member_chunk",
 )
+_WRITTEN = (
+    "calibration.json",
+    "checkpoints",
+    "code",
+    "config.json",
+    "diverged.json",
+    "evaluations",
+    "metrics.jsonl",
+    "plots",
+    "results.json",
+    "sweep.json",
+)
 
 
-class RunFolder:
+class RunFolder(Folder):
     """The files of one run. It holds no pickle, and can be moved."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
-
-    def read(self, name: str) -> Any:
-        """The contents of a JSON file, or `None` if there is none."""
-        file = self.path / name
-        try:
-            return json.loads(file.read_bytes()) if file.is_file() else None
-        except ValueError as error:
-            raise InputError(f"{file} is damaged: {error}.") from None
-
-    def write(self, name: str, contents: Any) -> None:
-        """Writes a JSON file."""
-        self.replace(name, json.dumps(contents, indent=2, ensure_ascii=False).encode() + b"\n")
-
-    def replace(self, name: str, contents: bytes) -> None:
-        """Writes a file, which is at all times either the old one or the whole new one."""
-        file = self.path / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        partial = file.with_name(f".{file.name}.partial")
-        partial.write_bytes(contents)
-        partial.replace(file)
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other processes out. The system frees the lock however this one ends."""
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / _LOCK).acquire(blocking=False)
-        except filelock.Timeout:
-            raise InputError(f"Another process is using {self.path}.") from None
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise InputError(f"Cannot use {self.path} as a folder: {error.strerror}.") from None
-        with lock:
-            yield
 
     def card(self) -> DataCard:
         """What the run knows of its data."""
-        stored = self.read("run.json")
+        stored = self.read_versioned("run.json")
         if stored is None or not (self.path / "config.json").is_file():
             raise InputError(f"{self.path} is not a run folder: it lacks run.json or config.json.")
-        if stored.get("format_version") != FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {stored.get('format_version')}, and this metaprox "
-                f"reads version {FORMAT_VERSION}. Upgrade metaprox."
-            )
         return DataCard(**stored["data"])
 
     def config(self) -> ConfigDict:
         """The run's config. It names the folder's own copy of any code from the user."""
-        self.card()
-        stored = self.read("config.json")
-        # A preset supplies the types of unset keys, and defaults for keys newer than the run.
-        config = preset(stored["data"]["name"]).unlock()
-        config.learner = ConfigDict()
-        for key, value in flatten(stored).items():
-            section, _, name = key.rpartition(".")
-            fields = config[section] if section else config
-            fields[name] = tuple(value) if isinstance(value, list) else value
+        kind, stored = self.card().kind, self.read("config.json")
+        # The defaults supply the types of unset keys, and the keys that are newer than the run.
+        config = base_config()
+        FAMILIES[kind].add_keys(config)
+        config.learner = ConfigDict(method_keys().get(stored["learner"]["name"]))
+        config.update(_with_tuples(stored))
         for section, _ in _user_files(config):
-            function = config[section].name.rpartition(":")[2]
-            config[section].name = f"{self._copy_of(section)}:{function}"
+            config[section].name = f"{self.path}/{_copy_name(config, section)}"
         return config.lock()
 
-    def claim(self, config: ConfigDict, card: DataCard) -> None:
-        """Makes this the folder of a run, unless it holds anything else. Call it while locked."""
-        if (self.path / "config.json").exists():
+    def has_config(self, config: ConfigDict) -> bool:
+        """Whether `config.json` is exactly this config."""
+        return self.read("config.json") == _portable(config)
+
+    def check_fits(self, config: ConfigDict, card: DataCard) -> None:
+        """Refuses to be the folder of this run if it holds anything else. It writes nothing."""
+        if self.read_versioned("run.json") is None:
+            if found := [name for name in _WRITTEN if (self.path / name).exists()]:
+                raise InputError(
+                    f"{self.path} is not a run folder but holds {found[0]}. Use a new one."
+                )
+        elif (self.path / "config.json").exists():
             self.check_same_config(config)
             self.check_same_data(card)
-        else:
-            self._create(config, card)
-        self.write("config.json", _portable(config).to_dict())
+
+    def claim(self, config: ConfigDict, card: DataCard) -> None:
+        """Makes this the folder of a run. Call it while locked, after `check_fits`."""
+        if not (self.path / "config.json").exists():
+            version = importlib.metadata.version("metaprox")
+            identity = {"format_version": FORMAT_VERSION, "metaprox": version}
+            self.write("run.json", identity | {"data": dataclasses.asdict(card)})
+            for section, file in _user_files(config):
+                self.replace(f"code/{section}.py", file.read_bytes())
+        self.write("config.json", _portable(config))
 
     def check_same_data(self, card: DataCard) -> None:
         """Refuses data other than what the run was trained on."""
@@ -119,46 +98,28 @@ class RunFolder:
                 f"{self.card().fingerprint} and is now {card.fingerprint}."
             )
 
-    def _create(self, config: ConfigDict, card: DataCard) -> None:
-        taken = ("metrics.jsonl", "results.json", "checkpoints", "plots", "sweep.json")
-        if found := [name for name in taken if (self.path / name).exists()]:
-            raise InputError(
-                f"{self.path} is not a run folder but holds {found[0]}. Use a new one."
-            )
-        for section, file in _user_files(config):
-            self._copy_of(section).parent.mkdir(exist_ok=True)
-            shutil.copyfile(file, self._copy_of(section))
-        identity = {
-            "format_version": FORMAT_VERSION,
-            "metaprox": importlib.metadata.version("metaprox"),
-        }
-        self.write("run.json", identity | {"data": dataclasses.asdict(card)})
-
     def check_same_config(self, config: ConfigDict) -> None:
         """Refuses a config that would not continue this run."""
-        stored, wanted = flatten(self.config()), flatten(config)
-        for section, file in _user_files(config):
-            name, copy = f"{section}.name", self._copy_of(section)
-            if str(stored[name]) == f"{copy}:{wanted[name].rpartition(':')[2]}":
-                if copy.read_bytes() != file.read_bytes():
-                    raise InputError(
-                        f"{file} has changed since {self.path} was made. Use a new folder."
-                    )
-                wanted[name] = stored[name]
+        stored, wanted = flatten(_portable(self.config())), flatten(_portable(config))
         differences = [
             f"{key} was {stored.get(key)!r} and is now {wanted.get(key)!r}"
             for key in sorted(stored | wanted, key=lambda key: (not key.endswith(".name"), key))
-            if key not in _FREE_KEYS and json.dumps(stored.get(key)) != json.dumps(wanted.get(key))
+            if key not in _FREE_KEYS and stored.get(key) != wanted.get(key)
         ]
         if config.train.steps < stored["train.steps"]:
             differences.append(f"train.steps was {stored['train.steps']}, and can only be raised")
         if differences:
             raise InputError(
-                f"{self.path} was made with another config: {list_some(differences)}. Use a new folder."
+                f"{self.path} was made with another config: {list_some(differences)}. "
+                "Use a new folder."
             )
-
-    def _copy_of(self, section: str) -> Path:
-        return self.path / "code" / f"{section}.py"
+        for section, file in _user_files(config):
+            copy = self.path / "code" / f"{section}.py"
+            if file.is_file() and copy.read_bytes() != file.read_bytes():
+                raise InputError(
+                    f"{file} has changed since {self.path} was made. Use a new folder, or go back "
+                    f"to {copy}."
+                )
 
 
 def _user_files(config: ConfigDict) -> list[tuple[str, Path]]:
@@ -166,9 +127,21 @@ def _user_files(config: ConfigDict) -> list[tuple[str, Path]]:
     return [(section, file) for section, file in files if file]
 
 
-def _portable(config: ConfigDict) -> ConfigDict:
-    """`config` with a data path that holds from any working directory."""
-    config = config.copy_and_resolve_references()
-    if config.data.get("path"):
-        override(config, "data.path", str(Path(config.data.path).expanduser().resolve()))
-    return config
+def _copy_name(config: ConfigDict, section: str) -> str:
+    return f"code/{section}.py:{config[section].name.rpartition(':')[2]}"
+
+
+def _portable(config: ConfigDict) -> dict[str, Any]:
+    """`config` as JSON holds it, with paths that hold from any working directory."""
+    stored = json.loads(json.dumps(config.to_dict(), default=repr))
+    if path := config.data.get("path"):
+        stored["data"]["path"] = str(Path(path).expanduser().resolve())
+    for section, _ in _user_files(config):
+        stored[section]["name"] = _copy_name(config, section)
+    return stored
+
+
+def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return ConfigDict({key: _with_tuples(inner) for key, inner in value.items()})
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -3,38 +3,65 @@
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
+
+# Wrappers such as `timeout` pass one signal on twice.
+_ECHO_SECONDS = 1.0
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped training, after a checkpoint was saved."""
+    """Signal `number` stopped a run, which has a checkpoint at `step`."""
 
     def __init__(self, number: int, step: int) -> None:
-        name = signal.Signals(number).name
-        super().__init__(f"Stopped by {name} and saved at step {step}. The same command resumes.")
-        self.number = number
+        super().__init__(number, step)
+        self.number, self.step = number, step
+
+    def __str__(self) -> str:
+        name = signal.Signals(self.number).name
+        return f"Stopped by {name} and saved at step {self.step}. The same command resumes."
 
 
-@contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Collects the first SIGINT or SIGTERM in a list. A second one acts as usual."""
-    received: list[int] = []
-    numbers = (
-        (signal.SIGINT, signal.SIGTERM)
-        if threading.current_thread() is threading.main_thread()
-        else ()
-    )
-    usual = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
+class DeferredSignals:
+    """A context in which SIGINT and SIGTERM only set `number`, so that no save is cut short.
 
-    def note(number: Any, frame: Any) -> None:
-        received.append(number)
-        signal.signal(number, usual[number])
+    A second Ctrl-C stops at once. A signal that nothing acted on is delivered on leaving.
+    """
 
-    for number in usual:
-        signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        for number, handler in usual.items():
+    def __init__(self) -> None:
+        self.number = 0
+        self._received_at = 0.0
+        self._saved_step: int | None = None
+        self._usual: dict[int, Any] = {}
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self._usual[number] = signal.signal(number, self._receive) or signal.SIG_DFL
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        for number, handler in self._usual.items():
             signal.signal(number, handler)
+        if self.number and error is None:
+            signal.raise_signal(self.number)
+
+    @contextlib.contextmanager
+    def saved_at(self, step: int) -> Iterator[None]:
+        """Nothing is left to save in this block, so a signal raises `Interrupted` at once."""
+        self._saved_step = step
+        try:
+            if self.number:
+                raise Interrupted(self.number, step)
+            yield
+        finally:
+            self._saved_step = None
+
+    def _receive(self, number: int, frame: object) -> None:
+        if not self.number:
+            self.number, self._received_at = number, time.monotonic()
+            if self._saved_step is not None:
+                raise Interrupted(number, self._saved_step)
+        elif number == signal.SIGINT and time.monotonic() > self._received_at + _ECHO_SECONDS:
+            raise KeyboardInterrupt("Stopped. The same command resumes from the last checkpoint.")

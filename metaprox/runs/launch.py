@@ -5,35 +5,33 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import jax
 from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
-from metaprox.configs.overrides import override
-from metaprox.errors import InputError, RunError
-from metaprox.runs.assembly import build_learner, build_optimizer, example_support
+from metaprox.configs.overrides import flatten, override
+from metaprox.errors import InputError
+from metaprox.runs.assembly import state_shapes
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
-from metaprox.runs.data import Data, load_data
+from metaprox.runs.data import Data, Dataset, load_data
 from metaprox.runs.folder import RunFolder
+from metaprox.runs.hosts import gather, on_each_host, on_first_host
+from metaprox.runs.interrupts import DeferredSignals, Interrupted
 from metaprox.runs.loop import train_members
 from metaprox.runs.member import Member
 from metaprox.runs.program import Program
-from metaprox.runs.results import Results, test_checkpoint
-from metaprox.training import TrainState
-
-if TYPE_CHECKING:
-    from metaprox.datasets import ImageDataset
-    from metaprox.datasets.tables import TableDataset
+from metaprox.runs.results import Results, finished_results, write_results
+from metaprox.runs.scoring import DivergedError, Scorer
 
 Path = str | os.PathLike[str]
+Outcome = Results | DivergedError
 
 
-def train(
-    config: ConfigDict, workdir: Path, *, dataset: ImageDataset | TableDataset | None = None
-) -> Results:
-    """Trains or resumes the run in `workdir`, tests it, and returns what `results.json` holds.
+def train(config: ConfigDict, workdir: Path, *, dataset: Dataset | None = None) -> Results:
+    """Trains or resumes the run in `workdir`, tests it, and returns what `results.json` gets.
+
+    A finished run is left as it is. After `jax.distributed.initialize`, call it in every process.
 
     Args:
         config: From `preset` or `load_config`.
@@ -42,37 +40,35 @@ def train(
 
     Raises:
         InputError: The config, the data or the folder is wrong. Nothing has been overwritten.
-        RunError: The run diverged. Its last finite checkpoint is kept.
+        RunError: The run diverged, or the disk is full. Its last good checkpoint is kept.
     """
-    check(config)
-    (outcome,) = train_together([config], [RunFolder(workdir)], load_data(config, dataset))
-    if isinstance(outcome, RunError):
+    on_each_host(check, config)
+    data = on_each_host(load_data, config, dataset)
+    (outcome,) = train_together([config], [RunFolder(workdir)], data)
+    if isinstance(outcome, DivergedError):
         raise outcome
     return outcome
 
 
 def train_together(
     configs: Sequence[ConfigDict], folders: Sequence[RunFolder], data: Data
-) -> list[Results | RunError]:
-    """Trains and tests runs that share a program. One that fails leaves the others alone."""
-    program = Program(configs, data)
-    # Building the learners first finds a config's remaining faults before a folder is touched.
-    program.learner(configs[0])()
-    starts = program.init()
-    with contextlib.ExitStack() as locks:
-        for config, folder in zip(configs, folders, strict=True):
-            locks.enter_context(folder.locked())
-            folder.claim(config, data.card)
-        members = [Member(*run) for run in zip(configs, folders, starts, strict=True)]
-        train_members(members, program, data)
-        return [_conclude(member, program, data) for member in members]
+) -> list[Outcome]:
+    """Trains and tests runs that share a program. One that diverges leaves the others alone."""
+    _check_hosts_agree(configs, data)
+    finished = on_first_host(
+        lambda: [_finished(*run, data) for run in zip(configs, folders, strict=True)]
+    )
+    missing = [index for index, results in enumerate(finished) if results is None]
+    trained = iter(
+        _train([configs[i] for i in missing], [folders[i] for i in missing], data)
+        if missing
+        else ()
+    )
+    return [results or next(trained) for results in finished]
 
 
 def evaluate_run(
-    workdir: Path,
-    overrides: Mapping[str, Any] | None = None,
-    *,
-    dataset: ImageDataset | TableDataset | None = None,
+    workdir: Path, overrides: Mapping[str, Any] | None = None, *, dataset: Dataset | None = None
 ) -> Results:
     """Tests a run's checkpoint. `results.json` gets the result; `evaluations/` keeps every one.
 
@@ -87,39 +83,62 @@ def evaluate_run(
         override(config, key, value)
         if not key.startswith("eval.") and key != "data.path":
             raise InputError(f"Evaluation can change data.path and the eval keys, but not {key}.")
-    config.train.devices = 1
     check(config)
     data = load_data(config, dataset)
     folder.check_same_data(data.card)
-    learner = Program([config], data).learner(config)
+    scorer = Scorer(config, data)
     with folder.locked():
-        return test_checkpoint(config, folder, data, learner, load_checkpoint(folder))
+        return write_results(scorer, folder, load_checkpoint(folder))
 
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint:
     """A run's newest whole checkpoint, without its data."""
-    config, card = folder.config(), folder.card()
-
-    def blank() -> TrainState:
-        meta = build_learner(config, card).init(jax.random.key(0), example_support(card))
-        optimizer_state = build_optimizer(config.train).init(meta.params)
-        return TrainState(meta=meta, optimizer_state=optimizer_state, step=jax.numpy.int32(0))
-
-    if checkpoint := Checkpoints(folder.path).restore(jax.eval_shape(blank)):
+    if checkpoint := Checkpoints(folder.path).restore(state_shapes(folder.config(), folder.card())):
         return checkpoint
     raise InputError(f"{folder.path} has no checkpoint yet.")
 
 
-def _conclude(member: Member, program: Program, data: Data) -> Results | RunError:
-    if member.diverged_at is not None:
-        return RunError(
-            f"Training diverged at step {member.diverged_at}: a loss or a gradient is not finite. "
-            f"The checkpoint of step {member.step} is kept in {member.folder.path}. "
-            "Lower the learning rates, or set train.clip_norm."
-        )
-    learner = program.learner(member.config)
-    try:
-        return test_checkpoint(member.config, member.folder, data, learner, member.checkpoint)
-    except RunError as error:
-        member.diverge(member.step)
-        return error
+def _check_hosts_agree(configs: Sequence[ConfigDict], data: Data) -> None:
+    def shared(config: ConfigDict) -> dict[str, Any]:
+        return flatten(config) | {"data.path": data.card.fingerprint}
+
+    first, *others = gather([shared(config) for config in configs])
+    if any(other != first for other in others):
+        raise InputError("The processes differ in their config or data. Give them all the same.")
+
+
+def _finished(config: ConfigDict, folder: RunFolder, data: Data) -> Results | None:
+    """Refuses a folder that is busy or not this run's, before anything is compiled."""
+    folder.check_fits(config, data.card)
+    if not (folder.path / "config.json").exists():
+        return None
+    with folder.locked():
+        return finished_results(config, folder)
+
+
+def _train(
+    configs: Sequence[ConfigDict], folders: Sequence[RunFolder], data: Data
+) -> list[Outcome]:
+    # These find a config's remaining faults, so they come before any folder is made.
+    scorers = [Scorer(config, data) for config in configs]
+    program = Program(configs, data)
+    members: list[Member] = []
+
+    def open_members() -> None:
+        for scorer, folder, start in zip(scorers, folders, program.starts, strict=True):
+            locks.enter_context(folder.locked())
+            members.append(Member(scorer, folder, start))
+
+    def conclude(index: int) -> Outcome:
+        with signals.saved_at(members[index].step):
+            return members[index].conclude()
+
+    with DeferredSignals() as signals, contextlib.ExitStack() as locks:
+        on_first_host(open_members)
+        train_members(members, program, signals)
+        outcomes = []
+        for index, config in enumerate(configs):
+            outcomes.append(on_first_host(conclude, index))
+            if number := max(gather(signals.number)):
+                raise Interrupted(number, config.train.steps)
+        return outcomes

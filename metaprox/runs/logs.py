@@ -5,6 +5,7 @@ import struct
 import time
 from typing import Any
 
+from metaprox.errors import InputError
 from metaprox.runs.folder import RunFolder
 
 Row = dict[str, Any]
@@ -15,8 +16,11 @@ _EVENTS = "tensorboard/events.out.tfevents.metaprox"
 def read_rows(folder: RunFolder) -> list[Row]:
     """The rows of metrics. A last line that was cut short is not a row."""
     file = folder.path / _ROWS
-    lines = file.read_text().split("\n")[:-1] if file.exists() else []
-    return [json.loads(line) for line in lines]
+    lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
+    try:
+        return [json.loads(line) for line in lines]
+    except ValueError:
+        raise InputError(f"{file} has a line that is not JSON. Remove that line.") from None
 
 
 def rewind(folder: RunFolder, step: int) -> None:
@@ -28,9 +32,8 @@ def rewind(folder: RunFolder, step: int) -> None:
 
 def append(folder: RunFolder, row: Row) -> None:
     """Adds a row. It has no time in it, so that a resumed run's file equals an unbroken one's."""
-    for name, encode in ((_ROWS, _line), (_EVENTS, _event)):
-        with (folder.path / name).open("ab") as file:
-            file.write(encode(row))
+    folder.append(_ROWS, _line(row))
+    folder.append(_EVENTS, _event(row))
 
 
 def _line(row: Row) -> bytes:

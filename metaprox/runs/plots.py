@@ -77,10 +77,13 @@ def _figure(panels: int, *, sharey: bool = False) -> tuple[Any, Any]:
     margin = 0.8 / figure.get_figwidth()
     spacing = {"left": margin, "right": 1 - margin / 4, "bottom": 0.15, "top": 0.95}
     spacing["wspace"] = 0.05 if sharey else 0.3
-    return figure, figure.subplots(1, panels, squeeze=False, sharey=sharey, gridspec_kw=spacing)[0]
+    row = figure.subplots(1, panels, squeeze=False, sharey=sharey, gridspec_kw=spacing)[0]
+    for axes in row:
+        axes.locator_params(nbins=4)  # Most of the time goes on ticks.
+    return figure, row
 
 
 def _png(figure: Any) -> bytes:
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=100)
+    figure.savefig(png, format="png", dpi=100, pil_kwargs={"compress_level": 1})
     return png.getvalue()

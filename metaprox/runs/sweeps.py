@@ -1,29 +1,39 @@
 """A grid of runs, of which those that differ only in floats and seed share one program."""
 
+from __future__ import annotations
+
 import collections
+import contextlib
+import copy
 import dataclasses
 import hashlib
 import itertools
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from metaprox.configs import load_config
-from metaprox.configs.overrides import flatten
-from metaprox.errors import InputError, RunError
-from metaprox.runs.data import load_data
-from metaprox.runs.folder import FORMAT_VERSION, RunFolder
-from metaprox.runs.launch import Path, train_together
+from metaprox.configs.checks import check
+from metaprox.configs.overrides import flatten, override
+from metaprox.errors import InputError
+from metaprox.runs.assembly import state_shapes
+from metaprox.runs.blueprint import group_key
+from metaprox.runs.data import Data, Dataset, load_data
+from metaprox.runs.files import FORMAT_VERSION
+from metaprox.runs.folder import RunFolder
+from metaprox.runs.hosts import on_each_host, on_first_host
+from metaprox.runs.launch import Outcome, Path, train_together
 from metaprox.runs.member import DIVERGED
-from metaprox.runs.program import program_key
-from metaprox.runs.results import Results
+from metaprox.runs.scoring import DivergedError, Scorer
 
 MAX_MEMBERS = 10_000
 # Each open member holds a lock, and systems limit open files.
 _MEMBERS_AT_ONCE = 128
+
+Grid = Mapping[str, Sequence[Any]]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,9 +45,41 @@ class SweepMember:
     config: ConfigDict
 
 
+Group = Sequence[SweepMember]
+
+
+def sweep(
+    source: str | ConfigDict,
+    workdir: Path,
+    grid: Grid,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    dataset: Dataset | None = None,
+) -> dict[str, Outcome]:
+    """Trains and tests what is still missing of a grid, one run folder per member.
+
+    Args:
+        source: A config, or a preset or config file as for `load_config`.
+        workdir: The sweep's folder.
+        grid: The values to try, by dotted key.
+        overrides: Values for all members.
+        dataset: Data already in memory, in place of `data.path`.
+
+    Returns:
+        By member name, its results, or the `RunError` that says where it diverged.
+    """
+    groups, folder = plan_sweep(source, grid, overrides), RunFolder(workdir)
+    outcomes: dict[str, Outcome] = {}
+    with contextlib.ExitStack() as lock:
+        on_first_host(lock.enter_context, open_sweep(folder, groups, dataset))
+        for group in groups:
+            outcomes |= run_group(folder, group, dataset)
+    return outcomes
+
+
 def plan_sweep(
-    source: str, grid: Mapping[str, Sequence[Any]], overrides: Mapping[str, Any] | None = None
-) -> list[list[SweepMember]]:
+    source: str | ConfigDict, grid: Grid, overrides: Mapping[str, Any] | None = None
+) -> list[Group]:
     """The members of a grid, checked, in groups that share a compiled program."""
     if both := set(grid) & set(overrides or {}):
         raise InputError(f"{min(both)} is both in the grid and set to one value.")
@@ -46,7 +88,7 @@ def plan_sweep(
         raise InputError(f"A grid needs a key and from 1 to {MAX_MEMBERS:,} members, not {size:,}.")
     members: dict[str, SweepMember] = {}
     for point in itertools.product(*grid.values()):
-        config = load_config(source, {**(overrides or {}), **dict(zip(grid, point, strict=True))})
+        config = _config(source, {**(overrides or {}), **dict(zip(grid, point, strict=True))})
         values = {key: flatten(config)[key] for key in grid}
         name = _folder_name(values)
         if name in members:
@@ -54,84 +96,79 @@ def plan_sweep(
         members[name] = SweepMember(name=name, values=values, config=config)
     groups = collections.defaultdict(list)
     for member in members.values():
-        groups[program_key(member.config)].append(member)
+        groups[group_key(member.config)].append(member)
     return list(groups.values())
 
 
-def sweep(
-    source: str,
-    workdir: Path,
-    grid: Mapping[str, Sequence[Any]],
-    overrides: Mapping[str, Any] | None = None,
-) -> dict[str, Results | RunError]:
-    """Trains and tests what is still missing of a grid, one run folder per member.
-
-    Args:
-        source: A preset or a config file, as for `load_config`.
-        workdir: The sweep's folder.
-        grid: The values to try, by dotted key.
-        overrides: Values for all members.
-
-    Returns:
-        By member name, its results, or the error that says where it diverged.
-    """
-    groups = plan_sweep(source, grid, overrides)
-    folder = RunFolder(workdir)
-    with folder.locked():
-        record_sweep(folder, groups)
-        return {
-            name: outcome for group in groups for name, outcome in run_group(folder, group).items()
-        }
-
-
-def record_sweep(folder: RunFolder, groups: Sequence[Sequence[SweepMember]]) -> None:
-    """Checks that the members' folders are theirs, and adds the members to `sweep.json`."""
+@contextlib.contextmanager
+def open_sweep(
+    folder: RunFolder, groups: Sequence[Group], dataset: Dataset | None = None
+) -> Iterator[None]:
+    """Checks the members against their data and folders, then locks and adds to `sweep.json`."""
     if (folder.path / "config.json").exists():
         raise InputError(f"{folder.path} holds a single run. Give the sweep a folder of its own.")
-    members = {member.name: member for group in groups for member in group}
-    known = (folder.read("sweep.json") or {}).get("members", {})
-    keys = next(iter(members.values())).values.keys()
-    if known and (earlier := next(iter(known.values())).keys()) != keys:
-        raise InputError(
-            f"{folder.path} holds a sweep over {', '.join(earlier)}. Use a new folder."
-        )
-    for name, member in members.items():
-        if (folder.path / name / "config.json").exists():
-            RunFolder(folder.path / name).check_same_config(member.config)
-    listed = known | {name: member.values for name, member in members.items()}
-    folder.write("sweep.json", {"format_version": FORMAT_VERSION, "members": listed})
+    earlier = next(iter(_known_members(folder).values()), None)
+    if earlier and earlier.keys() != groups[0][0].values.keys():
+        keys = ", ".join(earlier)
+        raise InputError(f"{folder.path} holds a sweep over {keys}. Use a new folder.")
+    for group in groups:
+        _check_group(folder, group, load_data(group[0].config, dataset))
+    members = {member.name: member.values for group in groups for member in group}
+    with folder.locked():
+        listed = _known_members(folder) | members
+        folder.write("sweep.json", {"format_version": FORMAT_VERSION, "members": listed})
+        yield
 
 
-def run_group(folder: RunFolder, group: Sequence[SweepMember]) -> dict[str, Results | RunError]:
+def run_group(
+    folder: RunFolder, group: Group, dataset: Dataset | None = None
+) -> dict[str, Outcome]:
     """Trains the members of one group that have neither finished nor diverged."""
-    outcomes = {
-        member.name: _outcome(RunFolder(folder.path / member.name), member) for member in group
-    }
-    missing = [member for member in group if outcomes[member.name] is None]
-    data = load_data(missing[0].config) if missing else None
-    for start in range(0, len(missing), _MEMBERS_AT_ONCE):
-        assert data is not None
-        members = missing[start : start + _MEMBERS_AT_ONCE]
+    outcomes: dict[str, Outcome] = {**on_first_host(diverged_members, folder, group)}
+    alive = [member for member in group if member.name not in outcomes]
+    data = on_each_host(load_data, group[0].config, dataset)
+    for start in range(0, len(alive), _MEMBERS_AT_ONCE):
+        members = alive[start : start + _MEMBERS_AT_ONCE]
         folders = [RunFolder(folder.path / member.name) for member in members]
         trained = train_together([member.config for member in members], folders, data)
         outcomes |= {member.name: outcome for member, outcome in zip(members, trained, strict=True)}
-    return {name: outcome for name, outcome in outcomes.items() if outcome is not None}
+    return {member.name: outcomes[member.name] for member in group}
 
 
-def _outcome(run: RunFolder, member: SweepMember) -> Results | RunError | None:
-    if diverged := run.read(DIVERGED):
-        return RunError(f"Diverged at step {diverged['step']}.")
-    results, config = run.read("results.json"), member.config
-    wanted = (config.train.steps, config.eval.episodes, config.eval.protocol)
-    return (
-        results
-        if results and (results["step"], results["episodes"], results["protocol"]) == wanted
-        else None
-    )
+def diverged_members(folder: RunFolder, group: Group) -> dict[str, DivergedError]:
+    """Those that diverged earlier, and would only do so again."""
+    marks = {member.name: folder.read(f"{member.name}/{DIVERGED}") for member in group}
+    return {
+        name: DivergedError(f"Diverged at step {mark['step']}.")
+        for name, mark in marks.items()
+        if mark
+    }
+
+
+def _check_group(folder: RunFolder, group: Group, data: Data) -> None:
+    # Building a group's objects finds the faults that its config alone does not show.
+    Scorer(group[0].config, data)
+    state_shapes(group[0].config, data.card)
+    for member in group:
+        RunFolder(folder.path / member.name).check_fits(member.config, data.card)
+
+
+def _config(source: str | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    if isinstance(source, str):
+        return load_config(source, overrides)
+    config = copy.deepcopy(source)
+    for key, value in overrides.items():
+        override(config, key, value)
+    check(config)
+    return config
+
+
+def _known_members(folder: RunFolder) -> dict[str, dict[str, Any]]:
+    return (folder.read_versioned("sweep.json") or {}).get("members", {})
 
 
 def _folder_name(values: Mapping[str, Any]) -> str:
     """`key=value,...`, with a hash in place of whatever a file system might not take."""
     name = ",".join(f"{key}={values[key]}" for key in sorted(values))
-    safe = re.sub(r"[^\w.,=+-]+", "_", name)[:120]
+    safe = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:120]
     return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

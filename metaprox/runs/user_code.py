@@ -25,7 +25,7 @@ def find_function(name: str, shipped: dict[str, Callable[..., Any]]) -> Callable
         if file := source_file(name):
             return getattr(_module(file.resolve(), file.read_bytes()), name.rpartition(":")[2])
         return pkgutil.resolve_name(name)
-    except (OSError, ImportError, AttributeError) as error:
+    except (OSError, ImportError, AttributeError, SyntaxError, ValueError) as error:
         raise InputError(f"Cannot load {name}: {error}.") from None
 
 

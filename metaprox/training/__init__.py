@@ -1,5 +1,6 @@
-"""The one trainer: it maps a learner over tasks, steps and devices."""
+"""The one trainer: it maps a learner over tasks, steps, sweep members and devices."""
 
+from metaprox.training.sweep import train_sweep
 from metaprox.training.trainer import Trainer, TrainState
 
-__all__ = ["TrainState", "Trainer"]
+__all__ = ["TrainState", "Trainer", "train_sweep"]
