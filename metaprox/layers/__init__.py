@@ -2,7 +2,7 @@
 
 from metaprox.layers.competition import lwta, sampled_winner_kl, stochastic_lwta, winner_kl
 from metaprox.layers.convolution import convolve
-from metaprox.layers.gaussian import gaussian_kl, sample_gaussian, sampled_gaussian_kl
+from metaprox.layers.gaussian import gaussian_kl, sample_gaussian, sampled_gaussian_kl, softplus
 from metaprox.layers.normalization import normalize, normalize_and_pool
 from metaprox.layers.pooling import max_pool
 
@@ -16,6 +16,7 @@ __all__ = [
     "sample_gaussian",
     "sampled_gaussian_kl",
     "sampled_winner_kl",
+    "softplus",
     "stochastic_lwta",
     "winner_kl",
 ]

@@ -7,6 +7,23 @@ from jax.typing import ArrayLike
 from metaprox.layers import noise
 
 
+@jax.custom_jvp
+def softplus(rho: jax.Array) -> jax.Array:
+    """log(1 + exp ρ), the standard deviation of a weight, at under half the cost of `jax.nn`'s."""
+    if rho.dtype != jnp.float32:
+        return jax.nn.softplus(rho)
+    # log(1 + e) = 2 artanh(z) for z = e / (2 + e) ≤ ⅓, where seven terms exhaust float32.
+    small = jnp.exp(-jnp.abs(rho))
+    z = small / (2 + small)
+    series = jnp.zeros_like(z)
+    for power in range(13, 0, -2):
+        series = series * jnp.square(z) + 1 / power
+    return jnp.maximum(rho, 0) + 2 * z * series
+
+
+softplus.defjvps(lambda tangent, _, rho: tangent * jax.nn.sigmoid(rho))
+
+
 def sample_gaussian(key: jax.Array, mean: jax.Array, std: ArrayLike) -> jax.Array:
     """Draws `mean + std ε` with ε ~ N(0, 1), so that gradients reach `mean` and `std`."""
     shape = jnp.broadcast_shapes(jnp.shape(mean), jnp.shape(std))

@@ -1,7 +1,7 @@
 """Bulk noise from a counter-based hash, which costs a fraction of Threefry on a CPU.
 
-Element `i` of a draw, in row-major order, depends only on the key and `i`. So a draw with more
-rows begins with the draw with fewer.
+Element `i` of a uniform, Gumbel or logistic draw, in row-major order, depends only on the key and
+`i`. So a draw with more rows begins with the draw with fewer.
 """
 
 import math
@@ -27,8 +27,12 @@ def uniform(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Arr
 
 
 def normal(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
-    """Draws standard normal values, in at least float32."""
-    return materialize(math.sqrt(2) * lax.erf_inv(2 * uniform(key, shape, dtype) - 1))
+    """Draws standard normal values by the Box-Muller transform, in at least float32."""
+    count = math.prod(shape)
+    radial, turns = materialize(uniform(key, (2, -(-count // 2)), dtype))
+    radius = materialize(jnp.sqrt(-2 * jnp.log(radial)))
+    pairs = materialize(radius * _cosine(turns - jnp.array([[0.0], [0.25]], turns.dtype)))
+    return materialize(pairs.ravel()[:count].reshape(shape))
 
 
 def gumbel(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
@@ -40,6 +44,15 @@ def logistic(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Ar
     """Draws standard logistic values, in at least float32."""
     values = uniform(key, shape, dtype)
     return materialize(jnp.log(values / (1 - values)))
+
+
+def _cosine(turns: jax.Array) -> jax.Array:
+    """cos(2π turns) to 1e-6. Unlike `jnp.cos`, a series vectorises on a CPU."""
+    angle = 2 * math.pi * (0.25 - jnp.abs(turns - jnp.floor(turns + 0.5)))
+    series = jnp.ones_like(angle)
+    for power in range(11, 1, -2):
+        series = 1 - series * jnp.square(angle) * (1 / (power * (power - 1)))
+    return angle * series
 
 
 def _mix(word: jax.Array) -> jax.Array:

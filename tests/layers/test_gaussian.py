@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from metaprox.layers import gaussian_kl, sample_gaussian, sampled_gaussian_kl
+from metaprox.layers import gaussian_kl, sample_gaussian, sampled_gaussian_kl, softplus
 
 KEY = jax.random.key(0)
 
@@ -39,3 +39,9 @@ def test_bfloat16_weights_have_a_float32_divergence():
     sample, kl = jax.jit(lambda x: (sample_gaussian(KEY, x, x), gaussian_kl(x, x)))(ones)
     assert sample.dtype == jnp.bfloat16
     assert kl == 500.5
+
+
+def test_softplus_keeps_its_relative_precision(assert_same_to_second_order):
+    rho = np.linspace(-40, 40, 801, dtype=np.float32)
+    np.testing.assert_allclose(jax.jit(softplus)(rho), np.logaddexp(0, np.float64(rho)), 1e-6)
+    assert_same_to_second_order(softplus, jax.nn.softplus, rho)

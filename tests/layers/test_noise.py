@@ -35,3 +35,11 @@ def test_neighbouring_counters_and_seeds_are_independent():
     for first, second in pairs:
         counts, *_ = np.histogram2d(first.ravel(), second.ravel(), 32, [(0, 1), (0, 1)])
         assert 1e-3 < stats.chisquare(counts.ravel()).pvalue < 1 - 1e-3
+
+
+def test_normal_draws_are_the_box_muller_pairs():
+    key = jax.random.key(1)
+    radial, turns = np.float64(jax.jit(lambda: noise.uniform(key, (2, 500), float))())
+    points = np.sqrt(-2 * np.log(radial)) * np.exp(2j * np.pi * turns)
+    found = jax.jit(lambda: noise.normal(key, (27, 37), float))()
+    np.testing.assert_allclose(np.ravel(found), np.append(points.real, points.imag[:-1]), atol=5e-6)
