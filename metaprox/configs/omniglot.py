@@ -17,39 +17,44 @@ from metaprox.configs.recipes import (
 
 def classification(method: str, ways: int, shots: int) -> Settings:
     """Settings for small images that run in minutes on one core."""
-    first_order = (
-        inner(3e-3, 5, 10, inner_optimizer="rms", inner_batch_size=2 * ways)
-        | interpolation()
-        | model(zero_head=True)
-        | train(steps=10_000, tasks=2, shots=10)
+    # Each inner step sees one new image of every class, so from the second on it is a one-shot
+    # test. Training on more ways than are tested makes each image teach more.
+    many = max(ways, 20)
+    first_order = inner(1.0, 3, 5, inner_batch_size=many, balanced_batches=True) | train(
+        steps=5000, tasks=1, ways=many, shots=max(shots, 3), queries=0
     )
-    second_order = inner(0.4, 1, 3) | train(
-        steps=3000, tasks=4, queries=3, learning_rate=5e-3, clip_norm=10.0
+    through_steps = train(steps=1500, tasks=4, queries=3, clip_norm=10.0)
+    second_order = through_steps | inner(0.4, 1, 3)
+    embedding = train(steps=3000, tasks=1, ways=many, queries=2)
+    return (
+        {
+            "minibatch_prox": first_order | train(steps=20_000),
+            "reptile": first_order,
+            "stoch_lwta_ml": first_order | stochastic() | learner(inner_learning_rate=0.5),
+            "variational_prox": first_order | learner(learn_variance=False) | train(steps=4000),
+            "maml": second_order,
+            "fomaml": second_order,
+            "abml": second_order | train(steps=1200),
+            "platipus": second_order | train(steps=1500, tasks=2),
+            # BMAML's likelihood is a sum over rows.
+            "bmaml": second_order
+            | learner(inner_learning_rate=0.75 / (ways * shots), objective="ensemble")
+            | learner(particles=3, initial_spread=0.1)
+            | train(tasks=2),
+            "imaml": through_steps | inner(0.25, 3, prox_strength=2.0, cg_steps=2) | train(tasks=3),
+            "anil": through_steps | inner(0.2, 3, 5) | train(steps=2000),
+            "meta_sgd": through_steps | learner(inner_learning_rate=0.4),
+            "meta_lstm": through_steps
+            | learner(inner_steps=2, inner_learning_rate=0.3, hidden=4)
+            | train(tasks=2, clip_norm=1.0),
+            "protonets": embedding,
+            "matching_nets": embedding,
+            "prox_head": embedding,
+            "finetune": embedding | inner(0.1, 3) | train(shots=1, queries=1, steps=4000),
+        }[method]
+        | model(center=True, zero_head=True)
+        | train(learning_rate=5e-3)
     )
-    many_ways = train(steps=3000, tasks=1, ways=max(ways, 20), queries=2, learning_rate=5e-3)
-    return {
-        "minibatch_prox": first_order,
-        "reptile": first_order,
-        "stoch_lwta_ml": first_order | stochastic(),
-        "variational_prox": first_order,
-        "maml": second_order,
-        "fomaml": second_order | inner(0.4, 2, 3),
-        "abml": second_order,
-        "platipus": second_order,
-        "bmaml": second_order
-        | inner(0.4 / (ways * shots), 1, 3, objective="ensemble", particles=3)
-        | train(tasks=2),
-        "imaml": second_order | inner(0.2, 5, 5, prox_strength=2.0, cg_steps=2) | train(tasks=2),
-        "anil": second_order | inner(0.1, 5, 10),
-        "meta_sgd": train(steps=3000, tasks=4, queries=3, learning_rate=5e-3, clip_norm=10.0)
-        | learner(inner_learning_rate=0.4),
-        "meta_lstm": train(steps=2000, tasks=2, queries=3, learning_rate=5e-3, clip_norm=1.0)
-        | learner(inner_steps=2, inner_learning_rate=0.3, hidden=4),
-        "protonets": many_ways,
-        "matching_nets": many_ways,
-        "prox_head": many_ways,
-        "finetune": many_ways | inner(0.01, 5) | train(shots=1, queries=1),
-    }[method]
 
 
 def _paper(method: str, ways: int, shots: int) -> Settings | None:
