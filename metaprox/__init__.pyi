@@ -20,6 +20,7 @@ from .errors import RunError as RunError
 from .evaluation import FixedEpisodes as FixedEpisodes
 from .evaluation import evaluate as evaluate
 from .runs import evaluate_run as evaluate_run
+from .runs import load_predictor as load_predictor
 from .runs import sweep as sweep
 from .runs import train as train
 from .training import Trainer as Trainer

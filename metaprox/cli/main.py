@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from metaprox.cli import presets, training
+from metaprox.cli import inspecting, predicting, presets, training
 from metaprox.cli.arguments import Command
 from metaprox.errors import InputError, RunError, did_you_mean
 
@@ -12,7 +12,9 @@ from metaprox.errors import InputError, RunError, did_you_mean
 COMMANDS = {
     "train": training.TRAIN,
     "evaluate": training.EVALUATE,
+    "predict": predicting.PREDICT,
     "sweep": training.SWEEP,
+    "inspect": inspecting.INSPECT,
     "presets": presets.PRESETS,
 }
 _HELP = {"-h", "--help", "--helpshort", "--helpfull"}

@@ -1,0 +1,37 @@
+"""`metaprox inspect`."""
+
+from absl import flags
+
+from metaprox.cli.arguments import Arguments, Command
+from metaprox.errors import InputError
+
+
+def _flags(values: flags.FlagValues) -> None:
+    about = "A table's column that names the tasks; by default each plausible one is described."
+    flags.DEFINE_string("task_column", None, about, flag_values=values)
+
+
+def _inspect(arguments: Arguments) -> None:
+    from metaprox.datasets import inspect_images
+    from metaprox.datasets.files import existing, single_file
+
+    path, task_column = existing(arguments.paths[0]), arguments.flags.task_column
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        if task_column:
+            raise InputError(f"--task_column is for a table, and {path} is a folder or a zip.")
+        print(inspect_images(path))
+    elif single_file(path).is_image:
+        raise InputError(f"{path} is one image. Name the folder that holds the class folders.")
+    else:
+        from metaprox.datasets.tables import inspect_table
+
+        print(inspect_table(path, task_column=task_column))
+
+
+INSPECT = Command(
+    usage="PATH [--task_column=NAME]",
+    summary="Describes a folder or zip of images, or a table: counts, faults and largest episode.",
+    run=_inspect,
+    define_flags=_flags,
+    paths=(1, 1),
+)
