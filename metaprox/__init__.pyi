@@ -4,6 +4,7 @@ from . import evaluation as evaluation
 from . import layers as layers
 from . import learners as learners
 from . import models as models
+from . import reports as reports
 from . import tasks as tasks
 from . import testing as testing
 from .configs import load_config as load_config

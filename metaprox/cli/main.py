@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from metaprox.cli import inspecting, predicting, presets, training
+from metaprox.cli import inspecting, predicting, presets, reporting, training
 from metaprox.cli.arguments import Command
 from metaprox.errors import InputError, RunError, did_you_mean
 
@@ -14,6 +14,8 @@ COMMANDS = {
     "evaluate": training.EVALUATE,
     "predict": predicting.PREDICT,
     "sweep": training.SWEEP,
+    "compare": reporting.COMPARE,
+    "report": reporting.REPORT,
     "inspect": inspecting.INSPECT,
     "presets": presets.PRESETS,
 }

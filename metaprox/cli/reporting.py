@@ -1,0 +1,41 @@
+"""`metaprox compare` and `report`."""
+
+import math
+
+from absl import flags
+
+from metaprox.cli.arguments import Arguments, Command
+
+
+def _report_flags(values: flags.FlagValues) -> None:
+    about = "The folder to write to; by default DIR/report."
+    flags.DEFINE_string("output", None, about, flag_values=values)
+    about = "Keys of the grid, such as learner.name, of which each value gets its own winner."
+    flags.DEFINE_list("by", [], about, flag_values=values)
+
+
+def _compare(arguments: Arguments) -> None:
+    from metaprox.reports.comparison import comparison_text
+
+    print(comparison_text(arguments.paths))
+
+
+def _report(arguments: Arguments) -> None:
+    from metaprox.reports import report
+
+    print(report(arguments.paths[0], output=arguments.flags.output, by=arguments.flags.by))
+
+
+COMPARE = Command(
+    usage="DIR DIR [DIR ...]",
+    summary="Gives each run's paired difference from the first, on identical episodes.",
+    run=_compare,
+    paths=(2, math.inf),
+)
+REPORT = Command(
+    usage="DIR [--by=KEY] [--output=DIR]",
+    summary="Writes a run or a sweep as an HTML page, and as CSV, Markdown and LaTeX tables.",
+    run=_report,
+    define_flags=_report_flags,
+    paths=(1, 1),
+)

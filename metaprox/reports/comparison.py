@@ -1,0 +1,94 @@
+"""Paired differences between runs on identical episodes."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from metaprox.errors import InputError
+from metaprox.reports.formats import Table, describe_test, number
+from metaprox.reports.reading import FilePath, Run, read_runs, require_same_conditions
+from metaprox.reports.scores import Score, as_loss
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Difference:
+    """One run against the first.
+
+    Attributes:
+        run: Its folder.
+        metric: `accuracy` or `mse`.
+        score: Its own test score.
+        paired: Its score less the first run's, episode by episode. The difficulty of an episode
+            cancels, so this interval is narrower than those of the two scores suggest.
+    """
+
+    run: str
+    metric: str
+    score: Score
+    paired: Score
+
+    @property
+    def verdict(self) -> str:
+        """`better` or `worse` if no interval of the difference holds 0, else `unclear`."""
+        if abs(self.paired.mean) <= max(self.paired.ci95, self.paired.ci95_over_tasks or 0):
+            return "unclear"
+        return "better" if as_loss(self.metric, self.paired.mean) < 0 else "worse"
+
+
+def compare(first: FilePath, *others: FilePath) -> list[Difference]:
+    """Each run's difference from `first`, which is itself the first entry.
+
+    Raises:
+        InputError: A run has not finished, or its data, episodes or protocol are not the first's.
+    """
+    runs = [_finished(path) for path in (first, *others)]
+    for run in runs[1:]:
+        require_same_conditions(runs[0], run)
+    scores, tasks = np.array([run.details["scores"] for run in runs]), runs[0].details["tasks"]
+    return [
+        Difference(
+            run=str(run.path),
+            metric=run.results["metric"],
+            score=Score.of(own, tasks),
+            paired=Score.of(own - scores[0], tasks),
+        )
+        for run, own in zip(runs, scores, strict=True)
+    ]
+
+
+def comparison_text(paths: Sequence[FilePath]) -> str:
+    """What `metaprox compare` prints."""
+    first, *others = compare(*paths)
+    by_task = first.score.ci95_over_tasks is not None
+
+    def cells(entry: Difference) -> list[str]:
+        score, paired = entry.score, entry.paired
+        own = [entry.run, f"{number(score.mean)} ± {number(score.ci95, 2)}"]
+        if entry is first:
+            return [*own, "reference", *[""] * (1 + by_task)]
+        difference = f"{'+' * (paired.mean > 0)}{number(paired.mean)} ± {number(paired.ci95, 2)}"
+        over_tasks = [f"± {number(paired.ci95_over_tasks, 2)}"] * by_task
+        return [*own, difference, *over_tasks, entry.verdict]
+
+    table = Table(
+        title=describe_test(_finished(paths[0])),
+        header=["run", first.metric, "paired difference", *["over tasks"] * by_task, "verdict"],
+        rows=[cells(entry) for entry in (first, *others)],
+    )
+    units = "episodes, and over tasks" if by_task else "episodes"
+    return (
+        f"{table.text()}\n\nIntervals are 95%, over {units}. They leave out the spread over "
+        "training seeds,\nwhich `metaprox report` shows for a sweep over `seed`."
+    )
+
+
+def _finished(path: FilePath) -> Run:
+    run = read_runs(path)[0]
+    if run.values:
+        raise InputError(f"{path} is a sweep. Name its members' folders, or use `metaprox report`.")
+    if run.diverged:
+        raise InputError(f"{path} diverged at step {run.diverged['step']}, so it has no score.")
+    if not run.results:
+        raise InputError(f"{path} has not finished. Repeat its `metaprox train` command.")
+    return run

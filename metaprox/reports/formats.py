@@ -1,0 +1,103 @@
+"""Numbers as text, and tables for a terminal, Markdown and LaTeX, where names stay text."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from metaprox.reports.reading import Run
+
+# An underscore inside a word marks nothing up.
+_MARKDOWN = re.compile(r"[\\`*\[\]<>|&$~#]|(?<![^\W_])_|_(?![^\W_])")
+_LATEX = str.maketrans(
+    {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
+    # At the start of a row, these would be read as options of the line break before it.
+    | {symbol: f"{{{symbol}}}" for symbol in "[]*"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$", "–": "--"}
+)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Table:
+    """Cells of plain text. The first `names` columns are aligned left, and the others right."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    names: int = 1
+
+    def text(self) -> str:
+        """For a terminal."""
+        lines = ["  ".join(row).rstrip() for row in self._aligned([self.header, *self.rows])]
+        return "\n".join([self.title, "", *lines])
+
+    def markdown(self) -> str:
+        """With the title as a heading."""
+        cells = [list(map(markdown, row)) for row in (self.header, *self.rows)]
+        rule = [":--" if index < self.names else "--:" for index in range(len(self.header))]
+        lines = [f"| {' | '.join(row)} |" for row in self._aligned([cells[0], rule, *cells[1:]])]
+        return "\n".join([f"### {markdown(self.title)}", "", *lines])
+
+    def latex(self, *, caption: str) -> str:
+        """A float that needs the `booktabs` package. `caption` follows the title."""
+        header, *rows = (rf"{' & '.join(map(_latex, row))} \\" for row in (self.header, *self.rows))
+        columns = ("l" * self.names).ljust(len(self.header), "r")
+        lines = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_latex(f'{self.title}. {caption}')}}}",
+            rf"\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}",
+            r"\end{table}",
+        ]
+        return "\n".join(lines)
+
+    def _aligned(self, rows: Sequence[Sequence[str]]) -> list[list[str]]:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        pads = [str.ljust if index < self.names else str.rjust for index in range(len(widths))]
+        return [
+            [pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)]
+            for row in rows
+        ]
+
+
+def markdown(text: str) -> str:
+    """`text` on one line, with nothing that Markdown would take for markup."""
+    return _MARKDOWN.sub(r"\\\g<0>", " ".join(text.split()))
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """`value` to this many significant digits, or a dash for none."""
+    if value is None:
+        return "–"
+    rounded = float(f"{value:.{digits}g}")
+    if not rounded or 10 ** (digits - 1) <= abs(rounded) < 1e7:
+        return f"{rounded:.0f}"
+    return f"{rounded:#.{digits}g}"
+
+
+def grid_value(value: Any) -> str:
+    """A config's value as the command line would give it."""
+    return f"({', '.join(map(str, value))})" if isinstance(value, list) else str(value)
+
+
+def assignments(values: Mapping[str, Any]) -> str:
+    """`key=value, ...`."""
+    return ", ".join(f"{key}={grid_value(value)}" for key, value in values.items())
+
+
+def describe_test(run: Run) -> str:
+    """The episodes and the protocol that a finished run was tested on."""
+    results = run.results
+    ways = f"{results['ways']}-way " if "ways" in results else ""
+    tasks = f" of {results['test_tasks']:,} tasks" if "test_tasks" in results else ""
+    return (
+        f"{results['dataset']}, {ways}{results['shots']}-shot, {results['queries']} queries, "
+        f"{results['episodes']:,} test episodes{tasks}, {results['protocol']} protocol"
+    )
+
+
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(_LATEX)

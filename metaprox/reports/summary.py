@@ -1,0 +1,149 @@
+"""What a report says, in plain text that each format then sets in its own way."""
+
+import dataclasses
+import statistics
+from collections.abc import Sequence
+from typing import get_args
+
+from metaprox.reports.formats import Table, assignments, describe_test, grid_value, number
+from metaprox.reports.reading import Run, Status
+from metaprox.reports.scores import spread
+from metaprox.reports.selection import Contest, Setting
+
+_STATUSES: tuple[Status, ...] = get_args(Status)
+_UNCERTAINTY = {
+    "nll": "NLL",
+    "brier": "Brier score",
+    "ece": "ECE",
+    "coverage": "90% coverage",
+    "width": "90% width",
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Section:
+    """The words and tables of one contest.
+
+    Attributes:
+        contest: What they are about.
+        title: The episodes and the protocol.
+        budget: How the winner was trained.
+        warnings: Reasons to doubt the winner.
+        test: The winner beside the baselines; `None` while there is no winner.
+        uncertainty: The winner's calibration metrics, by name.
+        validation: Every setting, best first; `None` unless there are settings to choose from.
+    """
+
+    contest: Contest
+    title: str
+    budget: str = ""
+    warnings: Sequence[str] = ()
+    test: Table | None = None
+    uncertainty: dict[str, str] = dataclasses.field(default_factory=dict)
+    validation: Table | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        """The sentences that go below the test table."""
+        metrics = ", ".join(f"{name} {value}" for name, value in self.uncertainty.items())
+        warnings = [f"Warning: {warning}" for warning in self.warnings]
+        return [*filter(None, [self.budget, metrics and f"Uncertainty: {metrics}."]), *warnings]
+
+
+def count_members(runs: Sequence[Run]) -> str:
+    """How many members have finished, diverged or are missing; or how a single run stands."""
+    if runs[0].values:
+        counts = (f"{sum(r.status == status for r in runs):,} {status}" for status in _STATUSES)
+        return f"{len(runs):,} member{'s' * (len(runs) > 1)}: {', '.join(counts)}."
+    if runs[0].diverged:
+        return f"This run diverged at step {runs[0].diverged['step']:,}."
+    return f"This run has {'' if runs[0].results else 'not '}finished."
+
+
+def summarise(contest: Contest) -> Section:
+    """Validation for every setting, and test for the winner alone."""
+    validation = _validation_table(contest) if contest.axes else None
+    if (winner := contest.winner) is None:
+        return Section(contest=contest, title="No score yet", validation=validation)
+    fixed = f" ({assignments(contest.fixed)})" if contest.fixed else ""
+    results = [run.results for run in winner.finished]
+    return Section(
+        contest=contest,
+        title=describe_test(winner.finished[0]) + fixed,
+        budget=_budget(winner),
+        warnings=_warnings(contest, winner),
+        test=_test_table(contest, winner),
+        uncertainty={
+            label: number(statistics.fmean(each[name] for each in results), 3)
+            for name, label in _UNCERTAINTY.items()
+            if name in results[0]
+        },
+        validation=validation,
+    )
+
+
+def _test_table(contest: Contest, winner: Setting) -> Table:
+    results, test = winner.finished[0].results, winner.test
+    by_task = test.ci95_over_tasks is not None
+    over_seeds = spread([run.results["mean"] for run in winner.finished])
+    own = [results["method"], number(test.mean), f"± {number(test.ci95, 2)}"]
+    own += [f"± {number(test.ci95_over_tasks, 2)}"] * by_task
+    rows = [[*own, number(over_seeds, 2), str(len(winner.finished))]]
+    for name, score in results["baselines"].items():
+        cells = [f"{name} (baseline)", number(score["mean"]), f"± {number(score['ci95'], 2)}"]
+        rows.append([*cells, *["–"] * (2 + by_task)])
+    chosen = assignments({key: winner.values[key] for key in contest.axes})
+    header = ["method", f"test {results['metric']}", "95% over episodes"]
+    return Table(
+        title=f"Test score of the winner on validation: {chosen}" if chosen else "Test score",
+        header=[*header, *["95% over tasks"] * by_task, "SD over seeds", "seeds"],
+        rows=rows,
+    )
+
+
+def _validation_table(contest: Contest) -> Table:
+    keys, winner = list(contest.axes), contest.winner
+    metric = winner.finished[0].results["metric"] if winner else "score"
+    rows = [
+        [
+            *(grid_value(setting.values[key]) for key in keys),
+            number(setting.validation),
+            number(spread(setting.validations), 2),
+            *(str(len(setting.having(status))) for status in _STATUSES),
+        ]
+        for setting in contest.settings
+    ]
+    return Table(
+        title="Validation score of each setting, as the mean over its finished seeds",
+        header=[*keys, f"validation {metric}", "SD over seeds", *_STATUSES],
+        rows=rows,
+        names=len(keys),
+    )
+
+
+def _budget(winner: Setting) -> str:
+    results = winner.finished[0].results
+    seconds = statistics.fmean(run.results["train_seconds"] for run in winner.finished)
+    steps = results["adaptation_steps"]
+    return (
+        f"{results['parameters']:,} parameters; {results['step']:,} training steps in "
+        f"{number(seconds, 3)} s on {results['device']}; "
+        f"{'closed-form adaptation' if steps is None else f'{steps} adaptation steps'}; "
+        f"checkpoint: {results['checkpoint']}."
+    )
+
+
+def _warnings(contest: Contest, winner: Setting) -> list[str]:
+    warnings = [
+        f"{key}={winner.values[key]} is at the edge of the grid: it is the {side} value tried, "
+        "and a better one may lie beyond."
+        for key, side in contest.edges.items()
+    ]
+    if diverged := winner.having("diverged"):
+        warnings.append(
+            f"{len(diverged)} of its {len(winner.runs)} seeds diverged, and the score is that of "
+            "the others."
+        )
+    if any(setting.having("missing") for setting in contest.settings):
+        warnings.append("Members are missing, so this may change. Repeat the sweep's command.")
+    return warnings
