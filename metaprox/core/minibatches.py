@@ -20,6 +20,7 @@ def minibatches(
     rows = len(batch.mask)
     if size is None or size >= rows:
         return lambda step: batch
+    batch = jax.tree.map(jnp.asarray, batch)  # NumPy arrays take no traced indices.
     real = jnp.maximum(batch.mask.sum(), 1)
     taken = jnp.minimum(size, real)
 

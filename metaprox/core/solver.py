@@ -41,7 +41,8 @@ class Solver:
     """Minimises an objective on one task. It can be differentiated through.
 
     Attributes:
-        optimizer: Any optax optimiser, line searches included.
+        optimizer: Any optax optimiser, line searches included. To differentiate through Adam,
+            give it an `eps_root`.
         steps: The number of steps, or with `tolerance` the most that are taken.
         batch_size: Rows per step; `None` uses all of them.
         balanced: Give every class an equal share of each minibatch.

@@ -36,10 +36,11 @@ def per_task_ridge(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation
 
         return _evaluate(episodes, predict)
 
-    best = min(
-        _RIDGE_STRENGTHS, key=lambda strength: with_strength(validation, strength).score.mean
-    )
-    return with_strength(test, best)
+    def error(strength: float) -> float:
+        evaluation = with_strength(validation, strength)
+        return -evaluation.score.mean if evaluation.categorical else evaluation.score.mean
+
+    return with_strength(test, min(_RIDGE_STRENGTHS, key=error))
 
 
 def pooled(train: FixedEpisodes, test: FixedEpisodes) -> Evaluation:

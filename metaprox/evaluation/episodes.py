@@ -33,7 +33,7 @@ class FixedEpisodes:
             raise InputError(f"An interval needs at least 2 episodes, not {self.count}.")
 
     def map(self, function: Callable[[jax.Array, Episode], PyTree]) -> PyTree:
-        """Calls `function(keys, episodes)` on blocks of episodes, and joins the results on the host.
+        """Calls `function(keys, episodes)` on blocks of episodes; joins the results on the host.
 
         All blocks have one size, so that one compilation serves any count and any split.
         """

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 
 import jax
+import jax.numpy as jnp
 
 from metaprox.core.heads import with_head, zero_head
 from metaprox.core.objectives import batch_loss
@@ -51,7 +52,7 @@ def finetune(
         if pooled_classes:
             if episode.origin is None:
                 raise InputError("With pooled_classes, finetune needs episodes with an origin.")
-            labels = episode.origin[rows.targets.argmax(-1)]
+            labels = jnp.take(episode.origin, rows.targets.argmax(-1))
             targets = jax.nn.one_hot(labels, pooled_classes, dtype=bool)
             rows = dataclasses.replace(rows, targets=targets)
         loss = batch_loss(model, meta.params, key, rows)

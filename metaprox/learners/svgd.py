@@ -28,7 +28,8 @@ def svgd() -> optax.GradientTransformation:
         gram = jnp.asarray(sum(jnp.matmul(x, x.T, precision="highest") for x in rows))
         distances = jnp.diag(gram)[:, None] + jnp.diag(gram) - 2 * gram
         median = jax.lax.stop_gradient(jnp.median(distances[np.triu_indices(count, 1)]))
-        bandwidth = jnp.maximum(median / math.log(count), 1e-12)
+        # Identical particles have no scale, and a tiny one would blow up the second derivatives.
+        bandwidth = jnp.where(median > 1e-12, median / math.log(count), 1)
         kernel = jnp.exp(-distances / bandwidth)
         repulsion = 2 / bandwidth * (jnp.diag(kernel.sum(1)) - kernel)
         return jax.tree.map(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from metaprox import layers
@@ -71,6 +72,8 @@ class Conv(nn.Module):
         """Maps `[n, h, w, c]` to `[n, h / stride, w / stride, channels]`."""
         if inputs.ndim != 4 or 0 in inputs.shape[1:]:
             raise InputError(f"A convolution needs images [n, h, w, c], not {inputs.shape}.")
+        if not jnp.issubdtype(inputs.dtype, jnp.floating):
+            raise InputError(f"A convolution needs floats, not {inputs.dtype}. Scale the pixels.")
         shape = (self.size, self.size, inputs.shape[-1], self.channels)
         kernel = self.param("kernel", nn.initializers.glorot_uniform(), shape)
         return layers.convolve(inputs, kernel.astype(inputs.dtype), stride=self.stride)

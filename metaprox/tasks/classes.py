@@ -57,10 +57,10 @@ def class_tasks(
         raise InputError(
             f"The counts add up to {counts.sum()}, but there are {len(images)} images."
         )
-    if ways > len(counts) * len(symmetries):
-        raise InputError(
-            f"An episode of {ways} ways needs more classes than the {len(counts) * len(symmetries)} here."
-        )
+    if (rotated or mirrored) and (images.ndim < 3 or images.shape[1] != images.shape[2]):
+        raise InputError(f"Rotated or mirrored classes need square images, not {images.shape[1:]}.")
+    if ways > (classes := len(counts) * len(symmetries)):
+        raise InputError(f"An episode of {ways} ways needs more classes than the {classes} here.")
     if (small := np.flatnonzero(counts < shots + queries)).size:
         listed = [f"{names[i] if names else i} ({counts[i]})" for i in small]
         raise InputError(
@@ -126,6 +126,4 @@ def to_inputs(images: jax.Array) -> jax.Array:
 def _transform(images: jax.Array, symmetry: jax.Array) -> jax.Array:
     images = jnp.where(symmetry & 1, images[:, ::-1], images)
     images = jnp.where(symmetry & 2, images[:, :, ::-1], images)
-    if images.shape[1] != images.shape[2]:
-        raise InputError(f"Rotated or mirrored classes need square images, not {images.shape[1:]}.")
     return jnp.where(symmetry & 4, images.swapaxes(1, 2), images)

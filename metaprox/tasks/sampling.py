@@ -19,5 +19,6 @@ def distinct(key: jax.Array, population: ArrayLike, count: int) -> jax.Array:
     def skip_over(ranks: jax.Array, place: jax.Array) -> tuple[jax.Array, None]:
         return ranks + ((places > place) & (ranks >= ranks[..., place, None])), None
 
-    indices, _ = jax.lax.scan(skip_over, ranks, places[:-1], reverse=True)
-    return jnp.minimum(indices, population - 1)
+    if count > 1:
+        ranks, _ = jax.lax.scan(skip_over, ranks, places[:-1], reverse=True)
+    return jnp.minimum(ranks, population - 1)

@@ -1,0 +1,84 @@
+"""Runs all of a learner's functions in one program, so that the checks share compilations."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from metaprox.core.types import Episode, Learner, Meta, PyTree, TaskSource
+from metaprox.errors import InputError
+from metaprox.evaluation.episodes import FixedEpisodes
+
+_EPISODES = 3
+
+
+class Outcome(NamedTuple):
+    """A learner's results on the host, each with a leading axis of episodes."""
+
+    predictions: np.ndarray
+    gradient: PyTree
+    state: PyTree
+
+
+class Probe:
+    """An untrained `learner`, and a few episodes of `tasks` to try it on."""
+
+    def __init__(self, learner: Learner, tasks: TaskSource) -> None:
+        block = FixedEpisodes(tasks, count=_EPISODES).map(lambda _, block: block)
+        self.episodes: list[Episode] = [
+            jax.tree.map(lambda x, index=index: x[index], block) for index in range(_EPISODES)
+        ]
+        self.queries = block.query.mask.shape[1]
+        if self.queries < 2:
+            raise InputError(f"The checks need at least 2 queries a task, not {self.queries}.")
+        self._learner = learner
+        self._one = jax.jit(self._run)
+        self._many = jax.jit(jax.vmap(self._one, (None, None, 0)))
+
+    @functools.cached_property
+    def meta(self) -> Meta:
+        """Where the learner starts."""
+        init = jax.jit(lambda support: self._learner.init(jax.random.key(0), support))
+        return init(self.episodes[0].support)
+
+    def each(self, episodes: Sequence[Episode], *, seed: int = 0) -> Outcome:
+        """The outcome of `episodes`, one at a time."""
+        outcomes = _stack([self._one(self.meta, seed, episode) for episode in episodes])
+        return self._without_added_queries(outcomes)
+
+    def together(self, episodes: Sequence[Episode]) -> Outcome:
+        """The outcome of `episodes` under `vmap`."""
+        outcomes = jax.device_get(self._many(self.meta, 0, _stack(episodes)))
+        return self._without_added_queries(outcomes)
+
+    def _without_added_queries(self, outcome: Outcome) -> Outcome:
+        if outcome.predictions.ndim != 4:
+            return outcome
+        return outcome._replace(predictions=outcome.predictions[:, :, : self.queries])
+
+    def _run(self, meta: Meta, seed: int, episode: Episode) -> Outcome:
+        learner, key = self._learner, jax.random.key(seed)
+
+        def loss(params: PyTree) -> PyTree:
+            return learner.meta_loss(Meta(params=params, state=meta.state), key, episode)
+
+        # An accelerator's default reduced precision would exceed the checks' tolerance.
+        with jax.default_matmul_precision("highest"):
+            gradient, (state, _) = jax.grad(loss, has_aux=True)(meta.params)
+            adapted = learner.adapt(meta, key, episode.support)
+            return Outcome(learner.predict(adapted, key, episode.query.inputs), gradient, state)
+
+
+def difference(first: PyTree, second: PyTree) -> float:
+    """‖first − second‖ / ‖second‖, over whole trees."""
+    a, b = (
+        np.concatenate([np.zeros(0), *map(np.ravel, jax.tree.leaves(tree))])
+        for tree in (first, second)
+    )
+    return float(np.linalg.norm(a - b) / (np.linalg.norm(b) + 1e-30))
+
+
+def _stack(trees: Sequence[PyTree]) -> PyTree:
+    return jax.tree.map(lambda *parts: np.stack(parts), *trees)

@@ -1,0 +1,60 @@
+"""No learner branches on a float, so any of them can be swept under `vmap`."""
+
+import inspect
+
+import jax
+import optax
+import pytest
+
+from metaprox import learners
+from metaprox.core import Batch, Episode, Solver, lp_norm
+from metaprox.core.types import Scalar
+from metaprox.models import Activation, gaussian, mlp
+
+
+def swept_losses(build, episode):
+    def loss(value):
+        learner, key = build(value), jax.random.key(0)
+        return learner.meta_loss(learner.init(key, episode.support), key, episode)[0]
+
+    return jax.eval_shape(jax.vmap(loss), jax.ShapeDtypeStruct((2,), "f"))
+
+
+def floats_of(method):
+    parameters = inspect.signature(method).parameters.values()
+    return [x.name for x in parameters if x.annotation == Scalar]
+
+
+METHODS = [name for name in learners.__all__ if floats_of(getattr(learners, name))]
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_float_of_a_method_may_be_traced(task, name):
+    method, episode = getattr(learners, name), task.episode
+    if name == "matching_nets":
+        rows = Batch(
+            inputs=task.query.x, targets=task.query.y[:, None] > 0, mask=episode.query.mask
+        )
+        episode = Episode(support=rows, query=rows)
+
+    def build(value):
+        options = dict.fromkeys(floats_of(method), value)
+        if "solver" in inspect.signature(method).parameters:
+            options["solver"] = Solver(optimizer=optax.sgd(value), steps=1)
+        return method(task.model, **options)
+
+    assert swept_losses(build, episode).shape == (2,)
+
+
+def test_the_floats_of_models_regularisers_and_the_solver_may_be_traced(task):
+    def build(value):
+        activation = Activation("stochastic_lwta", temperature=value, kl="sampled", kl_weight=value)
+        network = mlp([2], outputs=1, activation=activation)
+        return learners.minibatch_prox(
+            gaussian(network, initial_std=value, kl="closed_form", kl_weight=value),
+            Solver(optimizer=optax.sgd(value), steps=1, tolerance=value),
+            prox_strength=value,
+            regularizer=lp_norm(p=value, q=value),
+        )
+
+    assert swept_losses(build, task.episode).shape == (2,)
