@@ -7,7 +7,7 @@ is closed under differentiation, and each platform has only three functions to s
 """
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +50,12 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Ar
     )
 
 
+def lower_as(form: Literal["native", "tuned"], *, platform: str | None = None) -> None:
+    """Chooses how `platform`, or by default any other, compiles convolutions from now on."""
+    rule = mlir.lower_fun({"native": _native, "tuned": _tuned}[form], multiple_results=False)
+    mlir.register_lowering(_product_p, rule, platform=platform)
+
+
 def _native_product(
     first: jax.Array, second: jax.Array, *, result: int, shapes: Shapes, stride: int
 ) -> jax.Array:
@@ -62,7 +68,7 @@ def _native_product(
     ]
 
 
-def _cpu_product(
+def _tuned_product(
     first: jax.Array, second: jax.Array, *, result: int, shapes: Shapes, stride: int
 ) -> jax.Array:
     first, second = materialize(first), materialize(second)
@@ -75,16 +81,17 @@ def _cpu_product(
     return materialize(product)
 
 
-def _on_accelerator(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
+def _native(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
     if first.ndim == 4:
         return _native_product(first, second, **params)
-    return jax.vmap(functools.partial(_on_accelerator, **params))(first, second)
+    return jax.vmap(functools.partial(_native, **params))(first, second)
 
 
-def _on_cpu(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
+def _tuned(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
     if first.ndim == 4:
-        return _cpu_product(first, second, **params)
-    return lax.map(lambda pair: _on_cpu(*pair, **params), (first, second))
+        return _tuned_product(first, second, **params)
+    # A CPU runs batched products slower than the same products one by one.
+    return lax.map(lambda pair: _tuned(*pair, **params), (first, second))
 
 
 def _abstract_eval(first: Any, second: Any, *, result: int, shapes: Shapes, stride: int) -> Any:
@@ -105,7 +112,7 @@ def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
 
 
 _product_p = Primitive("convolution_product")
-_product_p.def_impl(_on_accelerator)
+_product_p.def_impl(_native)
 _product_p.def_abstract_eval(_abstract_eval)
 ad.defjvp(
     _product_p,
@@ -114,5 +121,5 @@ ad.defjvp(
 )
 ad.primitive_transposes[_product_p] = _transpose
 batching.primitive_batchers[_product_p] = _batch
-mlir.register_lowering(_product_p, mlir.lower_fun(_on_accelerator, multiple_results=False))
-mlir.register_lowering(_product_p, mlir.lower_fun(_on_cpu, multiple_results=False), platform="cpu")
+lower_as("native")
+lower_as("tuned", platform="cpu")

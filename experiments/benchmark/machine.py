@@ -1,0 +1,70 @@
+"""The machine: what it is, how fast it multiplies, and how soon the command line answers."""
+
+import importlib.metadata
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+_PACKAGES = ("jax", "torch", "higher", "torchopt")
+_MATRIX = 2048
+
+
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def describe() -> dict[str, Any]:
+    """The hardware, the libraries' versions, and the best rate of a float32 matrix product."""
+    import jax  # Only here, so that the PyTorch peers' processes never load it.
+
+    matrix = np.ones((_MATRIX, _MATRIX), np.float32)
+    on_device = jax.device_put(matrix)
+    products = (lambda: matrix @ matrix, lambda: (on_device @ on_device).block_until_ready())
+    seconds = min(min(timeit.repeat(product, number=1, repeat=8)) for product in products)
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return {
+        "processor": model[1] if model else platform.machine(),
+        "cores": cores(),
+        "device": jax.devices()[0].device_kind,
+        "gflops": 2e-9 * _MATRIX**3 / seconds,
+        "versions": {name: importlib.metadata.version(name) for name in _PACKAGES},
+    }
+
+
+def start_up_seconds() -> dict[str, float]:
+    """Until `--help` and `presets` end, and until a cold and a repeated training log a step."""
+    command = str(Path(sys.executable).with_name("metaprox"))
+    seconds = {}
+    with tempfile.TemporaryDirectory() as folder:
+
+        def until(label: str, words: list[str], log: Path | None = None) -> None:
+            start, quiet = time.perf_counter(), subprocess.DEVNULL
+            environment = os.environ | {"METAPROX_CACHE": folder}
+            with subprocess.Popen(
+                [command, *words], env=environment, stdout=quiet, stderr=quiet
+            ) as process:
+                while process.poll() is None and not (log and log.exists() and log.stat().st_size):
+                    time.sleep(0.02)
+                seconds[label] = time.perf_counter() - start
+                if process.poll():
+                    raise subprocess.CalledProcessError(process.returncode, process.args)
+                process.kill()
+
+        until("metaprox --help", ["--help"])
+        until("metaprox presets", ["presets"])
+        for attempt in ("first", "repeated"):
+            run = Path(folder, attempt)
+            words = ["train", "--config=sinusoid:minibatch_prox", "--config.train.log_every=1"]
+            until(f"metaprox train, {attempt}", [*words, f"--workdir={run}"], run / "metrics.jsonl")
+    return seconds
