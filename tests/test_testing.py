@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,8 +11,8 @@ import pytest
 
 from metaprox.core import Learner, Meta, Solver, query_loss, squared_l2
 from metaprox.errors import InputError
-from metaprox.learners import descend, gradient_learner
-from metaprox.models import mlp
+from metaprox.learners import descend, gradient_learner, reptile
+from metaprox.models import from_linen, mlp
 from metaprox.tasks import Sinusoids
 from metaprox.testing import LearnerChecks, check_learner
 
@@ -121,6 +122,17 @@ def test_a_short_learner_of_ones_own_passes_on_a_stochastic_network():
         return pull + query_loss(model, meta.params, key, episode), (solution.state, {})
 
     check_learner(gradient_learner(model, solver, meta_loss), TASKS)
+
+
+def test_rounding_that_adam_magnifies_is_no_fault():
+    class Network(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            # Normalisation cancels the inner bias, so its gradient is rounding error alone.
+            return nn.Dense(1)(nn.relu(nn.BatchNorm(use_running_average=False)(nn.Dense(8)(x))))
+
+    solver = Solver(optimizer=optax.adam(0.01), steps=3)
+    check_learner(reptile(from_linen(Network()), solver), Sinusoids(shots=5, queries=5))
 
 
 def test_tasks_with_one_query_are_refused():

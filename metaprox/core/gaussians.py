@@ -43,10 +43,11 @@ def gaussians_in(tree: PyTree) -> list[Gaussian]:
 def draw(key: jax.Array, tree: PyTree) -> PyTree:
     """`tree` with a reparameterised sample in place of each Gaussian."""
     nodes, structure = jax.tree.flatten(tree, is_gaussian)
-    return structure.unflatten(
+    drawn = [
         layers.sample_gaussian(node_key, node.mean, node.std) if is_gaussian(node) else node
         for node_key, node in zip(jax.random.split(key, len(nodes)), nodes, strict=True)
-    )
+    ]
+    return jax.tree.unflatten(structure, drawn)
 
 
 def kl_divergence(posterior: PyTree, prior: PyTree) -> jax.Array:

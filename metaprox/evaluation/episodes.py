@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from metaprox.core.types import Episode, PyTree, TaskSource
@@ -56,4 +57,4 @@ def _sample_block(
         episode_key, learner_key = jax.random.split(jax.random.fold_in(key, start + offset))
         return learner_key, tasks.sample(episode_key)
 
-    return jax.vmap(sample)(np.arange(_BLOCK))
+    return jax.vmap(sample)(jnp.arange(_BLOCK))

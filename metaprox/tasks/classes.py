@@ -62,7 +62,7 @@ def class_tasks(
     if ways > (classes := len(counts) * len(symmetries)):
         raise InputError(f"An episode of {ways} ways needs more classes than the {classes} here.")
     if (small := np.flatnonzero(counts < shots + queries)).size:
-        listed = [f"{names[i] if names else i} ({counts[i]})" for i in small]
+        listed = [f"{names[i] if names else i} ({counts[i]})" for i in small.tolist()]
         raise InputError(
             f"{shots} shots and {queries} queries need {shots + queries} images of each class, "
             f"but these have fewer: {list_some(listed)}."

@@ -35,7 +35,7 @@ def table_tasks(
     """
     counts = np.asarray(counts)
     if (small := np.flatnonzero(counts <= shots)).size:
-        listed = [f"{names[i] if names else i} ({counts[i]})" for i in small]
+        listed = [f"{names[i] if names else i} ({counts[i]})" for i in small.tolist()]
         raise InputError(
             f"{shots} shots and a query need {shots + 1} rows of each task, "
             f"but these have fewer: {list_some(listed)}."

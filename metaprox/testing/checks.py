@@ -10,7 +10,7 @@ import scipy.special
 
 from metaprox.core.types import Episode, Learner, TaskSource
 from metaprox.testing import episodes as alter
-from metaprox.testing.probe import Outcome, Probe, difference
+from metaprox.testing.probe import Outcome, Probe, difference, distances
 
 
 def check_learner(
@@ -154,14 +154,28 @@ class LearnerChecks:
             padded = self._probe.together(self._altered(alter.with_padding))
         except Exception:
             return False
-        return all(difference(*pair) <= self._tolerance for pair in zip(padded, plain, strict=True))
+        return all(error <= self._tolerance for error in self._errors(padded, plain))
 
     def _altered(self, change: Callable[[Episode], Episode]) -> list[Episode]:
         return list(map(change, self._probe.episodes))
 
+    @functools.cached_property
+    def _rounding(self) -> list[np.ndarray]:
+        """How far rounding moves each array of an outcome.
+
+        It can be far: Adam takes full steps on a gradient that is only rounding error, such as
+        that of a bias before batch normalisation.
+        """
+        return list(map(distances, self._probe.nudged(), self._plain))
+
+    def _errors(self, actual: Outcome, expected: Outcome) -> list[float]:
+        return [
+            difference(first, second, allowance=10 * rounding)
+            for first, second, rounding in zip(actual, expected, self._rounding, strict=True)
+        ]
+
     def _require_same(self, actual: Outcome, expected: Outcome, cause: str) -> None:
-        for name, first, second in zip(Outcome._fields, actual, expected, strict=True):
-            error = difference(first, second)
+        for name, error in zip(Outcome._fields, self._errors(actual, expected), strict=True):
             _require(
                 error <= self._tolerance,
                 f"{cause} changes the {name} by {error:.2g}; the tolerance is {self._tolerance}.",

@@ -17,7 +17,7 @@ _EPISODES = 3
 class Outcome(NamedTuple):
     """A learner's results on the host, each with a leading axis of episodes."""
 
-    predictions: np.ndarray
+    predictions: PyTree
     gradient: PyTree
     state: PyTree
 
@@ -41,12 +41,18 @@ class Probe:
     def meta(self) -> Meta:
         """Where the learner starts."""
         init = jax.jit(lambda support: self._learner.init(jax.random.key(0), support))
-        return init(self.episodes[0].support)
+        return jax.device_get(init(self.episodes[0].support))
 
     def each(self, episodes: Sequence[Episode], *, seed: int = 0) -> Outcome:
         """The outcome of `episodes`, one at a time."""
         outcomes = _stack([self._one(self.meta, seed, episode) for episode in episodes])
         return self._without_added_queries(outcomes)
+
+    def nudged(self) -> Outcome:
+        """`each` of the episodes, from parameters that differ by a rounding error."""
+        params = jax.tree.map(lambda x: np.nextafter(x, 2 * x), self.meta.params)
+        meta = Meta(params=params, state=self.meta.state)
+        return _stack([self._one(meta, 0, episode) for episode in self.episodes])
 
     def together(self, episodes: Sequence[Episode]) -> Outcome:
         """The outcome of `episodes` under `vmap`."""
@@ -71,13 +77,19 @@ class Probe:
             return Outcome(learner.predict(adapted, key, episode.query.inputs), gradient, state)
 
 
-def difference(first: PyTree, second: PyTree) -> float:
-    """‖first − second‖ / ‖second‖, over whole trees."""
-    a, b = (
-        np.concatenate([np.zeros(0), *map(np.ravel, jax.tree.leaves(tree))])
-        for tree in (first, second)
-    )
-    return float(np.linalg.norm(a - b) / (np.linalg.norm(b) + 1e-30))
+def difference(first: PyTree, second: PyTree, *, allowance: PyTree = None) -> float:
+    """‖first − second‖ / ‖second‖ over whole trees, less an `allowance` for each array's part."""
+    gaps = distances(first, second)
+    if allowance is not None:
+        gaps = np.maximum(gaps - allowance, 0)
+    size = np.linalg.norm([np.linalg.norm(x) for x in jax.tree.leaves(second)])
+    return float(np.linalg.norm(gaps) / (size + 1e-30))
+
+
+def distances(first: PyTree, second: PyTree) -> np.ndarray:
+    """The distance between each pair of arrays of two trees."""
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return np.array([np.linalg.norm(np.subtract(a, b, dtype=float)) for a, b in pairs])
 
 
 def _stack(trees: Sequence[PyTree]) -> PyTree:
