@@ -10,7 +10,7 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from metaprox.reports.reading import Json
 from metaprox.reports.selection import Contest, Setting
@@ -55,11 +55,13 @@ def plots(contest: Contest) -> list[Plot]:
     settings, found = contest.settings[:_MOST_CURVES], []
     logged = {name for s in settings for run in s.runs for row in run.rows for name in row}
     loss = "query_loss" if "query_loss" in logged else "support_loss"
+    leading = sum(bool(setting.finished) for setting in settings[: len(COLOURS)]) or len(COLOURS)
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         for name in sorted(logged & {"validation_accuracy", "validation_mse", loss}, reverse=True):
             title = "Training" if name == loss else "Validation"
             bands = [_logged(setting, name) for setting in settings]
-            found.append(_plot(title, _curves(bands, "outer step", name.replace("_", " "))))
+            axes = _curves(bands, "outer step", name.replace("_", " "), leading=leading)
+            found.append(_plot(title, axes))
         if winner := contest.winner:
             details = [run.details for run in winner.finished]
             if details[0]["adaptation_curve"]:
@@ -77,23 +79,23 @@ def _logged(setting: Setting, name: str) -> np.ndarray:
     return band([(row["step"], row[name]) for row in run.rows if name in row] for run in runs)
 
 
-def _curves(bands: Sequence[np.ndarray], across: str, up: str) -> Axes:
+def _curves(bands: Sequence[np.ndarray], across: str, up: str, *, leading: int = 1) -> Axes:
+    """The `leading` bands set the scale, which one on its way to diverging would ruin."""
     axes = _axes(across, up)
-    coloured = np.concatenate([values[2:].ravel() for values in bands[: len(COLOURS)]])
-    if "accuracy" not in up and coloured.size and 0 < 10 * coloured.min() < coloured.max():
+    shown = np.concatenate([values[2:].ravel() for values in bands[:leading]])
+    if "accuracy" not in up and shown.size and 0 < 10 * shown.min() < shown.max():
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(LogFormatter(labelOnlyBase=True))
-    for rank, (colour, (x, mean, low, high)) in enumerate(zip(COLOURS, bands, strict=False)):
-        marker = "o" if len(x) < 20 else ""
-        style = {"linewidth": 1.2 if rank else 2.0, "zorder": 10 - rank, "markersize": 3}
-        axes.plot(x, mean, color=colour, marker=marker, **style)
-        axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
-    # The best settings set the scale, which one on its way to diverging would ruin.
-    for x, mean, _, _ in bands[len(COLOURS) :]:
-        if coloured.size:
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    for rank, (x, mean, low, high) in enumerate(bands):
+        if rank == leading and shown.size:
             axes.set_ylim(axes.get_ylim())
-        axes.plot(x, mean, color=GREY, linewidth=0.8)
+        if rank >= len(COLOURS):
+            axes.plot(x, mean, color=GREY, linewidth=0.8)
+            continue
+        line, colour, width = "o-" if len(x) < 20 else "-", COLOURS[rank], 1.2 if rank else 2.0
+        axes.plot(x, mean, line, color=colour, linewidth=width, markersize=3, zorder=10 - rank)
+        axes.fill_between(x, low, high, color=colour, alpha=0.16, linewidth=0)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     return axes
 

@@ -95,7 +95,9 @@ def _test_table(contest: Contest, winner: Setting) -> Table:
     chosen = assignments({key: winner.values[key] for key in contest.axes})
     header = ["method", f"test {results['metric']}", "95% over episodes"]
     return Table(
-        title=f"Test score of the winner on validation: {chosen}" if chosen else "Test score",
+        title=f"Test score of the winner, chosen on validation: {chosen}"
+        if chosen
+        else "Test score",
         header=[*header, *["95% over tasks"] * by_task, "SD over seeds", "seeds"],
         rows=rows,
     )
@@ -128,7 +130,7 @@ def _budget(winner: Setting) -> str:
     return (
         f"{results['parameters']:,} parameters; {results['step']:,} training steps in "
         f"{number(seconds, 3)} s on {results['device']}; "
-        f"{'closed-form adaptation' if steps is None else f'{steps} adaptation steps'}; "
+        f"{'no inner solver' if steps is None else f'{steps} adaptation steps'}; "
         f"checkpoint: {results['checkpoint']}."
     )
 

@@ -301,6 +301,15 @@ def test_a_run_that_was_never_tested_says_what_to_do(crop_run, tmp_path):
         metaprox.load_predictor(tmp_path / "run")
 
 
+def test_a_calibration_older_than_the_checkpoint_gets_a_warning(crop_run, tmp_path, caplog):
+    run = RunFolder(shutil.copytree(crop_run, tmp_path / "run"))
+    metaprox.load_predictor(run.path)
+    assert not caplog.text
+    run.write("results.json", run.read("results.json") | {"step": 100})
+    metaprox.load_predictor(run.path)
+    assert "trained on since it was calibrated" in caplog.text
+
+
 def test_classifies_rows_into_known_and_new_classes(tmp_path, tiny):
     rows = trial(10, 8, 5)
     rows["crop"] = np.where(rows.dose > 5, "rich", "poor")

@@ -76,7 +76,7 @@ class Adapter:
         return Answers.joined(parts)
 
 
-def support_limit(inputs: np.ndarray) -> int:
+def support_limit(inputs: np.ndarray | jax.Array) -> int:
     """The most support examples of this kind, `[n, ...]`, that one task may have."""
     return min(MAX_SUPPORT_ROWS, MAX_SUPPORT_VALUES // inputs[0].size)
 

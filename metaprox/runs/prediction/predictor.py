@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,12 @@ class Predictor:
             raise InputError(
                 f"{folder.path} has no calibration.json, which a run writes when it is tested. "
                 f"Finish training, or run: metaprox evaluate --workdir={folder.path}"
+            )
+        tested = folder.read("results.json")
+        if tested and tested["step"] != checkpoint.progress.step:
+            logging.getLogger(__name__).warning(
+                "%s has trained on since it was calibrated. Finish training, or evaluate it again.",
+                folder.path,
             )
         self._calibration = Temperature(**fitted) if self._card.categorical else Intervals(**fitted)
         best = self.config.eval.checkpoint == "best" and checkpoint.progress.best_step is not None
