@@ -46,7 +46,7 @@ def classification(method: str, ways: int, shots: int) -> Settings:
             "meta_sgd": through_steps | learner(inner_learning_rate=0.4),
             "meta_lstm": through_steps
             | learner(inner_steps=2, inner_learning_rate=0.3, hidden=4)
-            | train(tasks=2, clip_norm=1.0),
+            | train(steps=2500, tasks=3, clip_norm=1.0),
             "protonets": embedding,
             "matching_nets": embedding,
             "prox_head": embedding,

@@ -14,27 +14,29 @@ from metaprox.configs.recipes import (
     train,
 )
 
-_FIRST_ORDER = inner(0.02, 32, 64) | train(steps=12_000, shots=20, queries=0, learning_rate=3e-3)
-_SECOND_ORDER = inner(0.01, 5, 10) | train(steps=10_000, learning_rate=3e-3, clip_norm=10.0)
+_FIRST_ORDER = inner(0.02, 16, 64) | train(steps=5000, shots=20, queries=0, learning_rate=5e-3)
+_THROUGH_STEPS = train(steps=5000, learning_rate=5e-3, clip_norm=10.0)
+_SECOND_ORDER = _THROUGH_STEPS | inner(0.01, 5, 10)
 
 REGRESSION: dict[str, Settings] = {
-    "minibatch_prox": _FIRST_ORDER | learner(prox_strength=0.1),
+    "minibatch_prox": _FIRST_ORDER | inner(0.02, 32, 64, prox_strength=0.1) | train(steps=12_000),
     "reptile": _FIRST_ORDER,
-    "stoch_lwta_ml": _FIRST_ORDER | stochastic((64, 64)) | inner(0.005, 16, 64) | train(steps=5000),
-    "variational_prox": _FIRST_ORDER | inner(0.02, 16, 32) | train(steps=5000),
+    "stoch_lwta_ml": _FIRST_ORDER | stochastic() | inner(0.005, 16, 64) | train(steps=3000),
+    "variational_prox": _FIRST_ORDER | learner(learn_variance=False) | train(steps=3000),
     "maml": _SECOND_ORDER,
     "fomaml": _SECOND_ORDER,
-    "abml": _SECOND_ORDER | train(steps=6000),
-    "platipus": _SECOND_ORDER | learner(initial_step=0.001) | train(steps=6000),
-    "bmaml": _SECOND_ORDER | inner(0.002, 5, 10, objective="ensemble") | train(steps=3000),
-    "imaml": _SECOND_ORDER | inner(0.01, 16, 32, prox_strength=2.0),
+    "abml": _SECOND_ORDER | train(steps=3000),
+    "platipus": _SECOND_ORDER | learner(initial_step=0.001) | train(steps=3000),
+    "bmaml": _SECOND_ORDER | inner(0.004, 5, 10, objective="ensemble") | train(steps=2000),
+    "imaml": _SECOND_ORDER | inner(0.02, 16, 32, prox_strength=1.0),
     "anil": _SECOND_ORDER | inner(0.03, 5, 20),
-    "meta_sgd": train(steps=20_000, learning_rate=2e-3, clip_norm=10.0),
-    "meta_lstm": learner(inner_steps=5, hidden=8)
-    | train(steps=3000, learning_rate=5e-3, clip_norm=1.0),
-    "finetune": inner(0.01, 500, inner_optimizer="adam") | train(steps=2000),
+    "meta_sgd": _THROUGH_STEPS | train(steps=20_000, learning_rate=2e-3),
+    "meta_lstm": _THROUGH_STEPS
+    | learner(inner_steps=5, hidden=4)
+    | train(steps=2000, clip_norm=1.0),
+    "finetune": inner(0.01, 300, inner_optimizer="adam") | train(steps=500),
     "prox_head": learner(prox_strength=0.1)
-    | train(steps=10_000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
+    | train(steps=8000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
 }
 
 

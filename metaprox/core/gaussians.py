@@ -27,7 +27,7 @@ class Gaussian:
     @property
     def std(self) -> jax.Array:
         """The standard deviations."""
-        return jax.nn.softplus(self.rho)
+        return layers.softplus(self.rho)
 
 
 def is_gaussian(node: PyTree) -> bool:
