@@ -1,6 +1,6 @@
 """The keys that every config has, and their defaults.
 
-`docs/config.md` is generated from the comments here and in `methods.py` and the dataset files.
+`docs/config.md` is generated from the comments here and in `methods.py`.
 """
 
 from ml_collections import ConfigDict

@@ -15,11 +15,11 @@ from metaprox.configs.recipes import (
 )
 
 
-def classification(method: str, ways: int, shots: int) -> Settings:
-    """Settings for small images that run in minutes on one core."""
+def classification(method: str, ways: int, shots: int, *, train_ways: int = 20) -> Settings:
+    """Settings that run in minutes on one core, for a network with about 128 features."""
     # Each inner step sees one new image of every class, so from the second on it is a one-shot
     # test. Training on more ways than are tested makes each image teach more.
-    many = max(ways, 20)
+    many = max(ways, train_ways)
     first_order = inner(1.0, 3, 5, inner_batch_size=many, balanced_batches=True) | train(
         steps=5000, tasks=1, ways=many, shots=max(shots, 3), queries=0
     )

@@ -52,15 +52,15 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
             settings = published_stoch_lwta_ml(20, 16)
         case _:
             return None
-    return settings | {"augment.flip": False, "augment.shift": 0}
+    return model(widths=(32,) * 4) | settings | {"augment.flip": False, "augment.shift": 0}
 
 
 def _own_images(method: str, ways: int, shots: int) -> Settings:
-    # A user's folder may have few classes and few images of each.
-    return dict(classification(method, ways, shots)) | train(ways=None, shots=None)
+    # A user's folder may have no more classes than an episode.
+    return dict(classification(method, ways, shots, train_ways=ways)) | train(ways=None)
 
 
-BENCHMARK = Family(
+CIFAR = Family(
     add_keys=base.add_image_keys,
     best="prox_head",
     common={"eval.queries": 15, "augment.flip": True, "augment.shift": 4}
@@ -69,10 +69,12 @@ BENCHMARK = Family(
     laptop=classification,
     paper=_paper,
 )
-TIERED = dataclasses.replace(BENCHMARK, paper=functools.partial(_paper, tiered=True))
+# Two more blocks bring 84 pixels down to as many features as CIFAR has, so that its rates hold.
+MINI = dataclasses.replace(CIFAR, common={**CIFAR.common, "model.widths": (32,) * 6})
+TIERED = dataclasses.replace(MINI, paper=functools.partial(_paper, tiered=True))
 IMAGES = Family(
     add_keys=base.add_image_keys,
     best="prox_head",
-    common={**BENCHMARK.common, "eval.queries": 3, "augment.flip": False, "augment.shift": 2},
+    common={**CIFAR.common, "eval.queries": 3, "augment.flip": False, "augment.shift": 2},
     laptop=_own_images,
 )

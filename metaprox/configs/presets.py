@@ -12,9 +12,9 @@ from metaprox.errors import InputError, did_you_mean
 FAMILIES = {
     "sinusoid": sinusoid.SINUSOID,
     "omniglot": omniglot.OMNIGLOT,
-    "cifar_fs": photographs.BENCHMARK,
-    "fc100": photographs.BENCHMARK,
-    "mini_imagenet": photographs.BENCHMARK,
+    "cifar_fs": photographs.CIFAR,
+    "fc100": photographs.CIFAR,
+    "mini_imagenet": photographs.MINI,
     "tiered_imagenet": photographs.TIERED,
     "images": photographs.IMAGES,
     "table": table.TABLE,

@@ -14,12 +14,14 @@ from metaprox.configs.recipes import (
     train,
 )
 
-_FIRST_ORDER = inner(0.02, 16, 64) | train(steps=5000, shots=20, queries=0, learning_rate=5e-3)
+_FIRST_ORDER = inner(0.01, 24, 128) | train(
+    steps=5000, tasks=3, shots=20, queries=0, learning_rate=0.01
+)
 _THROUGH_STEPS = train(steps=5000, learning_rate=5e-3, clip_norm=10.0)
 _SECOND_ORDER = _THROUGH_STEPS | inner(0.01, 5, 10)
 
 REGRESSION: dict[str, Settings] = {
-    "minibatch_prox": _FIRST_ORDER | inner(0.02, 32, 64, prox_strength=0.1) | train(steps=12_000),
+    "minibatch_prox": _FIRST_ORDER | learner(prox_strength=0.02) | train(steps=15_000),
     "reptile": _FIRST_ORDER,
     "stoch_lwta_ml": _FIRST_ORDER | stochastic() | inner(0.005, 16, 64) | train(steps=3000),
     "variational_prox": _FIRST_ORDER | learner(learn_variance=False) | train(steps=3000),
