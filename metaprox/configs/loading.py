@@ -1,6 +1,8 @@
 """A config from a preset or a user's file, with overrides."""
 
+import re
 import runpy
+import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,9 +25,8 @@ def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> Conf
             that method's preset, since each has its own keys and settings.
     """
     overrides = dict(overrides or {})
-    path, _, argument = source.partition(".py")
-    if path != source and argument[:1] in ("", ":"):
-        config = _from_file(Path(f"{path}.py").expanduser(), argument[1:])
+    if file := re.fullmatch(r"(.*?\.py)(?::(.*))?", source):
+        config = _from_file(Path(file[1]).expanduser(), file[2] or "")
     else:
         method = overrides.get("learner.name")
         config = preset(source, method=method if method in METHODS else None)
@@ -38,8 +39,14 @@ def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> Conf
 def _from_file(path: Path, argument: str) -> ConfigDict:
     if not path.is_file():
         raise InputError(f"The config file {path} does not exist.")
-    get_config = runpy.run_path(str(path)).get("get_config", lambda *_: None)
-    config = get_config(argument) if argument else get_config()
+    try:
+        get_config = runpy.run_path(str(path)).get("get_config", lambda *_: None)
+        config = get_config(argument) if argument else get_config()
+    except Exception as error:  # Whatever the user's file raises is a mistake in it.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise InputError(f"In {path}{''.join(lines[-1:])}: {cause}") from error
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
     for section in ("learner", "model"):

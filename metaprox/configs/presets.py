@@ -47,6 +47,8 @@ def preset(name: str, *, method: str | None = None) -> ConfigDict:
     config.lock()
     config.update_from_flattened_dict(family.common)
     if shape := _SHAPE.fullmatch(chosen.get("episode shape", "")):
+        if 0 in map(int, filter(None, shape.groups())):
+            raise InputError(f"In {shape[0]}, ways and shots must be more than 0.")
         config.data.shots = int(shape[2])
         if shape[1] and "ways" not in config.data:
             raise InputError(f"{dataset} has no ways. Give the shots alone, as in {shape[2]}s.")

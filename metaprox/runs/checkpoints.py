@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import logging
 import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from metaprox.training import TrainState
 
 _VERSION = 1
 _KEPT = 2
+# Room for Orbax's small files, each of which takes a whole block.
+_RECORD_BYTES, _BYTES_PER_ARRAY = 2**17, 2**13
 _logger = logging.getLogger(__name__)
 
 
@@ -65,6 +68,7 @@ class Checkpoints:
         path = self._folder / str(checkpoint.progress.step)
         self._remove_leftovers()
         with writing(path, Exception):  # Orbax reports a full disk with many kinds of exception.
+            self._check_room(jax.tree.leaves(arrays))
             checkpointer.save(path, whole)
         for step in self.steps()[_KEPT:]:
             # Renamed first, so that a half-deleted checkpoint is never taken for a damaged one.
@@ -114,6 +118,12 @@ class Checkpoints:
             return None
         raise InputError(f"{self._folder} was written by a newer metaprox. Upgrade this one.")
 
+    def _check_room(self, arrays: list[np.ndarray]) -> None:
+        """Meets a full disk before Orbax does, whose threads would each print a traceback."""
+        self._folder.mkdir(exist_ok=True)
+        with tempfile.TemporaryFile(dir=self._folder) as file:
+            file.write(bytes(_RECORD_BYTES + sum(x.nbytes + _BYTES_PER_ARRAY for x in arrays)))
+
     def _remove_leftovers(self) -> None:
         for pattern in ("*.old", "*.orbax-checkpoint-tmp*"):
             for leftover in self._folder.glob(pattern):
@@ -123,14 +133,15 @@ class Checkpoints:
 def _orbax() -> tuple[Any, Any]:
     import orbax.checkpoint as orbax  # Slow to import: a new run takes its first step without it.
 
-    # One process writes, since every process holds the whole state.
-    alone = {jax.process_index()}
-    options = orbax.options.MultiprocessingOptions(
-        primary_host=jax.process_index(), active_processes=alone
+    if jax.process_count() == 1:
+        return orbax, orbax.Checkpointer(orbax.CompositeCheckpointHandler())
+    # Each process holds the whole state, so one writes. Neither layer may wait for the others.
+    alone = orbax.options.MultiprocessingOptions(
+        primary_host=jax.process_index(), active_processes={jax.process_index()}
     )
-    return orbax, orbax.Checkpointer(
-        orbax.CompositeCheckpointHandler(), multiprocessing_options=options
-    )
+    options = orbax.CompositeOptions(multiprocessing_options=alone)
+    handler = orbax.CompositeCheckpointHandler(composite_options=options)
+    return orbax, orbax.Checkpointer(handler, multiprocessing_options=alone)
 
 
 def _name(path: jax.tree_util.KeyPath) -> str:

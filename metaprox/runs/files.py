@@ -22,7 +22,7 @@ def writing(path: Path, errors: type[Exception] = OSError) -> Iterator[None]:
         yield
     except errors as error:
         # Orbax passes the system's error on as part of a long text.
-        quoted = re.search(r"(?:OS error |Errno )(\d+)", str(error))
+        quoted = re.search(r"(?:os_error_code='|Errno )(\d+)", str(error))
         cause = os.strerror(int(quoted[1])) if quoted else str(error).partition("\n")[0]
         raise RunError(
             f"Cannot write {path}: {cause}. What was saved before is whole, and once this is "

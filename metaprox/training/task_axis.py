@@ -88,7 +88,7 @@ def map_over(
     # Repeating the last entry costs less than compiling a second program for a short chunk.
     filled = jnp.minimum(jnp.arange(devices * math.ceil(share / size) * size), count - 1)
     if len(filled) > count:
-        arguments = jax.tree.map(lambda x: x[filled], arguments)
+        arguments = jax.tree.map(lambda x: jnp.asarray(x)[filled], arguments)
 
     def mapped(arguments: PyTree) -> PyTree:
         return jax.lax.map(function, arguments, batch_size=size if size > 1 else None)

@@ -1,0 +1,59 @@
+import itertools
+
+import pytest
+
+import metaprox
+from metaprox import InputError
+from metaprox.configs.checks import check
+from metaprox.configs.methods import CLASSIFIERS_ONLY, METHODS
+from metaprox.configs.presets import FAMILIES
+from metaprox.runs.assembly import build_learner, build_optimizer
+from metaprox.runs.data import DataCard, episode_shape
+
+
+@pytest.mark.parametrize("dataset", FAMILIES)
+def test_every_preset_passes_the_checks_and_builds(dataset):
+    shapes = ("5s", "10s") if dataset in ("sinusoid", "table") else ("5w1s", "20w5s")
+    refused = set()
+    for method, shape, schedule in itertools.product(METHODS, shapes, ("", "paper")):
+        try:
+            config = metaprox.preset(f"{dataset}:{method},{shape},{schedule}")
+        except InputError as error:
+            assert ("no published settings" if schedule else "cannot regress") in str(error)
+            refused.add((method, schedule))
+            continue
+        check(config)
+        trained, tested = (episode_shape(config, part).get("ways", 1) for part in ("train", "eval"))
+        card = DataCard(
+            kind="", fingerprint="", input_shape=[], outputs=trained, categorical=trained > 1
+        )
+        if method != "finetune":  # Its head depends on the data.
+            build_learner(config, card, outputs=tested)
+        build_optimizer(config.train)
+    cannot_run = {method for method, schedule in refused if not schedule}
+    assert cannot_run == (set(CLASSIFIERS_ONLY) if dataset == "sinusoid" else set())
+    if dataset not in ("images", "table"):
+        assert not refused & {("minibatch_prox", "paper"), ("stoch_lwta_ml", "paper")}
+
+
+def test_options_come_in_any_order():
+    config = metaprox.preset("omniglot:paper, 20w5s,reptile")
+    assert config.to_dict() == metaprox.preset("omniglot:reptile,20w5s,paper").to_dict()
+    assert (config.learner.name, config.data.ways, config.data.shots) == ("reptile", 20, 5)
+    assert episode_shape(config, "eval")["shots"] == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("omniglot:maml,reptile", "one method, not both maml and reptile"),
+        ("omniglot:5w1s,5w5s", "one episode shape"),
+        ("sinusoid:5w1s", "has no ways"),
+        ("omniglot:1w1s", "ways must be at least 2"),
+        ("omniglot:5w0s", "shots must be more than 0"),
+        ("omniglot:papr", "Did you mean paper"),
+    ],
+)
+def test_a_bad_name_is_refused(name, message):
+    with pytest.raises(InputError, match=message):
+        metaprox.load_config(name)

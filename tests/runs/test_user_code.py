@@ -1,0 +1,116 @@
+import shutil
+
+import pytest
+
+import metaprox
+from metaprox import InputError
+from tests.runs.small_runs import SETTINGS, assert_same_run, contents, read
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+CODE = """
+import flax.linen as nn
+import jax
+
+from metaprox import Learner, Meta, models
+from metaprox.core import batch_loss
+
+
+class Body(nn.Module):
+    dropout: float
+
+    @nn.compact
+    def __call__(self, inputs, train):
+        return nn.Dropout(self.dropout, deterministic=not train)(nn.tanh(nn.Dense(5)(inputs)))
+
+
+def body(dropout):
+    return models.from_linen(Body(dropout))
+
+
+def bare_module(dropout):
+    return Body(dropout)
+
+
+def one_step(model, *, rate):
+    def adapt(meta, key, support):
+        gradient = jax.grad(lambda params: batch_loss(model, params, key, support))(meta.params)
+        return jax.tree.map(lambda p, g: p - rate * g, meta.params, gradient)
+
+    def meta_loss(meta, key, episode):
+        loss = batch_loss(model, adapt(meta, key, episode.support), key, episode.query)
+        return loss, (meta.state, {"query_loss": loss})
+
+    def predict(params, key, inputs, context=None):
+        return model.apply(params, key, inputs, train=False).value[None]
+
+    def init(key, support):
+        return Meta(params=model.init(key, support.inputs))
+
+    return Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
+"""
+CONFIG = f"""
+from ml_collections import ConfigDict
+
+import metaprox
+
+
+def get_config():
+    config = metaprox.load_config("sinusoid:minibatch_prox", {SETTINGS}).unlock()
+    config.learner = ConfigDict(dict(name="mine.py:one_step", rate=0.01))
+    config.model.name, config.model.dropout = "mine.py:body", 0.1
+    config.train.queries = 5
+    return config
+"""
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = tmp_path / ".pyproject"
+    folder.mkdir()
+    (folder / "mine.py").write_text(CODE)
+    (folder / "config.py").write_text(CONFIG)
+    return folder
+
+
+def load(project, changes=None):
+    return metaprox.load_config(str(project / "config.py"), changes)
+
+
+def test_own_code_trains_resumes_and_is_evaluated_from_a_moved_folder(project, tmp_path):
+    results = metaprox.train(load(project), tmp_path / "whole")
+    assert (results["method"], results["parameters"]) == ("one_step", 10 + 6)
+    metaprox.train(load(project, {"train.steps": 2}), tmp_path / "half")
+    moved = (tmp_path / "half").rename(tmp_path / "moved")
+    metaprox.train(load(project), moved)
+    assert_same_run(moved, tmp_path / "whole")
+
+    (project / "mine.py").write_text(CODE.replace("p - rate", "p + rate"))
+    before = contents(moved)
+    with pytest.raises(InputError, match=r"mine\.py has changed"):
+        metaprox.train(load(project), moved)
+    assert contents(moved) == before
+
+    shutil.rmtree(project)
+    trained = read(moved)
+    assert metaprox.evaluate_run(moved) == trained
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"learner.name": "missing.py:one_step"}, "Cannot load missing.py"),
+        ({"learner.name": "mine.py:two_steps"}, "no attribute 'two_steps'"),
+        ({"learner.name": "broken.py:one_step"}, "Cannot load broken.py.*line 1"),
+        ({"learner.name": "no_such_package:one_step"}, "Cannot load no_such_package"),
+        ({"learner.name": "mine.py:body"}, "does not fit body"),
+        ({"model.name": "mine.py:bare_module"}, "must return a metaprox.Model, not a Body"),
+        ({"model.name": "conv5"}, "Did you mean conv4"),
+    ],
+)
+def test_code_that_does_not_fit_is_refused(changes, message, project, monkeypatch):
+    monkeypatch.chdir(project)
+    (project / "broken.py").write_text("def one_step(:")
+    with pytest.raises(InputError, match=message):
+        metaprox.train(load(project, changes), "run")
+    assert not (project / "run").exists()

@@ -1,0 +1,99 @@
+"""Several devices equal one. JAX fixes their number as it starts, so this file is also a script."""
+
+import os
+import pickle
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import optax
+import pytest
+from jax.sharding import Mesh
+
+from metaprox import Model, Output, Solver, Trainer, learners, models
+from metaprox.tasks import Sinusoids, class_tasks
+from metaprox.training import train_sweep
+
+WAVES = Sinusoids(shots=4, queries=3)
+LINE = Model(
+    init=lambda key, inputs: jax.random.normal(key, (2,)),
+    apply=lambda params, key, inputs, **_: Output(value=params[0] * inputs + params[1]),
+)
+RATES = np.float32([0.01, 0.02, 1e30, 0.03])
+
+
+def build(rate, **options):
+    learner = learners.maml(LINE, Solver(optimizer=optax.sgd(rate), steps=2))
+    return Trainer(learner=learner, optimizer=optax.adam(0.1), tasks_per_step=4, **options)
+
+
+def solo(rate, seed, **options):
+    trainer, key = build(rate, **options), jax.random.key(seed)
+    start = trainer.init(jax.random.fold_in(key, 0), WAVES)
+    return trainer.run(start, jax.random.fold_in(key, 1), WAVES, steps=3)
+
+
+def swept(**options):
+    keys = jax.vmap(jax.random.key)(np.arange(len(RATES)))
+    return train_sweep(build, RATES, keys, WAVES, steps=3, **options)
+
+
+def convolutional_gradient(mesh):
+    images = np.random.default_rng(0).integers(256, size=(6, 4, 4, 1), dtype=np.uint8)
+    tasks = class_tasks(images, np.full(3, 2), ways=2, shots=2, queries=0)
+    solver = Solver(optimizer=optax.sgd(0.1, momentum=0.9), steps=2)
+    learner = learners.minibatch_prox(models.conv4((2,), outputs=2), solver, prox_strength=0.5)
+    trainer = Trainer(learner=learner, optimizer=optax.sgd(1), tasks_per_step=3, mesh=mesh)
+    key = jax.random.key(0)
+    return trainer.gradient(trainer.init(key, tasks).meta, key, tasks)
+
+
+# Neither four tasks nor four members divide evenly among three devices.
+CASES = {
+    "tasks": lambda mesh: solo(0.02, 1, mesh=mesh),
+    "members": lambda mesh: swept(mesh=mesh),
+    "convolution": convolutional_gradient,
+}
+
+
+@pytest.fixture(scope="module")
+def on_three_devices():
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3", "JAX_PLATFORMS": "cpu"}
+    return pickle.loads(subprocess.check_output([sys.executable, __file__], env=environment))
+
+
+def assert_close(actual, desired):
+    jax.tree.map(lambda a, d: np.testing.assert_allclose(a, d, 1e-4, 1e-6), actual, desired)
+
+
+def assert_members_equal_solo_runs(members):
+    one = jax.jit(solo)
+    for seed, rate in enumerate(RATES):
+        member = jax.tree.map(lambda x, seed=seed: np.asarray(x)[seed], members)
+        assert np.isfinite(member[0].meta.params).all() == (rate < 1)
+        if rate < 1:
+            assert_close(member, one(rate, seed))
+
+
+def test_tasks_on_three_devices_equal_one(on_three_devices):
+    assert_close(on_three_devices["tasks"], jax.jit(solo)(np.float32(0.02), 1))
+
+
+def test_inner_gradients_are_not_summed_over_devices(on_three_devices):
+    assert_close(on_three_devices["convolution"], jax.jit(convolutional_gradient)(None))
+
+
+def test_members_on_three_devices_equal_solo_runs(on_three_devices):
+    assert_members_equal_solo_runs(on_three_devices["members"])
+
+
+def test_vmapped_members_equal_solo_runs():
+    assert_members_equal_solo_runs(jax.jit(lambda: swept(chunk_size=4))())
+
+
+if __name__ == "__main__":
+    assert jax.device_count() == 3
+    mesh = Mesh(np.array(jax.devices()), "devices")
+    outputs = {name: jax.jit(case, static_argnums=0)(mesh) for name, case in CASES.items()}
+    pickle.dump(jax.device_get(outputs), sys.stdout.buffer)
