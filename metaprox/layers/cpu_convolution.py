@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 
 from metaprox.layers.fusion import materialize
 
@@ -76,6 +77,8 @@ def _patches(images: jax.Array, window: Pair, stride: int) -> jax.Array:
     """One row `[kh × kw × c]` for each output pixel."""
     n, h, w, c = images.shape
     taps = _take(images.reshape(n, h * w, c), _sources((h, w), window, stride))
+    # Otherwise XLA may store the taps image-minor, and copy them all for the product.
+    taps = with_layout_constraint(taps, Layout((0, 1, 2)))
     return materialize(taps).reshape(-1, window[0] * window[1] * c)
 
 
