@@ -86,6 +86,7 @@ class _Job(submitit.helpers.Checkpointable):
                 join_hosts(cluster="slurm")
             run_group(folder, group)
         except KeyboardInterrupt as interrupt:
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Requeueing sends another.
             print(str(interrupt) or "Stopped.")
             # On SIGTERM alone, Slurm itself decides: it requeues after pre-emption, not `scancel`.
             if warned:

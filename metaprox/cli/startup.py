@@ -15,7 +15,7 @@ def start_jax() -> None:
     _keep_freed_memory()
     import jax
 
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         cache = Path(os.environ.get("METAPROX_CACHE") or platformdirs.user_cache_dir("metaprox"))
         jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -79,7 +79,8 @@ def _parse_options(options: str) -> dict[str, str]:
         else:
             raise InputError(
                 f"Unknown preset option {option!r}.{did_you_mean(option, (*METHODS, 'paper'))} "
-                f"The options are `paper`, a shape such as 5w1s, and a method: {', '.join(METHODS)}."
+                f"The options are `paper`, a shape such as 5w1s, and a method: "
+                f"{', '.join(METHODS)}."
             )
         if chosen.setdefault(kind, option) != option:
             raise InputError(f"A preset has one {kind}, not both {chosen[kind]} and {option}.")

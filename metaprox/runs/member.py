@@ -48,7 +48,7 @@ class Member:
 
     def accept(self, state: TrainState, metrics: Metrics, seconds: float) -> None:
         """Takes over the result of some steps, unless they diverged; then it saves and retires."""
-        finite = np.isfinite(list(metrics.values())).all(0)
+        finite = np.logical_and.reduce([np.isfinite(values) for values in metrics.values()])
         finite[-1] &= all(np.isfinite(x).all() for x in jax.tree.leaves(state))
         if not finite.all():
             step = self.step + 1 + int(finite.argmin())

@@ -131,4 +131,4 @@ def _stack(trees: Sequence[PyTree]) -> PyTree:
 
 def _unstack(tree: PyTree) -> list[PyTree]:
     leaves, structure = jax.tree.flatten(tree)
-    return [structure.unflatten(map(np.array, member)) for member in zip(*leaves, strict=True)]
+    return [jax.tree.unflatten(structure, map(np.array, one)) for one in zip(*leaves, strict=True)]

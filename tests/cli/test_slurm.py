@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import pytest
+import submitit  # noqa: F401  It resets logging, which under capsys would close pytest's stderr.
 
 import metaprox
 from metaprox.cli.main import main
@@ -52,7 +53,7 @@ def test_an_array_of_jobs_trains_what_is_missing(solo, tmp_path, capsys):
     assert main([*command, "--members_per_job=1"]) == 0
     assert capsys.readouterr().out.count("Job ") == 2
     wait_until(idle, tmp_path)
-    assert log(tmp_path).count("Job completed successfully") == 2, log(tmp_path)
+    assert log(tmp_path).count("- Job completed successfully") == 2, log(tmp_path)
     assert_same_run(tmp_path / "seed=0", solo)
     assert main(command) == 0
     assert "Nothing is missing" in capsys.readouterr().out
@@ -61,7 +62,7 @@ def test_an_array_of_jobs_trains_what_is_missing(solo, tmp_path, capsys):
 def test_the_tasks_of_a_job_join_as_hosts(solo, tmp_path):
     assert main([*words("sweep", tmp_path), "--grid=seed=0", "--slurm=ntasks_per_node=2"]) == 0
     wait_until(idle, tmp_path)
-    assert log(tmp_path).count("Job completed successfully") == 2, log(tmp_path)
+    assert log(tmp_path).count("- Job completed successfully") == 2, log(tmp_path)
     assert_same_run(tmp_path / "seed=0", solo, tolerance=1e-4)
 
 
