@@ -16,7 +16,7 @@ from benchmark import workloads
 from benchmark.machine import cores
 from benchmark.timing import STEPS_PER_CALL, Contender
 from benchmark.workloads import Arrays, Workload
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh
 
 from metaprox import learners, models
 from metaprox.core.minibatches import minibatches
@@ -33,6 +33,7 @@ def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
     """Compiles the meta-step. `variant` is "metaprox", or that and one departure from it."""
     if variant.endswith("a device per core"):
         jax.config.update("jax_num_cpu_devices", cores())
+    _cache_beside(reference)
     on_cpu = jax.default_backend() == "cpu"
     if variant.endswith("other convolution"):
         convolution.lower_as("native" if on_cpu else "tuned", platform="cpu" if on_cpu else None)
@@ -41,8 +42,7 @@ def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
         trainer = dataclasses.replace(trainer, chunk_size=workload.tasks if on_cpu else 1)
     if variant.endswith("a device per core"):
         trainer = dataclasses.replace(trainer, mesh=Mesh(np.array(jax.devices()), "devices"))
-    place = NamedSharding(trainer.mesh, PartitionSpec()) if trainer.mesh else None
-    state, tasks = jax.device_put((_start(trainer, tasks), tasks), place)
+    state, tasks = jax.device_put((_start(trainer, tasks), tasks))
     began = time.perf_counter()
     run = jax.jit(_program(workload, trainer)).lower(state, tasks, 1).compile()
 
@@ -52,8 +52,9 @@ def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
     return Contender(advance=advance, compile_seconds=time.perf_counter() - began)
 
 
-def first_step(workload: Workload) -> dict[str, Arrays]:
+def first_step(workload: Workload, reference: Path) -> dict[str, Arrays]:
     """The first meta-step's weights, episodes and answer, with its noise frozen."""
+    _cache_beside(reference)
     trainer, tasks = build(workload)
     state = _start(trainer, tasks)
 
@@ -99,6 +100,11 @@ def build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, Tas
     images = w.images().reshape(-1, *w.inputs)
     counts = np.full(workloads.CLASSES, workloads.IMAGES_PER_CLASS)
     return trainer, class_tasks(images, counts, ways=w.ways, shots=w.shots, queries=w.queries)
+
+
+def _cache_beside(reference: Path) -> None:
+    """That folder starts empty, so timed compilations are cold, and `first_step` reuses one."""
+    jax.config.update("jax_compilation_cache_dir", str(reference.parent / "compiled"))
 
 
 def _program(

@@ -66,7 +66,7 @@ def measure(side: str, name: str, workload: Workload, reference: Path) -> dict[s
 
 def write_reference(side: str, workload: Workload, path: Path) -> None:
     """Saves the first meta-step of the module `side`, for the peers to repeat."""
-    groups = importlib.import_module(side).first_step(workload)
+    groups = importlib.import_module(side).first_step(workload, path)
     np.savez(path, **{f"{group}:{k}": v for group in groups for k, v in groups[group].items()})
 
 

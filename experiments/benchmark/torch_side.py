@@ -35,7 +35,7 @@ def prepare(peer: str, workload: Workload, reference: Path) -> Contender:
 
     def run(episodes: Arrays) -> torch.Tensor | None:
         optimizer.zero_grad()
-        return PEERS[peer](network, {k: torch.as_tensor(v).to(device) for k, v in episodes.items()})
+        return PEERS[peer](network, {k: _tensor(v).to(device) for k, v in episodes.items()})
 
     def answer(episodes: Arrays) -> Arrays:
         network.frozen = True
@@ -148,6 +148,11 @@ def _torchopt(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., t
         updates, state = optimizer.update(pulled, state, inplace=not second_order)
         params = torchopt.apply_updates(params, updates, inplace=not second_order)
     return params, functools.partial(func.functional_call, network, params)
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    tensor = torch.as_tensor(array)
+    return tensor if tensor.is_floating_point() else tensor.long()
 
 
 def _tasks(episodes: Tensors) -> list[Tensors]:
