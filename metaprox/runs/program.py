@@ -95,7 +95,9 @@ def _train_steps(blueprint: Blueprint, mesh: Mesh | None, shards_members: bool, 
     member_mesh, task_mesh = (mesh, None) if shards_members else (None, mesh)
 
     def train_steps(members: PyTree, tasks: TaskSource, steps: jax.Array) -> PyTree:
-        def run(member: tuple[TrainState, Traced]) -> tuple[TrainState, Metrics]:
+        def run(
+            member: tuple[TrainState, Traced], tasks: TaskSource, steps: jax.Array
+        ) -> tuple[TrainState, Metrics]:
             state, values = member
             return blueprint.trainer(values, task_mesh).run(
                 state,
@@ -105,7 +107,7 @@ def _train_steps(blueprint: Blueprint, mesh: Mesh | None, shards_members: bool, 
                 limit=steps,
             )
 
-        return map_over(run, members, chunk_size=chunk, mesh=member_mesh)
+        return map_over(run, members, tasks, steps, chunk_size=chunk, mesh=member_mesh)
 
     everywhere = NamedSharding(mesh, PartitionSpec()) if mesh else None
     return jax.jit(train_steps, out_shardings=everywhere)

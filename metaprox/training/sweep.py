@@ -38,10 +38,10 @@ def train_sweep(
         The final states, with a leading axis of members, and each metric `[members, steps]`.
     """
 
-    def train(member: tuple[PyTree, jax.Array]) -> tuple[TrainState, Metrics]:
+    def train(member: tuple[PyTree, jax.Array], tasks: TaskSource) -> tuple[TrainState, Metrics]:
         values, key = member
         trainer = build(values)
         start = trainer.init(jax.random.fold_in(key, 0), tasks)
         return trainer.run(start, jax.random.fold_in(key, 1), tasks, steps=steps)
 
-    return map_over(train, (hyperparameters, keys), chunk_size=chunk_size, mesh=mesh)
+    return map_over(train, (hyperparameters, keys), tasks, chunk_size=chunk_size, mesh=mesh)

@@ -11,19 +11,20 @@ from metaprox.core.types import PyTree
 
 
 def mean_over_tasks(
-    function: Callable[[jax.Array], PyTree],
+    function: Callable[..., PyTree],
     count: int,
-    *,
+    *shared: PyTree,
     chunk_size: int | None = None,
     mesh: Mesh | None = None,
 ) -> PyTree:
-    """The mean of `function(i)` over i < `count`; for counters and flags, the maximum.
+    """The mean of `function(i, *shared)` over i < `count`; for counters and flags, the maximum.
 
     Chunks run one after another and only their sum is kept, so memory is that of one chunk.
 
     Args:
         function: From a task's index to a pytree.
         count: The number of tasks. It need not divide evenly among chunks or devices.
+        *shared: Arrays that every task reads. Under a mesh, a closure could not index them.
         chunk_size: Tasks per vmap. By default 1 on a CPU, and all of them elsewhere.
         mesh: Share the tasks among its devices.
     """
@@ -34,9 +35,9 @@ def mean_over_tasks(
     padded = devices * chunks * size > count
 
     @jax.jit  # So that finding the shapes and scanning share one trace.
-    def chunk_total(indices: jax.Array) -> PyTree:
+    def chunk_total(indices: jax.Array, *shared: PyTree) -> PyTree:
         def task(index: jax.Array) -> PyTree:
-            values = function(index)
+            values = function(index, *shared)
             if padded:
                 return jax.tree.map(
                     lambda x: jnp.where(index < count, x, jnp.zeros_like(x)), values
@@ -49,34 +50,35 @@ def mean_over_tasks(
             lambda x: x.sum(0) if _averaged(x) else x.max(0), jax.vmap(task)(indices)
         )
 
-    def accumulate(total: PyTree, indices: jax.Array) -> tuple[PyTree, None]:
-        def add(a: jax.Array, b: jax.Array) -> jax.Array:
-            return a + b if _averaged(a) else jnp.maximum(a, b)
+    def add(a: jax.Array, b: jax.Array) -> jax.Array:
+        return a + b if _averaged(a) else jnp.maximum(a, b)
 
-        return jax.tree.map(add, total, chunk_total(indices)), None
+    def device_total(indices: jax.Array, *shared: PyTree) -> PyTree:
+        def accumulate(total: PyTree, chunk: jax.Array) -> tuple[PyTree, None]:
+            return jax.tree.map(add, total, chunk_total(chunk, *shared)), None
 
-    def device_total(indices: jax.Array) -> PyTree:
         if chunks == 1:
-            return chunk_total(indices[0])
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk_total, indices[0]))
+            return chunk_total(indices[0], *shared)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk_total, indices[0], *shared))
         return jax.lax.scan(accumulate, zeros, indices)[0]
 
-    def mesh_total(indices: jax.Array) -> PyTree:
+    def mesh_total(indices: jax.Array, *shared: PyTree) -> PyTree:
         assert mesh is not None
         return jax.tree.map(
             lambda x: (jax.lax.psum if _averaged(x) else jax.lax.pmax)(x, mesh.axis_names),
-            device_total(indices),
+            device_total(indices, *shared),
         )
 
     indices = jnp.arange(devices * chunks * size).reshape(devices * chunks, size)
-    total = _shard(mesh_total, mesh, split_output=False)(indices) if mesh else device_total(indices)
+    total_of = _shard(mesh_total, mesh, len(shared), split_output=False) if mesh else device_total
+    total = total_of(indices, *shared)
     return jax.tree.map(lambda x: x / count if _averaged(x) else x, total)
 
 
 def map_over(
-    function: Callable[[PyTree], PyTree],
+    function: Callable[..., PyTree],
     arguments: PyTree,
-    *,
+    *shared: PyTree,
     chunk_size: int | None = None,
     mesh: Mesh | None = None,
 ) -> PyTree:
@@ -90,21 +92,26 @@ def map_over(
     if len(filled) > count:
         arguments = jax.tree.map(lambda x: jnp.asarray(x)[filled], arguments)
 
-    def mapped(arguments: PyTree) -> PyTree:
-        return jax.lax.map(function, arguments, batch_size=size if size > 1 else None)
+    def mapped(arguments: PyTree, *shared: PyTree) -> PyTree:
+        batch_size = size if size > 1 else None
+        return jax.lax.map(lambda x: function(x, *shared), arguments, batch_size=batch_size)
 
-    values = _shard(mapped, mesh, split_output=True)(arguments) if mesh else mapped(arguments)
+    values_of = _shard(mapped, mesh, len(shared), split_output=True) if mesh else mapped
+    values = values_of(arguments, *shared)
     return jax.tree.map(lambda x: x[:count], values)
 
 
 def _shard(
-    function: Callable[[PyTree], PyTree], mesh: Mesh, *, split_output: bool
-) -> Callable[[PyTree], PyTree]:
+    function: Callable[..., PyTree], mesh: Mesh, shared: int, *, split_output: bool
+) -> Callable[..., PyTree]:
     # With check_vma on, the gradient of a replicated parameter is silently summed over devices,
     # and that includes the gradients of each task's inner loop.
     split = PartitionSpec(mesh.axis_names)
     out_specs = split if split_output else PartitionSpec()
-    return jax.shard_map(function, mesh=mesh, in_specs=split, out_specs=out_specs, check_vma=False)
+    in_specs = (split, *[PartitionSpec()] * shared)
+    return jax.shard_map(
+        function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+    )
 
 
 def _chunk_size(requested: int | None, count: int) -> int:

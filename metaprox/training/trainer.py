@@ -51,7 +51,7 @@ class Trainer:
     def gradient(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> tuple[Meta, Metrics]:
         """Over one meta-batch, the mean meta-gradient and handed-back state, and mean metrics."""
 
-        def one_task(index: jax.Array) -> PyTree:
+        def one_task(index: jax.Array, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
             episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
             episode = tasks.sample(episode_key)
 
@@ -64,7 +64,13 @@ class Trainer:
             return Meta(params=gradient, state=state), metrics
 
         return mean_over_tasks(
-            one_task, self.tasks_per_step, chunk_size=self.chunk_size, mesh=self.mesh
+            one_task,
+            self.tasks_per_step,
+            meta,
+            key,
+            tasks,
+            chunk_size=self.chunk_size,
+            mesh=self.mesh,
         )
 
     def step(

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from metaprox import Model, Output, Solver, Trainer, learners, models
 from metaprox.tasks import Sinusoids, class_tasks
@@ -46,13 +46,15 @@ def convolutional_gradient(mesh):
     learner = learners.minibatch_prox(models.conv4((2,), outputs=2), solver, prox_strength=0.5)
     trainer = Trainer(learner=learner, optimizer=optax.sgd(1), tasks_per_step=3, mesh=mesh)
     key = jax.random.key(0)
-    return trainer.gradient(trainer.init(key, tasks).meta, key, tasks)
+    if mesh:  # As a run places its data.
+        tasks = jax.device_put(tasks, NamedSharding(mesh, PartitionSpec()))
+    return jax.jit(lambda tasks: trainer.gradient(trainer.init(key, tasks).meta, key, tasks))(tasks)
 
 
 # Neither four tasks nor four members divide evenly among three devices.
 CASES = {
-    "tasks": lambda mesh: solo(0.02, 1, mesh=mesh),
-    "members": lambda mesh: swept(mesh=mesh),
+    "tasks": lambda mesh: jax.jit(lambda: solo(0.02, 1, mesh=mesh))(),
+    "members": lambda mesh: jax.jit(lambda: swept(mesh=mesh))(),
     "convolution": convolutional_gradient,
 }
 
@@ -81,7 +83,7 @@ def test_tasks_on_three_devices_equal_one(on_three_devices):
 
 
 def test_inner_gradients_are_not_summed_over_devices(on_three_devices):
-    assert_close(on_three_devices["convolution"], jax.jit(convolutional_gradient)(None))
+    assert_close(on_three_devices["convolution"], convolutional_gradient(None))
 
 
 def test_members_on_three_devices_equal_solo_runs(on_three_devices):
@@ -95,5 +97,5 @@ def test_vmapped_members_equal_solo_runs():
 if __name__ == "__main__":
     assert jax.device_count() == 3
     mesh = Mesh(np.array(jax.devices()), "devices")
-    outputs = {name: jax.jit(case, static_argnums=0)(mesh) for name, case in CASES.items()}
+    outputs = {name: case(mesh) for name, case in CASES.items()}
     pickle.dump(jax.device_get(outputs), sys.stdout.buffer)
