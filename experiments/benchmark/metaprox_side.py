@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
+
 from benchmark import workloads
 from benchmark.machine import cores
 from benchmark.timing import STEPS_PER_CALL, Contender
 from benchmark.workloads import Arrays, Workload
-from jax.sharding import Mesh
-
 from metaprox import learners, models
 from metaprox.core.minibatches import minibatches
 from metaprox.core.solver import Solver
@@ -88,8 +88,8 @@ def build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, Tas
         learner = learners.minibatch_prox(model, solver, prox_strength=w.prox_strength)
     else:
         learner = learners.reptile(model, solver)
-    # As in the presets, a CPU takes the tasks of a small dense network together.
-    chunk_size = 25 if w.network == "dense" and jax.default_backend() == "cpu" else None
+    # As in the presets, a CPU takes the tasks of a tiny network together.
+    chunk_size = 25 if w.regression and jax.default_backend() == "cpu" else None
     # With a momentum of zero this is plain SGD, whose state is the last meta-gradient.
     optimizer = optax.sgd(workloads.OUTER_RATE, momentum=0.0)
     trainer = Trainer(

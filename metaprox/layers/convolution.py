@@ -84,7 +84,7 @@ def _tuned_product(
 def _native(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
     if first.ndim == 4:
         return _native_product(first, second, **params)
-    return jax.vmap(functools.partial(_native, **params))(first, second)
+    return jax.vmap(lambda pair: _native(*pair, **params))((first, second))
 
 
 def _tuned(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:

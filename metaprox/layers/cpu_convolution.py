@@ -4,6 +4,8 @@ Inside a loop, XLA gives the gradients of `lax.conv` to a scalar fallback. Every
 matrix product, a gather of whole pixels, or a convolution in the one layout that has a fast kernel.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +14,7 @@ from jax.experimental.layout import Layout, with_layout_constraint
 
 from metaprox.layers.fusion import materialize
 
-Pair = tuple[int, int]
+Extent = tuple[int, ...]  # A height and a width.
 
 # With fewer channels than this, the library's convolution is slower than a product with patches.
 _MANY_CHANNELS = 16
@@ -36,18 +38,19 @@ def outputs(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     return product.reshape(n, -(-h // stride), -(-w // stride), -1)
 
 
-def input_gradient(kernel: jax.Array, cotangent: jax.Array, size: Pair, stride: int) -> jax.Array:
+def input_gradient(kernel: jax.Array, cotangent: jax.Array, size: Extent, stride: int) -> jax.Array:
     """The gradient for inputs of height and width `size`."""
     if stride == 1:
         return outputs(cotangent, materialize(kernel[::-1, ::-1].swapaxes(2, 3)), 1)
     n, c = len(cotangent), kernel.shape[2]
     taps = materialize(_rows(cotangent) @ _rows(kernel).T).reshape(n, -1, c)
     readers = _readers(_sources(size, kernel.shape[:2], stride), size[0] * size[1])
-    return materialize(sum(_take(taps, reader) for reader in readers)).reshape(n, *size, c)
+    total = functools.reduce(jnp.add, (_take(taps, reader) for reader in readers))
+    return materialize(total).reshape(n, *size, c)
 
 
 def kernel_gradient(
-    inputs: jax.Array, cotangent: jax.Array, window: Pair, stride: int
+    inputs: jax.Array, cotangent: jax.Array, window: Extent, stride: int
 ) -> jax.Array:
     """The gradient for a kernel of height and width `window`."""
     (kh, kw), c, f = window, inputs.shape[-1], cotangent.shape[-1]
@@ -73,7 +76,7 @@ def _sum_of_outer_products(left: jax.Array, right: jax.Array) -> jax.Array:
     return lax.dot_general(left, right, (((0,), (0,)), ((), ())))
 
 
-def _patches(images: jax.Array, window: Pair, stride: int) -> jax.Array:
+def _patches(images: jax.Array, window: Extent, stride: int) -> jax.Array:
     """One row `[kh × kw × c]` for each output pixel."""
     n, h, w, c = images.shape
     taps = _take(images.reshape(n, h * w, c), _sources((h, w), window, stride))
@@ -88,7 +91,7 @@ def _take(pixels: jax.Array, indices: np.ndarray) -> jax.Array:
     return jnp.where(real[:, None], pixels.at[:, indices * real].get(mode="promise_in_bounds"), 0)
 
 
-def _sources(size: Pair, window: Pair, stride: int) -> np.ndarray:
+def _sources(size: Extent, window: Extent, stride: int) -> np.ndarray:
     """The input pixel that each tap of each output pixel reads; `h × w` stands for padding."""
     pixels = size[0] * size[1]
     pads = lax.padtype_to_pads(size, window, (stride, stride), "SAME")
