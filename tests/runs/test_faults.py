@@ -137,11 +137,15 @@ def test_a_second_ctrl_c_stops_at_once(monkeypatch):
 
 
 def test_a_signal_that_nothing_acted_on_is_not_lost():
-    reached = []
-    with pytest.raises(KeyboardInterrupt), interrupts.DeferredSignals():
-        signal.raise_signal(signal.SIGINT)
-        reached.append("end")
-    assert reached
+    events = []
+    usual = signal.signal(signal.SIGTERM, lambda *_: events.append("signal"))
+    try:
+        with interrupts.DeferredSignals():
+            signal.raise_signal(signal.SIGTERM)
+            events.append("end")
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+    assert events == ["end", "signal"]
 
 
 @pytest.mark.parametrize(
