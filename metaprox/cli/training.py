@@ -70,6 +70,8 @@ def _train(arguments: Arguments) -> None:
     if measured := measurement(config):
         minutes = math.ceil(measured["seconds"] / 60)
         print(f"This preset takes about {minutes} min on one CPU core.", file=sys.stderr)
+    elif "paper" in re.split("[:,]", arguments.flags.config):
+        print("A published schedule can take hours or days on a CPU.", file=sys.stderr)
     prints = _start(arguments.flags)
     from metaprox.runs import train
 
@@ -127,6 +129,8 @@ def _print_results(results: dict[str, Any]) -> None:
     from metaprox.runs.results import describe
 
     print(describe(results))
+    if over_tasks := results.get("ci95_over_tasks"):
+        print(f"Over its {results['test_tasks']} test tasks, the interval is ± {over_tasks:.2g}")
     if "coverage" in results:
         print(f"90% intervals: coverage {results['coverage']:.3f}, width {results['width']:.4g}")
     else:

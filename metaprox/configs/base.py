@@ -31,7 +31,7 @@ def base_config() -> ConfigDict:
     model.average_pool = False  # `conv4`: average the last feature map rather than flatten it.
     model.input_scaling = False  # `mlp`: start with a scale, shift and ReLU of each input.
     model.center = False  # Subtract the support set's mean feature before the head.
-    model.zero_head = False  # Start the linear head at zero.
+    model.zero_head = False  # Start the linear head at zero, unless the method makes its own.
     model.dtype = "float32"  # What the body computes in: `float32` or `bfloat16`.
 
     config.train = train = ConfigDict()
@@ -81,6 +81,7 @@ def add_image_keys(config: ConfigDict) -> None:
     data.stream = placeholder(bool)  # Keep images on the host; by default if they do not fit.
 
     config.train.ways = placeholder(int)  # Ways in training; by default `data.ways`.
+    config.train.validation_ways = placeholder(int)  # The most, if validation has few classes.
     config.eval.ways = placeholder(int)  # By default `data.ways`.
 
     config.augment = augment = ConfigDict()

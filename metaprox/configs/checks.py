@@ -10,10 +10,12 @@ from ml_collections import ConfigDict
 from metaprox.configs.base import base_config
 from metaprox.configs.methods import BAYESIAN, METHODS, method_keys
 from metaprox.configs.overrides import flatten
+from metaprox.configs.presets import family_of
 from metaprox.errors import InputError, did_you_mean, require_choice
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "rms", "momentum")
 _CHOICES = {
+    "model.activation": ("relu", "tanh", "leaky_relu", "gelu", "silu", "lwta", "stochastic_lwta"),
     "model.weights": ("point", "gaussian"),
     "model.kl": ("none", "closed_form", "sampled"),
     "model.dtype": ("float32", "bfloat16"),
@@ -28,7 +30,7 @@ _CHOICES = {
 _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
     (r"(.*[._])?seed", "from 0 to 2³¹ − 1", lambda x: 0 <= x < 2**31),
     (
-        r".*\.ways|eval.episodes|train.validation_episodes|model.block_size",
+        r".*ways|eval.episodes|train.validation_episodes|model.block_size",
         "at least 2",
         lambda x: x >= 2,
     ),
@@ -54,11 +56,14 @@ def check(config: ConfigDict) -> None:
             f"learner.name must be a method or FILE.py:FUNCTION, not {method!r}."
             + did_you_mean(str(method), METHODS)
         )
-    defaults = flatten(base_config()) | flatten({"learner": ConfigDict(method_keys().get(method))})
+    blank = base_config()
+    family_of(str(flat.get("data.name"))).add_keys(blank)
+    blank.learner = ConfigDict(method_keys().get(method))
+    defaults = flatten(blank)
     for key, default in defaults.items():
         if key not in flat:
             raise InputError(f"The config lacks {key}. Start yours from `metaprox.preset(...)`.")
-        if flat[key] is None and default is not None:
+        if flat[key] is None and default not in (None, ()):
             raise InputError(f"{key} needs a value.")
     for key, value in flat.items():
         # The options of a user's own learner or model mean what that user says.

@@ -29,7 +29,15 @@ def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> Conf
         config = _from_file(Path(file[1]).expanduser(), file[2] or "")
     else:
         method = overrides.get("learner.name")
-        config = preset(source, method=method if method in METHODS else None)
+        method = method if method in METHODS else None
+        config = preset(source, method=method)
+        # A preset's settings depend on the episode's shape, however that is given.
+        shape = [size for size in ("ways", "shots") if f"data.{size}" in overrides]
+        for size in shape:
+            override(config, f"data.{size}", overrides[f"data.{size}"])
+        if shape:
+            check(config)
+            config = preset(source, method=method, **{size: config.data[size] for size in shape})
     for key, value in overrides.items():
         override(config, key, value)
     check(config)

@@ -14,6 +14,7 @@ def solver_keys() -> dict[str, Any]:
         "inner_batch_size": placeholder(int),  # By default all support rows.
         "balanced_batches": False,  # Give every class an equal share of each minibatch.
         "inner_tolerance": placeholder(float),  # ε in the stopping rule ‖∇g‖² ≤ ε.
+        "inner_clip_norm": placeholder(float),  # Clip each inner gradient to this length.
         "test_learning_rate": placeholder(float),  # By default `inner_learning_rate`.
         "test_steps": placeholder(int),  # By default `inner_steps`.
         "test_batch_size": placeholder(int),  # By default all support rows.
@@ -58,6 +59,7 @@ def method_keys() -> dict[str, dict[str, Any]]:
             "inner_batch_size": placeholder(int),
             "inner_learning_rate": 0.01,
             "hidden": 20,
+            "second_order": False,
         },
         "variational_prox": stepwise
         | {

@@ -35,13 +35,16 @@ def classification(method: str, ways: int, shots: int, *, train_ways: int = 20) 
             "maml": second_order,
             "fomaml": second_order,
             "abml": second_order | train(steps=1200),
-            "platipus": second_order | train(steps=1500, tasks=2),
+            # With a weaker KL the posterior learns to read the answer off the queries' gradient.
+            "platipus": second_order | learner(kl_weight=0.1) | train(tasks=2),
             # BMAML's likelihood is a sum over rows.
             "bmaml": second_order
             | learner(inner_learning_rate=0.75 / (ways * shots), objective="ensemble")
             | learner(particles=3, initial_spread=0.1)
             | train(tasks=2),
-            "imaml": through_steps | inner(0.25, 3, prox_strength=2.0, cg_steps=2) | train(tasks=3),
+            "imaml": through_steps
+            | inner(0.25, 3, prox_strength=0.5, cg_steps=2, damping=30.0)
+            | train(tasks=3),
             "anil": through_steps | inner(0.2, 3, 5) | train(steps=2000),
             "meta_sgd": through_steps | learner(inner_learning_rate=0.4),
             "meta_lstm": through_steps

@@ -7,6 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from metaprox.configs.methods import method_keys
 from metaprox.errors import InputError, did_you_mean
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -28,6 +29,10 @@ def override(config: ConfigDict, key: str, value: Any) -> None:
     """Sets a dotted `key` that `config` has. Text is read as that key's type, or as `None`."""
     keys = flatten(config)
     if key not in keys:
+        owners = [name for name, own in method_keys().items() if key in flatten({"learner": own})]
+        if owners:
+            method = keys.get("learner.name")
+            raise InputError(f"{method} has no key {key!r}. These do: {', '.join(owners)}.")
         raise InputError(f"This config has no key {key!r}.{did_you_mean(key, keys)}")
     section, _, name = key.rpartition(".")
     fields = config[section] if section else config

@@ -55,8 +55,9 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
     return model(widths=(32,) * 4) | settings | {"augment.flip": False, "augment.shift": 0}
 
 
-def _own_images(method: str, ways: int, shots: int) -> Settings:
-    # A user's folder may have no more classes than an episode.
+def _as_tested(method: str, ways: int, shots: int) -> Settings:
+    # Trains on no more ways than it tests: a user's folder may not have more, and at 84 pixels
+    # they would be slow.
     return dict(classification(method, ways, shots, train_ways=ways)) | train(ways=None)
 
 
@@ -65,16 +66,28 @@ CIFAR = Family(
     best="prox_head",
     common={"eval.queries": 15, "augment.flip": True, "augment.shift": 4}
     | model(name="conv4", widths=(32,) * 4, downsample="max_pool")
-    | train(log_every=20),
+    | train(log_every=20, validation_ways=16),
     laptop=classification,
     paper=_paper,
 )
 # Two more blocks bring 84 pixels down to as many features as CIFAR has, so that its rates hold.
-MINI = dataclasses.replace(CIFAR, common={**CIFAR.common, "model.widths": (32,) * 6})
-TIERED = dataclasses.replace(MINI, paper=functools.partial(_paper, tiered=True))
+MINI = dataclasses.replace(
+    CIFAR, common={**CIFAR.common, "model.widths": (32,) * 6, "eval.queries": 5}, laptop=_as_tested
+)
+TIERED = dataclasses.replace(
+    MINI,
+    common={**MINI.common, "train.validation_ways": None},
+    paper=functools.partial(_paper, tiered=True),
+)
 IMAGES = Family(
     add_keys=base.add_image_keys,
     best="prox_head",
-    common={**CIFAR.common, "eval.queries": 3, "augment.flip": False, "augment.shift": 2},
-    laptop=_own_images,
+    common={
+        **CIFAR.common,
+        "eval.queries": 3,
+        "train.validation_ways": None,
+        "augment.flip": False,
+        "augment.shift": 2,
+    },
+    laptop=_as_tested,
 )

@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 from metaprox.configs import omniglot, photographs, sinusoid, table
 from metaprox.configs.base import base_config
 from metaprox.configs.methods import METHODS, method_keys
+from metaprox.configs.recipes import Family
 from metaprox.errors import InputError, did_you_mean
 
 FAMILIES = {
@@ -22,21 +23,20 @@ FAMILIES = {
 _SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
 
 
-def preset(name: str, *, method: str | None = None) -> ConfigDict:
+def preset(
+    name: str, *, method: str | None = None, ways: int | None = None, shots: int | None = None
+) -> ConfigDict:
     """The locked config of `DATASET[:OPTION,...]`, such as `omniglot:minibatch_prox,5w1s`.
 
     Args:
         name: The options, in any order, are a method, an episode shape (`20w1s`, or `5s` without
             classes) and `paper` for the published settings. `tfds/NAME` is a dataset too.
         method: Replaces the method that `name` has.
+        ways: Replaces its ways.
+        shots: Replaces its shots.
     """
     dataset, _, options = name.partition(":")
-    family = FAMILIES.get("images" if dataset.startswith("tfds/") else dataset)
-    if family is None:
-        raise InputError(
-            f"Unknown preset {dataset!r}.{did_you_mean(dataset, FAMILIES)} "
-            f"The datasets are {', '.join(FAMILIES)} and tfds/NAME; a config file ends in .py."
-        )
+    family = family_of(dataset)
     chosen = _parse_options(options)
     method = method or chosen.get("method", family.best)
 
@@ -54,6 +54,7 @@ def preset(name: str, *, method: str | None = None) -> ConfigDict:
             raise InputError(f"{dataset} has no ways. Give the shots alone, as in {shape[2]}s.")
         if shape[1]:
             config.data.ways = int(shape[1])
+    config.data.update({key: size for key, size in (("ways", ways), ("shots", shots)) if size})
 
     recipe = family.paper if "schedule" in chosen else family.laptop
     settings = recipe(method, config.data.get("ways", 0), config.data.shots)
@@ -65,6 +66,17 @@ def preset(name: str, *, method: str | None = None) -> ConfigDict:
         raise InputError(f"{method} compares classes, so it cannot regress on {dataset}.")
     config.update_from_flattened_dict(settings)
     return config
+
+
+def family_of(dataset: str) -> Family:
+    """The presets of a dataset."""
+    family = FAMILIES.get("images" if dataset.startswith("tfds/") else dataset)
+    if family is None:
+        raise InputError(
+            f"Unknown preset {dataset!r}.{did_you_mean(dataset, FAMILIES)} "
+            f"The datasets are {', '.join(FAMILIES)} and tfds/NAME; a config file ends in .py."
+        )
+    return family
 
 
 def _parse_options(options: str) -> dict[str, str]:

@@ -14,11 +14,11 @@ from metaprox.configs.recipes import (
     train,
 )
 
-_FIRST_ORDER = inner(0.01, 24, 128) | train(
-    steps=5000, tasks=3, shots=20, queries=0, learning_rate=0.01
-)
+# Without a clip, a rare task sends plain SGD on an unbounded activation to infinity.
+_LONG_SOLVE = inner(0.01, 24, 128, inner_clip_norm=30.0)
+_FIRST_ORDER = _LONG_SOLVE | train(steps=5000, tasks=3, shots=20, queries=0, learning_rate=0.01)
 _THROUGH_STEPS = train(steps=5000, learning_rate=5e-3, clip_norm=10.0)
-_SECOND_ORDER = _THROUGH_STEPS | inner(0.01, 5, 10)
+_SECOND_ORDER = _THROUGH_STEPS | inner(0.01, 5, 10, inner_clip_norm=100.0)
 
 REGRESSION: dict[str, Settings] = {
     "minibatch_prox": _FIRST_ORDER | learner(prox_strength=0.02) | train(steps=15_000),
@@ -26,15 +26,17 @@ REGRESSION: dict[str, Settings] = {
     "stoch_lwta_ml": _FIRST_ORDER | stochastic() | inner(0.005, 16, 64) | train(steps=3000),
     "variational_prox": _FIRST_ORDER | learner(learn_variance=False) | train(steps=3000),
     "maml": _SECOND_ORDER,
-    "fomaml": _SECOND_ORDER,
+    "fomaml": _THROUGH_STEPS | _LONG_SOLVE,
     "abml": _SECOND_ORDER | train(steps=3000),
-    "platipus": _SECOND_ORDER | learner(initial_step=0.001) | train(steps=3000),
-    "bmaml": _SECOND_ORDER | inner(0.004, 5, 10, objective="ensemble") | train(steps=2000),
-    "imaml": _SECOND_ORDER | inner(0.02, 16, 32, prox_strength=1.0),
+    "platipus": _SECOND_ORDER | learner(initial_step=0.001, kl_weight=0.01) | train(steps=3000),
+    "bmaml": _SECOND_ORDER
+    | inner(0.004, 5, 10, objective="ensemble", inner_clip_norm=500.0)
+    | train(steps=2000),
+    "imaml": _THROUGH_STEPS | _LONG_SOLVE | learner(prox_strength=0.5, cg_steps=2, damping=10.0),
     "anil": _SECOND_ORDER | inner(0.03, 5, 20),
     "meta_sgd": _THROUGH_STEPS | train(steps=20_000, learning_rate=2e-3),
     "meta_lstm": _THROUGH_STEPS
-    | learner(inner_steps=5, hidden=4)
+    | learner(inner_steps=5, hidden=4, second_order=True)
     | train(steps=2000, clip_norm=1.0),
     "finetune": inner(0.01, 300, inner_optimizer="adam") | train(steps=500),
     "prox_head": learner(prox_strength=0.1)

@@ -95,6 +95,18 @@ def unit_length(features: jax.Array) -> jax.Array:
     return features * jax.lax.rsqrt(jnp.sum(features**2, axis=-1, keepdims=True) + 1e-12)
 
 
+def allow_for_absent_classes(logits: jax.Array, support: Batch) -> jax.Array:
+    """Log-probabilities `[n, classes]` that leave room for classes that the support set lacks.
+
+    A table's support rows are drawn regardless of class. Each class without one gets the
+    probability 1 / (rows + classes) of Laplace's rule, and the others share the rest by `logits`.
+    """
+    present = jnp.any(support.targets & support.mask[:, None], axis=0)
+    unseen = 1 / (support.mask.sum() + len(present))
+    shared = jax.nn.log_softmax(jnp.where(present, logits, -1e30))
+    return jnp.where(present, shared + jnp.log1p(-unseen * jnp.sum(~present)), jnp.log(unseen))
+
+
 def require_labels(method: str, support: Batch) -> None:
     """Refuses a regression task."""
     if not support.categorical:

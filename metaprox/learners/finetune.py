@@ -16,7 +16,7 @@ from metaprox.learners.stepwise import predict_samples, stepwise_learner
 
 def finetune(
     body: Model,
-    solver: Solver,
+    test_solver: Solver,
     *,
     outputs: int,
     pooled_classes: int | None = None,
@@ -26,7 +26,7 @@ def finetune(
 
     Args:
         body: From inputs to features.
-        solver: Fine-tunes, from a fresh optimiser state. Training does not use it.
+        test_solver: Fine-tunes, from a fresh optimiser state.
         outputs: The width of a task's targets.
         pooled_classes: If episodes draw their classes from a larger set, its size. Pre-training
             then classifies among all of them, by `Episode.origin`, and fine-tuning starts a new
@@ -45,7 +45,7 @@ def finetune(
                 "head": zero_head(len(start["head"]["kernel"]), support.targets.shape[-1])
             }
         objective = functools.partial(batch_loss, model)
-        return solver.minimize(objective, start, key, support, observe=observe)
+        return test_solver.minimize(objective, start, key, support, observe=observe)
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
         rows = episode.support.join(episode.query)

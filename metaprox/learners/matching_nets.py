@@ -5,7 +5,12 @@ import jax.numpy as jnp
 import optax
 
 from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
-from metaprox.learners.embedding import embedding_learner, require_labels, unit_length
+from metaprox.learners.embedding import (
+    allow_for_absent_classes,
+    embedding_learner,
+    require_labels,
+    unit_length,
+)
 from metaprox.learners.lstm import Memory, empty_memory, init_lstm, lstm_step
 
 
@@ -48,7 +53,7 @@ def matching_nets(
             queries = _refine(head["refine"], keys, support.mask, queries, refinement_steps)
         similarity = scale * unit_length(queries) @ unit_length(keys).T
         probabilities = jax.nn.softmax(similarity, where=support.mask) @ support.targets
-        return jnp.log(probabilities + 1e-30)[None]
+        return allow_for_absent_classes(jnp.log(probabilities + 1e-30), support)[None]
 
     return embedding_learner(body, init_head, readout, samples=samples)
 

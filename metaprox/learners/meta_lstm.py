@@ -34,6 +34,7 @@ def meta_lstm(
     inner_batch_size: int | None = None,
     inner_learning_rate: Scalar = 0.01,
     hidden: int = 20,
+    second_order: bool = False,
     samples: int = 1,
 ) -> Learner:
     """Learns the start c₀ and the update rule c ← f ⊙ c − i ⊙ ∇L of the network's weights.
@@ -48,6 +49,7 @@ def meta_lstm(
         inner_batch_size: Rows per update; `None` uses all of them.
         inner_learning_rate: Where the input gate i starts, below 1.
         hidden: The LSTM's units. Time and memory grow with this times the network's size.
+        second_order: Differentiate through the ∇L of the update, as MAML does. The paper does not.
         samples: Forward passes per prediction, for a stochastic model.
     """
 
@@ -63,7 +65,7 @@ def meta_lstm(
 
     def solve(meta: Meta, key: jax.Array, support: Batch, observe: Observe | None) -> Solution:
         solver = Solver(
-            optimizer=_learned_optimizer(meta.params["rule"]),
+            optimizer=_learned_optimizer(meta.params["rule"], second_order),
             steps=inner_steps,
             batch_size=inner_batch_size,
         )
@@ -82,7 +84,7 @@ def meta_lstm(
     )
 
 
-def _learned_optimizer(rule: PyTree) -> optax.GradientTransformationExtraArgs:
+def _learned_optimizer(rule: PyTree, second_order: bool) -> optax.GradientTransformationExtraArgs:
     def init(params: PyTree) -> PyTree:
         size = optax.tree.size(params)
         return empty_memory(rule["lstm"], size), jnp.zeros((2, size))
@@ -92,11 +94,12 @@ def _learned_optimizer(rule: PyTree) -> optax.GradientTransformationExtraArgs:
     ) -> tuple[PyTree, PyTree]:
         memory, logits = state
         weights, unravel = ravel_pytree(params)
-        gradient = stop_gradient(ravel_pytree(updates)[0])
+        gradient = ravel_pytree(updates)[0]
+        constant = stop_gradient(gradient)
         loss = jnp.broadcast_to(
             _log_and_sign(stop_gradient(extra_args["value"]))[:, None], (2, len(weights))
         )
-        memory = lstm_step(rule["lstm"], memory, jnp.concatenate([loss, _log_and_sign(gradient)]))
+        memory = lstm_step(rule["lstm"], memory, jnp.concatenate([loss, _log_and_sign(constant)]))
         hidden = len(memory[1])
         from_output, from_weight, from_logit = jnp.split(rule["gates"], [hidden, hidden + 1], 1)
         logits = (
@@ -106,7 +109,8 @@ def _learned_optimizer(rule: PyTree) -> optax.GradientTransformationExtraArgs:
             + rule["gate_bias"]
         )
         forget, rate = jax.nn.sigmoid(logits)
-        return unravel((forget - 1) * weights - rate * gradient), (memory, logits)
+        step = rate * (gradient if second_order else constant)
+        return unravel((forget - 1) * weights - step), (memory, logits)
 
     return optax.GradientTransformationExtraArgs(init, update)
 

@@ -4,9 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from metaprox.core.types import Batch, Learner, Model, PyTree
-from metaprox.learners.embedding import embedding_learner, require_labels
-
-_ABSENT_LOGIT = -1e4
+from metaprox.learners.embedding import allow_for_absent_classes, embedding_learner, require_labels
 
 
 def protonets(body: Model, *, samples: int = 1) -> Learner:
@@ -29,9 +27,6 @@ def protonets(body: Model, *, samples: int = 1) -> Learner:
         prototypes = (membership / jnp.maximum(counts, 1)).T @ support.inputs
         # ‖f(x)‖² is the same for every class, so the softmax does not need it.
         logits = 2 * queries @ prototypes.T - jnp.sum(prototypes**2, axis=-1)
-        logits -= jax.lax.stop_gradient(
-            logits.max(-1, keepdims=True, where=counts > 0, initial=-jnp.inf)
-        )
-        return jnp.where(counts > 0, logits, _ABSENT_LOGIT)[None]
+        return allow_for_absent_classes(logits, support)[None]
 
     return embedding_learner(body, init_head, readout, samples=samples)

@@ -52,10 +52,10 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         offered["model"] = _first_outputs(build_model(config.model, card.outputs), outputs)
     else:
         offered["body"] = build_model(config.model, None)
-    if "solver" in accepted:
+    if "solver" in accepted or "test_solver" in accepted:
         offered["solver"], offered["test_solver"] = _solvers(options, config.eval.steps)
-    elif config.eval.steps is not None:
-        raise InputError(f"{config.learner.name} has no solver whose steps eval.steps could set.")
+    if config.eval.steps is not None and "test_solver" not in accepted:
+        raise InputError(f"{config.learner.name} has no test solver for eval.steps to change.")
     samples = options.pop("samples", None)
     stochastic = config.model.activation == "stochastic_lwta" or config.model.weights == "gaussian"
     if samples := config.eval.samples or samples or (stochastic and _STOCHASTIC_SAMPLES):
@@ -164,8 +164,12 @@ def _solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, S
     def first(*values: Any) -> Any:
         return next(value for value in values if value is not None)
 
+    def optimizer(rate: Scalar) -> optax.GradientTransformation:
+        plain, limit = _optimizer(keys["inner_optimizer"], rate), keys["inner_clip_norm"]
+        return plain if limit is None else optax.chain(optax.clip_by_global_norm(limit), plain)
+
     solver = Solver(
-        optimizer=_optimizer(keys["inner_optimizer"], keys["inner_learning_rate"]),
+        optimizer=optimizer(keys["inner_learning_rate"]),
         steps=keys["inner_steps"],
         batch_size=keys["inner_batch_size"],
         balanced=keys["balanced_batches"],
@@ -176,7 +180,7 @@ def _solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, S
     test_rate = first(keys["test_learning_rate"], keys["inner_learning_rate"])
     return solver, dataclasses.replace(
         solver,
-        optimizer=_optimizer(keys["inner_optimizer"], test_rate),
+        optimizer=optimizer(test_rate),
         steps=first(eval_steps, keys["test_steps"], solver.steps),
         batch_size=keys["test_batch_size"],
     )

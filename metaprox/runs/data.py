@@ -143,9 +143,9 @@ def _table(config: ConfigDict, dataset: Any) -> Data:
     dataset = dataset or tables.load_table(
         data.path,
         task_column=data.task_column,
-        target_columns=tuple(map(str, data.target_columns)),
-        feature_columns=tuple(map(str, data.feature_columns)),
-        categorical_columns=tuple(map(str, data.categorical_columns)),
+        target_columns=tuple(map(str, data.target_columns or ())),
+        feature_columns=tuple(map(str, data.feature_columns or ())),
+        categorical_columns=tuple(map(str, data.categorical_columns or ())),
         order_column=data.order_column,
         classify=data.classify,
         decimal=data.decimal,
@@ -154,7 +154,9 @@ def _table(config: ConfigDict, dataset: Any) -> Data:
     )
 
     def tasks(split: str, **shape: Any) -> TaskSource:
-        rows, ordered = getattr(dataset, split), data.ordered or bool(data.order_column)
+        rows = getattr(dataset, split)
+        # A method that trains without queries would otherwise never see a task's later rows.
+        ordered = bool((data.ordered or data.order_column) and shape["queries"])
         return table_tasks(
             rows.inputs, rows.targets, rows.counts, names=rows.names, ordered=ordered, **shape
         )
@@ -170,15 +172,26 @@ def _table(config: ConfigDict, dataset: Any) -> Data:
     return Data(card=card, **_splits(config, tasks))
 
 
+def for_validation(config: ConfigDict) -> ConfigDict:
+    """`config` with the episode shape of validation under `eval`."""
+    config = config.copy_and_resolve_references()
+    if ways := config.train.get("validation_ways"):
+        config.eval.ways = min(ways, episode_shape(config, "eval")["ways"])
+    return config
+
+
 def _splits(config: ConfigDict, tasks: Callable[..., TaskSource]) -> dict[str, Any]:
+    sources = {"train": config, "validation": for_validation(config), "test": config}
     splits = {}
-    for split, section in (("train", "train"), ("validation", "eval"), ("test", "eval")):
+    for split, source in sources.items():
+        section = "train" if split == "train" else "eval"
+        shape = episode_shape(source, section)
         try:
-            splits[split] = tasks(split, **episode_shape(config, section))
+            splits[split] = tasks(split, **shape)
         except InputError as error:
-            raise InputError(
-                f"In the {split} split: {error} Lower the sizes under data or {section}."
-            ) from None
+            keys = [f"{section if config[section][size] else 'data'}.{size}" for size in shape]
+            keys[-1:] = ["train.queries and eval.queries"]
+            raise InputError(f"In the {split} split: {error} Lower {', or '.join(keys)}.") from None
     return splits
 
 

@@ -51,7 +51,7 @@ def write_results(
         "metric": test.metric,
         **dataclasses.asdict(test.score),
         **_conditions(config),
-        "parameters": int(optax.tree.size(meta.params)),
+        "parameters": _trainable(config, meta),
         **_training(progress, best=best),
         "validation": dataclasses.asdict(validation.score) | {"episodes": len(validation.mask)},
         **calibration.metrics(test),
@@ -106,6 +106,12 @@ def _summary(details: Results) -> Results:
 def _details_name(config: ConfigDict, step: int) -> str:
     settings = json.dumps([config.eval.to_dict(), step], sort_keys=True).encode()
     return f"evaluations/{config.eval.protocol}-{hashlib.sha256(settings).hexdigest()[:8]}.json"
+
+
+def _trainable(config: ConfigDict, meta: Meta) -> int:
+    # Fixed variances are stored beside their means, one for one.
+    fixed_variances = config.learner.get("learn_variance") is False
+    return int(optax.tree.size(meta.params)) // (2 if fixed_variances else 1)
 
 
 def _conditions(config: ConfigDict) -> Results:

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox.core import Meta
+from metaprox.core import Meta, TaskSource
 from metaprox.errors import RunError
 from metaprox.evaluation import Evaluation, FixedEpisodes, baselines, evaluate, evaluate_steps
 from metaprox.runs.blueprint import Blueprint, traced_values
-from metaprox.runs.data import Data
+from metaprox.runs.data import Data, for_validation
+from metaprox.tasks.tables import TableTasks
 
 Score = dict[str, float]
 
@@ -26,15 +27,18 @@ class Scorer:
 
     def __init__(self, config: ConfigDict, data: Data) -> None:
         self.config, self.data = config, data
-        self._learner = jax.tree_util.Partial(
-            Blueprint.evaluated_learner, Blueprint.of(config, data.card), traced_values(config)
-        )
-        self._adapts_in_steps = self._learner().trace is not None
+        self._learners = {
+            split: jax.tree_util.Partial(
+                Blueprint.evaluated_learner, Blueprint.of(shaped, data.card), traced_values(config)
+            )
+            for split, shaped in (("validation", for_validation(config)), ("test", config))
+        }
+        self._adapts_in_steps = self._learners["test"]().trace is not None
 
     def evaluate(self, meta: Meta, split: str, *, protocol: str | None = None) -> Evaluation:
         """The predictions on the `validation` or the `test` episodes."""
         episodes = self.data.episodes(self.config, split)
-        evaluation = evaluate(self._learner, meta, episodes, **self._options(protocol))
+        evaluation = evaluate(self._learners[split], meta, episodes, **self._options(protocol))
         return _in_own_units(self.data, evaluation)
 
     def adaptation_curve(self, meta: Meta) -> list[Score]:
@@ -43,7 +47,7 @@ class Scorer:
         if not (count and self._adapts_in_steps):
             return []
         episodes = self.data.episodes(self.config, "test", count)
-        steps = evaluate_steps(self._learner, meta, episodes, **self._options())
+        steps = evaluate_steps(self._learners["test"], meta, episodes, **self._options())
         return [_score(self.data, step) for step in steps]
 
     def baselines(self) -> dict[str, Score]:
@@ -65,9 +69,16 @@ def _score(data: Data, evaluation: Evaluation) -> Score:
     return dataclasses.asdict(_in_own_units(data, evaluation).score)
 
 
+def _pooled_source(data: Data) -> TaskSource:
+    """Training tasks whose rows do not depend on the shape that a method trains on."""
+    train, test = data.train, data.test
+    if isinstance(train, TableTasks) and isinstance(test, TableTasks):
+        return dataclasses.replace(train, shots=test.shots, queries=test.queries, ordered=False)
+    return test  # An endless source, whose `train` stream gives other tasks.
+
+
 @functools.lru_cache(maxsize=1)  # The members of a sweep share them.
 def _baselines(data: Data, seed: int, validation_count: int, test_count: int) -> dict[str, Score]:
-    train = FixedEpisodes(data.train, seed=seed, split="train")
     validation = FixedEpisodes(
         data.validation, count=validation_count, seed=seed, split="validation"
     )
@@ -77,5 +88,6 @@ def _baselines(data: Data, seed: int, validation_count: int, test_count: int) ->
     else:
         evaluations = {"per_task_ridge": baselines.per_task_ridge(validation, test)}
     if data.card.kind != "images":
+        train = FixedEpisodes(_pooled_source(data), seed=seed, split="train")
         evaluations["pooled"] = baselines.pooled(train, test)
     return {name: _score(data, evaluation) for name, evaluation in evaluations.items()}

@@ -79,3 +79,23 @@ def test_a_bad_config_file_gives_a_message(code, message, tmp_path):
     (tmp_path / "config.py").write_text(code)
     with pytest.raises(InputError, match=message):
         metaprox.load_config(str(tmp_path / "config.py"))
+
+
+def test_a_shape_means_the_same_as_an_option_and_as_keys():
+    by_keys = metaprox.load_config("omniglot:bmaml", {"data.ways": "30", "data.shots": "5"})
+    assert by_keys.to_dict() == metaprox.preset("omniglot:bmaml,30w5s").to_dict()
+
+
+@pytest.mark.parametrize(
+    ("preset", "key", "text", "message"),
+    [
+        ("images", "data.ways", "None", "data.ways needs a value"),
+        ("omniglot:bmaml", "data.shots", "0", "data.shots must be more than 0"),
+        ("sinusoid", "data.name", "table", "lacks data."),
+        ("sinusoid", "model.activation", "rleu", "must be one of relu"),
+        ("sinusoid", "learner.inner_learning_rate", "0.1", "prox_head has no key .* do: .*maml"),
+    ],
+)
+def test_a_key_that_cannot_be_set_so_is_explained(preset, key, text, message):
+    with pytest.raises(InputError, match=message):
+        metaprox.load_config(preset, {key: text})

@@ -47,8 +47,8 @@ def test_protonets_classify_by_squared_distance_to_class_means(identity, adapt):
     means = np.stack([episode.support.inputs[labels == k].mean(0) for k in range(3)])
     expected = softmax(-np.square(episode.query.inputs[:, None] - means).sum(-1), axis=-1)
     probabilities = softmax(adapt(protonets(identity), episode)[2][0], axis=-1)
-    assert_allclose(probabilities[:, :3], expected)
-    assert not probabilities[:, 3].any()
+    # The class without support rows has 1 / (6 rows + 4 classes).
+    assert_allclose(probabilities, np.pad(0.9 * expected, [(0, 0), (0, 1)], constant_values=0.1))
 
 
 def test_one_shot_matching_on_unit_embeddings_is_a_protonet(identity, adapt):

@@ -104,7 +104,7 @@ def test_anil_is_maml_with_the_body_frozen(task, meta_gradient, adapt):
     assert np.abs(adapted["head"]["kernel"] - start["head"]["kernel"]).min() > 1e-3
 
 
-def test_meta_lstm_with_constant_gates_is_sgd_and_its_gradient_is_first_order(
+def test_meta_lstm_with_constant_gates_is_sgd_with_fomaml_or_maml_gradient(
     task, meta_gradient, adapt
 ):
     def constant(meta):
@@ -116,6 +116,11 @@ def test_meta_lstm_with_constant_gates_is_sgd_and_its_gradient_is_first_order(
     assert_allclose(adapt(learner, task.episode, constant)[1], expected)
     _, gradient = meta_gradient(learner, task.episode, constant)
     assert_allclose(gradient["model"], task.query.gradient(expected))
+
+    learner = meta_lstm(task.model, inner_steps=3, hidden=2, second_order=True)
+    through_steps = maml(task.model, Solver(optimizer=optax.sgd(0.1), steps=3))
+    _, gradient = meta_gradient(learner, task.episode, constant)
+    assert_allclose(gradient["model"], meta_gradient(through_steps, task.episode)[1])
 
 
 def test_meta_lstm_follows_its_gates(task, adapt):

@@ -1,0 +1,75 @@
+import jax
+import numpy as np
+import pytest
+
+import metaprox
+from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
+from metaprox.datasets.tables import from_arrays
+from metaprox.runs.assembly import build_learner, example_support
+from metaprox.runs.data import load_data
+from metaprox.runs.scoring import Scorer
+
+
+def untrained(config, data):
+    return jax.jit(build_learner(config, data.card).init)(
+        jax.random.key(0), example_support(data.card)
+    )
+
+
+def image_dataset(*class_counts):
+    def classes(count):
+        images = np.random.default_rng(count).integers(256, size=(count * 6, 2, 2, 1), dtype="u1")
+        return ImageClasses(images, np.full(count, 6), tuple(map(str, range(count))))
+
+    return ImageDataset(*map(classes, class_counts), Preprocessing(2, 1), "")
+
+
+def test_validation_takes_fewer_ways_than_the_test_if_it_has_fewer_classes(tiny):
+    config = metaprox.load_config("mini_imagenet:maml,20w1s", tiny)
+    data = load_data(config, image_dataset(20, 16, 20))
+    scorer, meta = Scorer(config, data), untrained(config, data)
+    assert scorer.evaluate(meta, "validation").outputs.shape[-1] == 16
+    assert scorer.evaluate(meta, "test").outputs.shape[-1] == 20
+
+
+def test_an_episode_that_does_not_fit_names_the_keys_to_lower():
+    with pytest.raises(
+        metaprox.InputError, match=r"data\.shots, or train\.queries and eval\.queries"
+    ):
+        load_data(metaprox.preset("images:5w5s"), image_dataset(5, 5, 5))
+
+
+def test_baselines_on_an_ordered_table_do_not_depend_on_the_method(tiny):
+    years = np.tile(np.arange(8.0), 10)
+    dataset = from_arrays(years, years**2, np.repeat(np.arange(10), 8))
+
+    def load(method):
+        config = metaprox.load_config(f"table:{method}", tiny | {"data.ordered": True})
+        return Scorer(config, load_data(config, dataset))
+
+    without_queries, with_queries = load("reptile"), load("prox_head")
+    assert without_queries.baselines() == with_queries.baselines()
+    seen = without_queries.data.episodes(without_queries.config, "train").map(
+        lambda _, x: x.support
+    )
+    assert len(np.unique(seen.inputs)) == 8
+
+
+def test_eval_steps_reach_fine_tuning(tiny):
+    config = metaprox.load_config(
+        "sinusoid:finetune", tiny | {"eval.steps": 2, "eval.curve_episodes": 2}
+    )
+    data = load_data(config)
+    assert len(Scorer(config, data).adaptation_curve(untrained(config, data))) == 3
+
+
+def test_a_clipped_inner_step_has_the_length_of_the_clip(tiny):
+    solver = {"inner_learning_rate": 0.5, "inner_clip_norm": 0.01, "test_steps": 1}
+    config = metaprox.load_config(
+        "sinusoid:reptile", tiny | {f"learner.{k}": v for k, v in solver.items()}
+    )
+    data, key = load_data(config), jax.random.key(0)
+    meta, adapt = untrained(config, data), build_learner(config, data.card).adapt
+    adapted = jax.jit(lambda: adapt(meta, key, data.test.sample(key).support))().params
+    distance = np.sqrt(2 * metaprox.core.squared_l2(adapted, meta.params))
+    assert distance == pytest.approx(0.005, rel=1e-3)
