@@ -83,7 +83,7 @@ def _paper(method: str, ways: int, shots: int) -> Settings | None:
             schedule = train(steps=20_000, tasks=1, ways=60, queries=5)
             return network | model(downsample="valid_max_pool") | schedule
         case "stoch_lwta_ml":
-            return published_stoch_lwta_ml(10, 8)
+            return published_stoch_lwta_ml(ways, shots)
     return None
 
 

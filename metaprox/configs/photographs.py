@@ -49,7 +49,7 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
             settings = published_adam(75_000, 1) | train(queries=15, learning_rate=1e-4)
             settings |= learner(scale=1.0) | model(widths=(64,) * 4)
         case "stoch_lwta_ml":
-            settings = published_stoch_lwta_ml(20, 16)
+            settings = published_stoch_lwta_ml(ways, shots)
         case _:
             return None
     return model(widths=(32,) * 4) | settings | {"augment.flip": False, "augment.shift": 0}

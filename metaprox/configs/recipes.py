@@ -1,6 +1,7 @@
 """The pieces that presets are written from."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -70,16 +71,18 @@ def published_adam(steps: int, tasks: int) -> dict[str, Any]:
     return train(steps=steps, tasks=tasks, learning_rate=1e-3, schedule="constant")
 
 
-def published_stoch_lwta_ml(shots: int, steps: int) -> dict[str, Any]:
-    """The dense network and the schedule of the StochLWTA-ML slides.
+def published_stoch_lwta_ml(ways: int, shots: int) -> dict[str, Any]:
+    """The dense network of the StochLWTA-ML slides, on the schedule of the authors' code.
 
-    The rate is the published 0.003 on a loss summed over 25 rows. The slides' KL terms, at weight
-    1, swamp the likelihood, so they are weighted by the defaults of `model`.
+    That takes one task per step, as the slides' algorithm does: 4 passes over 20 rows per class in
+    training, and 5 over the support set in testing, in minibatches of 25. The rate is the
+    published 0.003 on a loss summed over a minibatch. The KL terms have the weights of `model`.
     """
+    steps, test_steps = math.ceil(4 * 20 * ways / 25), 5 * math.ceil(shots * ways / 25)
     return (
         stochastic((32, 16))
         | model(name="mlp", input_scaling=True, kl="closed_form")
-        | inner(0.075, steps, inner_batch_size=25, test_batch_size=25, samples=4)
+        | inner(0.075, steps, test_steps, inner_batch_size=25, test_batch_size=25, samples=4)
         | interpolation(0.25)
-        | train(steps=60_000, tasks=50, shots=shots)
+        | train(steps=60_000, tasks=1, shots=20)
     )

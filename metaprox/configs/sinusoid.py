@@ -27,12 +27,16 @@ REGRESSION: dict[str, Settings] = {
     "variational_prox": _FIRST_ORDER | learner(learn_variance=False) | train(steps=3000),
     "maml": _SECOND_ORDER,
     "fomaml": _THROUGH_STEPS | _LONG_SOLVE,
-    "abml": _SECOND_ORDER | train(steps=3000),
+    "abml": _SECOND_ORDER | train(steps=1500),
     "platipus": _SECOND_ORDER | learner(initial_step=0.001, kl_weight=0.01) | train(steps=3000),
     "bmaml": _SECOND_ORDER
     | inner(0.004, 5, 10, objective="ensemble", inner_clip_norm=500.0)
     | train(steps=2000),
-    "imaml": _THROUGH_STEPS | _LONG_SOLVE | learner(prox_strength=0.5, cg_steps=2, damping=10.0),
+    # With a stronger pull or less damping, features sharpen until the inner SGD is unstable.
+    "imaml": _THROUGH_STEPS
+    | _LONG_SOLVE
+    | learner(prox_strength=0.1, cg_steps=2, damping=200.0)
+    | train(learning_rate=3e-3),
     "anil": _SECOND_ORDER | inner(0.03, 5, 20),
     "meta_sgd": _THROUGH_STEPS | train(steps=20_000, learning_rate=2e-3),
     "meta_lstm": _THROUGH_STEPS
@@ -56,8 +60,12 @@ def _paper(method: str, ways: int, shots: int) -> Settings | None:
             finn = {"data.family": "finn"} | model(activation="relu")
             return finn | inner(0.01, 1, 10) | published_adam(70_000, 25)
         case "stoch_lwta_ml":
-            slides = published_stoch_lwta_ml(shots, 16) | model(input_scaling=False)
-            return {"data.family": "finn"} | slides | learner(inner_learning_rate=0.003)
+            slides = published_stoch_lwta_ml(1, shots) | model(input_scaling=False)
+            return (
+                {"data.family": "finn"}
+                | slides
+                | learner(inner_learning_rate=0.003, inner_clip_norm=30.0)
+            )
     return None
 
 
