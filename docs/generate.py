@@ -25,6 +25,10 @@ _CONFIG_INTRODUCTION = """# Config keys
 Set a key with `--config.KEY=VALUE`, a list as `--config.model.widths=64,64`, and unset one with
 `None`. Presets change many of these defaults: `metaprox presets omniglot:maml` shows one's values.
 """
+_METHODS_INTRODUCTION = """These are the arguments of the method's function in `metaprox.learners`,
+whose docstring explains them. [Methods](methods.md) has the regularisers.
+
+"""
 
 
 def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
@@ -67,8 +71,7 @@ def config_page() -> str:
         "Images": keys_of(base.add_image_keys),
         "Tables": keys_of(base.add_table_keys),
         "The inner solver": keys_of(methods.solver_keys, "learner."),
-        "Methods": "These are the arguments of the method's function in `metaprox.learners`, whose\n"
-        "docstring explains them. [Methods](methods.md) has the regularisers.\n\n" + method_table(),
+        "Methods": _METHODS_INTRODUCTION + method_table(),
     }
     return _CONFIG_INTRODUCTION + "".join(
         f"\n## {title}\n\n{text}" for title, text in sections.items()

@@ -2,8 +2,9 @@
 
     taskset -c 0 python experiments/presets.py --workdir=runs/presets sinusoid omniglot:maml,5w1s
 
-Each is one whole `metaprox train` command with an empty compilation cache. Pin it to one core and
-leave that core alone: the time recorded is wall time.
+Each is one whole `metaprox train` command with an empty compilation cache. The time recorded is
+processor time, which on one core is the wall time of an idle machine. The studies reuse these runs
+if they are given the same `--workdir`.
 """
 
 import json
@@ -11,7 +12,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ import filelock
 from absl import app, flags
 
 import metaprox
+from benchmark.machine import processor
 from metaprox.configs import measured
 
 WORKDIR = flags.DEFINE_string("workdir", None, "Gets a run folder per preset.", required=True)
@@ -32,22 +33,21 @@ def measure(name: str) -> dict[str, Any] | None:
     """Trains and tests a preset from scratch. `None` if that fails."""
     config = metaprox.preset(name)
     digest = measured.config_digest(config)
-    Path(WORKDIR.value).mkdir(parents=True, exist_ok=True)
-    # A new folder every time: the time of a resumed run would not be the preset's.
-    folder = Path(tempfile.mkdtemp(prefix=f"{name.replace(':', '-')}-", dir=WORKDIR.value))
+    folder = Path(WORKDIR.value, digest)
+    if folder.exists():
+        raise app.UsageError(f"Remove {folder}: a resumed run's time is not the preset's.")
     command = [sys.executable, "-m", "metaprox", "train", f"--config={name}", f"--workdir={folder}"]
     if DATA.value and "path" in config.data:
         command.append(f"--config.data.path={DATA.value}")
     with tempfile.TemporaryDirectory() as cache:
-        started = time.perf_counter()
         process = subprocess.Popen(command, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache})
         _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
     if status:
         return None
     results = json.loads((folder / "results.json").read_text())
     return {key: results[key] for key in KEPT} | {
-        "seconds": round(seconds),
+        "seconds": round(usage.ru_utime + usage.ru_stime),
+        "processor": processor(),
         "peak_megabytes": round(usage.ru_maxrss / 1024),
         "config": digest,
     }

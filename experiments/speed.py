@@ -3,21 +3,23 @@
     pip install --group benchmark
     python experiments/speed.py [--workloads=sinusoid,cifar_maml] [--output=PATH] [--rerun]
 
-Run it on an idle machine. It saves after every measurement and skips those that it already has.
+Run it on an idle Linux machine. It saves after every workload and skips those that it already has.
 `docs/speed.md` gives the method.
 """
 
 import concurrent.futures
-import functools
+import contextlib
 import json
 import multiprocessing
 import os
+import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from absl import app, flags
+
 from benchmark import machine, report, timing
 from benchmark.workloads import WORKLOADS
 
@@ -31,6 +33,9 @@ RERUN = flags.DEFINE_bool("rerun", False, "Measure again what the output already
 
 METAPROX, JAX, TORCH = (f"benchmark.{name}_side" for name in ("metaprox", "jax", "torch"))
 FORMAT_VERSION = 1
+ROUNDS = 7
+# A contender whose steps have taken this long in all sits out the remaining rounds.
+SLOW_SECONDS = 2.5
 # Rounding flips a few ReLUs and pooling winners, and the inner steps amplify that.
 TOLERANCE = 0.02
 # What the metaprox command asks of glibc's allocator. Every contender gets it.
@@ -44,7 +49,7 @@ def contenders(workload: str, *, on_cpu: bool) -> Iterator[tuple[str, str]]:
         yield TORCH, "torch.func vmap"
         return
     if on_cpu:
-        yield METAPROX, "metaprox, a device per core"
+        yield METAPROX, f"metaprox, {'one core' if workload == 'sinusoid' else 'a device per core'}"
     if workload == "omniglot_reptile" or not on_cpu:
         for departure in ("bfloat16", "other task mapping", "other convolution"):
             yield METAPROX, f"metaprox, {departure}"
@@ -53,30 +58,46 @@ def contenders(workload: str, *, on_cpu: bool) -> Iterator[tuple[str, str]]:
     yield JAX, "plain JAX"
 
 
-@functools.cache
-def host(side: str) -> concurrent.futures.Executor:
-    """A process that loads only the library of `side`, and forks for every call."""
+def new_process() -> concurrent.futures.Executor:
+    """A process with no library loaded, and so no threads, compiled code or peak memory."""
     return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def isolated(side: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls `function` in a new process that has already imported the module `side`."""
-    return host(side).submit(timing.in_fork, side, function, *arguments).result()
+def measure(name: str, *, on_cpu: bool) -> dict[str, dict[str, float]]:
+    """Every contender's figures on one workload; none for one whose step runs past the limit.
 
-
-def measure(name: str, side: str, who: str, reference: Path) -> dict[str, Any]:
-    """One contender's figures on one workload; none if its step runs past the time limit."""
-    if side != METAPROX and not reference.exists():
-        isolated(METAPROX, timing.write_reference, METAPROX, WORKLOADS[name], reference)
-    try:
-        return isolated(side, timing.measure, side, who, WORKLOADS[name], reference)
-    except concurrent.futures.BrokenExecutor:
-        return {}
+    They take turns, so that a machine whose speed drifts treats them alike.
+    """
+    workload, results, processes = WORKLOADS[name], {}, {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as running:
+        reference = Path(folder, "reference.npz")
+        for side, who in contenders(name, on_cpu=on_cpu):
+            if side != METAPROX and not reference.exists():
+                with new_process() as process:
+                    process.submit(timing.write_reference, METAPROX, workload, reference).result()
+            process = running.enter_context(new_process())
+            try:
+                prepared = process.submit(timing.prepare, side, who, workload, reference)
+                results[who], processes[who] = prepared.result(), process
+            except concurrent.futures.BrokenExecutor:
+                results[who] = {}
+        samples: dict[str, list[float]] = {who: [] for who in processes}
+        for _ in range(ROUNDS):
+            for who, process in processes.items():
+                if sum(samples[who]) < SLOW_SECONDS:
+                    samples[who].append(process.submit(timing.sample).result())
+    for who, seconds in samples.items():
+        statistic = {"step_ms": statistics.median, "fastest_ms": min, "slowest_ms": max}
+        figures = results[who] | {key: 1e3 * of(seconds) for key, of in statistic.items()}
+        results[who] = {key: float(f"{value:.4g}") for key, value in figures.items()}
+        results[who]["samples"] = len(seconds)
+    return results
 
 
 def load(output: Path) -> dict[str, Any]:
     """The results so far, which must come from this kind of machine."""
-    here = isolated(JAX, machine.describe)
+    with new_process() as process:
+        here = process.submit(machine.describe).result()
     if not output.exists():
         return {"version": FORMAT_VERSION, "machine": here, "workloads": {}, "start_up": {}}
     results = json.loads(output.read_text())
@@ -97,14 +118,14 @@ def main(_: list[str]) -> None:
     os.environ.update(ALLOCATOR)
     output = Path(OUTPUT.value)
     results = load(output)
-    for name in (name for name in WORKLOADS if name in SELECTED.value):
-        measured = results["workloads"].setdefault(name, {})
-        with tempfile.TemporaryDirectory() as folder:
-            for side, who in contenders(name, on_cpu=results["machine"]["device"] == "cpu"):
-                if RERUN.value or who not in measured:
-                    measured[who] = measure(name, side, who, Path(folder, "reference.npz"))
-                    print(f"{name}, {who}: {measured[who]}", flush=True)
-                    save(results, output)
+    for name in WORKLOADS:
+        if name in SELECTED.value and (RERUN.value or name not in results["workloads"]):
+            measured = measure(name, on_cpu=results["machine"]["device"] == "cpu")
+            print(
+                name, {who: result.get("step_ms") for who, result in measured.items()}, flush=True
+            )
+            results["workloads"][name] = measured
+            save(results, output)
     if "start_up" in SELECTED.value and (RERUN.value or not results["start_up"]):
         results["start_up"] = machine.start_up_seconds()
         save(results, output)

@@ -7,6 +7,7 @@ from . import models as models
 from . import reports as reports
 from . import tasks as tasks
 from . import testing as testing
+from . import training as training
 from .configs import load_config as load_config
 from .configs import preset as preset
 from .core import Batch as Batch

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax import lax
+
 from benchmark.timing import Contender, load
 from benchmark.workloads import (
     FROZEN_NOISE,
@@ -17,7 +19,6 @@ from benchmark.workloads import (
     Workload,
     sample_episodes,
 )
-from jax import lax
 
 Params = dict[str, jax.Array]
 

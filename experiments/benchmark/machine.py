@@ -23,6 +23,13 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+def processor() -> str:
+    """The CPU's name."""
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return model[1] if model else platform.machine()
+
+
 def describe() -> dict[str, Any]:
     """The hardware, the libraries' versions, and the best rate of a float32 matrix product."""
     import jax  # Only here, so that the PyTorch peers' processes never load it.
@@ -31,10 +38,8 @@ def describe() -> dict[str, Any]:
     on_device = jax.device_put(matrix)
     products = (lambda: matrix @ matrix, lambda: (on_device @ on_device).block_until_ready())
     seconds = min(min(timeit.repeat(product, number=1, repeat=8)) for product in products)
-    info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     return {
-        "processor": model[1] if model else platform.machine(),
+        "processor": processor(),
         "cores": cores(),
         "device": jax.devices()[0].device_kind,
         "gflops": 2e-9 * _MATRIX**3 / seconds,

@@ -19,6 +19,7 @@ from benchmark.machine import cores
 from benchmark.timing import STEPS_PER_CALL, Contender
 from benchmark.workloads import Arrays, Workload
 from metaprox import learners, models
+from metaprox.cli.startup import split_cpu
 from metaprox.core.minibatches import minibatches
 from metaprox.core.solver import Solver
 from metaprox.core.types import Episode, Learner, PyTree, TaskSource
@@ -32,7 +33,9 @@ from metaprox.training.task_axis import map_over
 def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
     """Compiles the meta-step. `variant` is "metaprox", or that and one departure from it."""
     if variant.endswith("a device per core"):
-        jax.config.update("jax_num_cpu_devices", cores())
+        split_cpu(cores())
+    if variant.endswith("one core"):
+        split_cpu(1)
     _cache_beside(reference)
     on_cpu = jax.default_backend() == "cpu"
     if variant.endswith("other convolution"):

@@ -1,5 +1,6 @@
 """The benchmark's results as Markdown tables."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -26,7 +27,16 @@ def markdown(results: dict[str, Any]) -> str:
         "Written by `python experiments/speed.py`; the method is in `docs/speed.md`.",
         "## Against the fastest peer and the arithmetic floor",
         _table(
-            ("Workload", "Contender", "ms", "Fastest peer", "Its ms", "Speed-up", "Time / floor"),
+            (
+                "Workload",
+                "Contender",
+                "ms",
+                "Fastest peer",
+                "Its ms",
+                "Speed-up",
+                "Over the fastest PyTorch peer",
+                "Time / floor",
+            ),
             summary,
         ),
         "## Every measurement",
@@ -39,6 +49,7 @@ def markdown(results: dict[str, Any]) -> str:
                 "Samples",
                 "Compile s",
                 "Peak MB",
+                "Step MB",
                 "Difference",
             ),
             details,
@@ -56,13 +67,14 @@ def _summary(name: str, measured: Measurements, gflops: float) -> Iterable[Seque
     for who, ms in times.items():
         if peers and who not in peers:
             best = min(peers, key=times.__getitem__)
-            ratios = f"{times[best] / ms:.2f}", f"{ms / floor:.1f}"
+            torch = min((times[peer] for peer in peers if peer != "plain JAX"), default=math.nan)
+            ratios = f"{times[best] / ms:.2f}", f"{torch / ms:.2f}", f"{ms / floor:.1f}"
             yield name, who, _ms(ms), best, _ms(times[best]), *ratios
 
 
 def _details(name: str, who: str, result: dict[str, Any]) -> Sequence[str]:
     if "step_ms" not in result:
-        return name, who, f"stopped; the limit is {STEP_LIMIT_SECONDS} s a step", *[""] * 5
+        return name, who, f"stopped; the limit is {STEP_LIMIT_SECONDS} s a step", *[""] * 6
     return (
         name,
         who,
@@ -71,6 +83,7 @@ def _details(name: str, who: str, result: dict[str, Any]) -> Sequence[str]:
         f"{result['samples']:.0f}",
         f"{result['compile_seconds']:.1f}" if result["compile_seconds"] else "",
         f"{result['peak_mb']:.0f}",
+        f"{result['step_mb']:.0f}",
         f"{result['difference']:.0e}" if "difference" in result else "",
     )
 

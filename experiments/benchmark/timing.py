@@ -1,24 +1,21 @@
 """Checks and times one contender on one workload, in a process of its own."""
 
-import concurrent.futures
+import ctypes
 import dataclasses
 import importlib
-import multiprocessing
-import resource
+import re
 import signal
-import statistics
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+
 from benchmark.workloads import Arrays, Workload
 
 STEPS_PER_CALL = 256
 STEP_LIMIT_SECONDS = 10
-_CALL_SECONDS, _BUDGET_SECONDS = 0.3, 1.5
+_CALL_SECONDS = 0.15
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -36,32 +33,37 @@ class Contender:
     compile_seconds: float = 0.0
 
 
-def measure(side: str, name: str, workload: Workload, reference: Path) -> dict[str, Any]:
-    """Times contender `name` of the module `side`; a peer first repeats metaprox's `reference`."""
+_prepared: list[tuple[Contender, int]] = []
+
+
+def prepare(side: str, name: str, workload: Workload, reference: Path) -> dict[str, float]:
+    """Sets up contender `name` of the module `side`; a peer also repeats metaprox's `reference`."""
     contender = importlib.import_module(side).prepare(name, workload, reference)
-    result: dict[str, Any] = {"compile_seconds": contender.compile_seconds}
+    result = {"compile_seconds": contender.compile_seconds}
+    compiling_peak = _megabytes("VmHWM")
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from what is in use.
+    at_rest = _megabytes("VmRSS")
+
     signal.alarm(STEP_LIMIT_SECONDS)  # Unhandled, it ends this process even inside compiled code.
     start = time.perf_counter()
     if contender.answer:
         found = contender.answer(load(reference, "episodes"))
-        first = time.perf_counter() - start
         result["difference"] = relative_difference(found, load(reference, "answer"))
     else:
         contender.advance(1)
-        first = time.perf_counter() - start
+    first = time.perf_counter() - start
     signal.alarm(0)
-    # A compiled step of several seconds has nothing left to warm up, so it counts as it is.
-    slow = contender.compile_seconds and first > 2 * _BUDGET_SECONDS
-    seconds = [first] if slow else _time_steps(contender.advance)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    result |= {
-        "step_ms": 1e3 * statistics.median(seconds),
-        "fastest_ms": 1e3 * min(seconds),
-        "slowest_ms": 1e3 * max(seconds),
-        "samples": len(seconds),
-        "peak_mb": peak / (2**20 if sys.platform == "darwin" else 2**10),
-    }
-    return {key: float(f"{value:.4g}") for key, value in result.items()}
+
+    single = _seconds_per_step(contender, 1) if first < 1 else first
+    _prepared.append((contender, int(np.clip(_CALL_SECONDS / single, 1, STEPS_PER_CALL))))
+    peak = _megabytes("VmHWM")
+    return result | {"peak_mb": max(peak, compiling_peak), "step_mb": peak - at_rest}
+
+
+def sample() -> float:
+    """Seconds per step of the contender that this process has prepared."""
+    return _seconds_per_step(*_prepared[0])
 
 
 def write_reference(side: str, workload: Workload, path: Path) -> None:
@@ -76,29 +78,14 @@ def relative_difference(found: Arrays, expected: Arrays) -> float:
     return float(np.sqrt(error / sum(np.square(array).sum() for array in expected.values())))
 
 
-def in_fork(side: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Imports the module `side`, then calls `function` in a fork of this process.
-
-    A fork starts with its library imported, but with no threads, compiled code or peak memory.
-    """
-    importlib.import_module(side)
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(function, *arguments).result()
+def _seconds_per_step(contender: Contender, steps: int) -> float:
+    start = time.perf_counter()
+    contender.advance(steps)
+    return (time.perf_counter() - start) / steps
 
 
-def _time_steps(advance: Callable[[int], None]) -> list[float]:
-    def per_step(steps: int) -> float:
-        start = time.perf_counter()
-        advance(steps)
-        return (time.perf_counter() - start) / steps
-
-    single = per_step(1)
-    steps = int(np.clip(_CALL_SECONDS / single, 1, STEPS_PER_CALL))
-    seconds = [single] if steps == 1 else []
-    # Three samples at least, unless a step alone uses up the budget.
-    while steps * sum(seconds) < _BUDGET_SECONDS or (len(seconds) < 3 and single < _BUDGET_SECONDS):
-        seconds.append(per_step(steps))
-    return seconds
+def _megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def load(path: Path, group: str) -> Arrays:

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 import torch
-from benchmark.workloads import FROZEN_NOISE, TEMPERATURE, Arrays, Workload
 from torch import nn
 from torch.nn import functional
+
+from benchmark.workloads import FROZEN_NOISE, TEMPERATURE, Arrays, Workload
 
 
 class Network(nn.Module):

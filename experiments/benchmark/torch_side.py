@@ -12,10 +12,11 @@ import higher
 import numpy as np
 import torch
 import torchopt
+from torch import func
+
 from benchmark.timing import Contender, load
 from benchmark.torch_network import Network, criterion
 from benchmark.workloads import OUTER_RATE, Arrays, Workload, sample_episodes
-from torch import func
 
 Tensors = dict[str, torch.Tensor]
 

@@ -12,18 +12,18 @@ def _flags(values: flags.FlagValues) -> None:
 
 
 def _inspect(arguments: Arguments) -> None:
-    from metaprox.datasets import inspect_images
-    from metaprox.datasets.files import existing, single_file
+    from metaprox.datasets.files import existing, is_folder_or_zip, single_file
+    from metaprox.datasets.inspection import inspect_images
 
     path, task_column = existing(arguments.paths[0]), arguments.flags.task_column
-    if path.is_dir() or path.suffix.lower() == ".zip":
+    if is_folder_or_zip(path):
         if task_column:
             raise InputError(f"--task_column is for a table, and {path} is a folder or a zip.")
         print(inspect_images(path))
     elif single_file(path).is_image:
         raise InputError(f"{path} is one image. Name the folder that holds the class folders.")
     else:
-        from metaprox.datasets.tables import inspect_table
+        from metaprox.datasets.tables.inspection import inspect_table
 
         print(inspect_table(path, task_column=task_column))
 

@@ -12,8 +12,8 @@ from metaprox.errors import InputError
 def _flags(values: flags.FlagValues) -> None:
     for name, about in {
         "workdir": "The folder of a finished run.",
-        "support": "Labelled examples: a folder with a subfolder per class, or a table.",
-        "query": "What to predict: an image, a folder of images, or a table.",
+        "support": "Labelled examples: a folder or zip with a subfolder per class, or a table.",
+        "query": "What to predict: an image, a folder or zip of images, or a table.",
         "output": "The CSV file to write.",
         "decimal": "The decimal mark, . or , for a table whose numbers leave it open.",
     }.items():
@@ -27,20 +27,20 @@ def _predict(arguments: Arguments) -> None:
     # No image and none of a run's own files has this ending, so those are safe as well.
     if output.suffix.lower() != ".csv":
         raise InputError(f"--output must name a .csv file, not {output}.")
-    _keep(given.support, "the support table", output)
-    _keep(given.query, "the query table", output)
+    _refuse_overwrite(given.support, "the support table", output)
+    _refuse_overwrite(given.query, "the query table", output)
     start_jax()
-    from metaprox.datasets.tables import write_csv
+    from metaprox.datasets.tables.writing import write_csv
     from metaprox.runs import load_predictor
 
     predictor = load_predictor(given.workdir)
-    _keep(predictor.config.data.get("path"), "the table that the run was trained on", output)
+    _refuse_overwrite(predictor.config.data.get("path"), "the run's training table", output)
     frame = predictor.predict(given.support, given.query, level=given.level, decimal=given.decimal)
     write_csv(frame, output)
     print(f"Wrote {len(frame):,} prediction{'s' * (len(frame) > 1)} to {output}")
 
 
-def _keep(path: str | None, what: str, output: Path) -> None:
+def _refuse_overwrite(path: str | None, what: str, output: Path) -> None:
     source = Path(path or "").expanduser()
     if source.is_file() and output.is_file() and source.samefile(output):
         raise InputError(f"--output would overwrite {what}, {source}. Name another file.")

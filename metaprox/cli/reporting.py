@@ -23,7 +23,8 @@ def _compare(arguments: Arguments) -> None:
 def _report(arguments: Arguments) -> None:
     from metaprox.reports import report
 
-    print(report(arguments.paths[0], output=arguments.flags.output, by=arguments.flags.by))
+    given = arguments.flags
+    print(report(arguments.paths[0], output=given.output, by=given.by).summary)
 
 
 COMPARE = Command(

@@ -1,5 +1,6 @@
 """Process-wide settings, which a command may make but a library must not."""
 
+import contextlib
 import ctypes
 import os
 import platform
@@ -19,6 +20,22 @@ def start_jax() -> None:
         cache = Path(os.environ.get("METAPROX_CACHE") or platformdirs.user_cache_dir("metaprox"))
         jax.config.update("jax_compilation_cache_dir", str(cache / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def split_cpu(devices: int) -> None:
+    """Makes the CPU so many devices of one thread each, unless JAX is already running.
+
+    A task's operations are too small to share among threads: handing them over costs more than
+    it saves. Whole tasks or sweep members, one per core, need no handing over.
+    """
+    import jax
+
+    with contextlib.suppress(RuntimeError):
+        if "JAX_NUM_CPU_DEVICES" not in os.environ:
+            jax.config.update("jax_num_cpu_devices", min(devices, os.cpu_count() or 1))
+            os.environ["PJRT_NPROC"] = "1"
+            flags = os.environ.get("XLA_FLAGS", "")
+            os.environ["XLA_FLAGS"] = f"--xla_cpu_multi_thread_eigen=false {flags}"
 
 
 def join_hosts(

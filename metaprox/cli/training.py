@@ -7,11 +7,13 @@ import sys
 from typing import Any
 
 from absl import flags
+from ml_collections import ConfigDict
 
 from metaprox.cli.arguments import Arguments, Command, parse_grid, parse_settings
-from metaprox.cli.startup import join_hosts, start_jax
+from metaprox.cli.startup import join_hosts, split_cpu, start_jax
 from metaprox.configs import load_config
 from metaprox.configs.measured import measurement
+from metaprox.configs.presets import is_record, preset
 from metaprox.errors import InputError, RunError
 
 _CLUSTERS = ("slurm", "gcetpu", "gketpu", "ompi", "k8s")
@@ -45,7 +47,7 @@ def _sweep_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("members_per_job", None, about, lower_bound=1, flag_values=values)
 
 
-def _start(values: flags.FlagValues) -> bool:
+def _start(values: flags.FlagValues, devices: int | None) -> bool:
     """Starts JAX, joins any other hosts, and returns whether this process prints the results."""
     meeting = {name: values[name].value for name in ("coordinator", "processes", "process")}
     if any(value is not None for value in meeting.values()):
@@ -60,6 +62,8 @@ def _start(values: flags.FlagValues) -> bool:
     start_jax()
     if values.cluster or values.coordinator:
         join_hosts(cluster=values.cluster, **meeting)
+    elif devices:
+        split_cpu(devices)
     from metaprox.runs.hosts import is_first_host
 
     return is_first_host()
@@ -67,17 +71,26 @@ def _start(values: flags.FlagValues) -> bool:
 
 def _train(arguments: Arguments) -> None:
     config = load_config(arguments.flags.config, arguments.overrides)
-    if measured := measurement(config):
-        minutes = math.ceil(measured["seconds"] / 60)
-        print(f"This preset takes about {minutes} min on one CPU core.", file=sys.stderr)
-    elif "paper" in re.split("[:,]", arguments.flags.config):
-        print("A published schedule can take hours or days on a CPU.", file=sys.stderr)
-    prints = _start(arguments.flags)
+    if notice := _duration(arguments.flags.config, config):
+        print(notice, file=sys.stderr)
+    prints = _start(arguments.flags, config.train.devices)
     from metaprox.runs import train
 
     results = train(config, arguments.flags.workdir)
     if prints:
         _print_results(results)
+
+
+def _duration(source: str, config: ConfigDict) -> str | None:
+    if measured := measurement(config):
+        return f"This preset takes about {math.ceil(measured['seconds'] / 60)} min on one CPU core."
+    if ".py" in source:
+        return None
+    if "paper" in re.split("[:,]", source):
+        return "A published schedule can take hours or days on a CPU."
+    if is_record(source) and config.train.steps >= preset(source).train.steps:
+        return "This preset takes about an hour on one CPU core. Name a method for a shorter one."
+    return None
 
 
 def _evaluate(arguments: Arguments) -> None:
@@ -97,18 +110,17 @@ def _sweep(arguments: Arguments) -> int:
         raise InputError("For several hosts a job, set nodes or ntasks_per_node in --slurm.")
     from metaprox.runs import sweeps
 
+    groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
     if values.dry_run:
-        groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
         for number, group in enumerate(groups, 1):
             print(f"Program {number}:", *(member.name for member in group), sep="\n  ")
         return 0
     if values.slurm is not None:
         from metaprox.cli.slurm import submit
 
-        groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
         submit(values.workdir, groups, parse_settings(values.slurm), values.members_per_job)
         return 0
-    prints = _start(values)
+    prints = _start(values, max(group[0].config.train.devices or 0 for group in groups))
     outcomes = sweeps.sweep(values.config, values.workdir, grid, arguments.overrides)
     if prints:
         _print_outcomes(outcomes, values.workdir)

@@ -28,6 +28,7 @@ def base_config() -> ConfigDict:
     model.winner_kl_weight = 1e-4  # The weight of the winners' KL, unless `kl` is `none`.
     model.weight_kl_weight = 1e-6  # The weight of the Gaussian weights' KL, likewise.
     model.downsample = "stride"  # `conv4`: `stride`, `max_pool` or `valid_max_pool`.
+    model.depths = ()  # `conv4`: for each block, the residual layers that follow it.
     model.average_pool = False  # `conv4`: average the last feature map rather than flatten it.
     model.input_scaling = False  # `mlp`: start with a scale, shift and ReLU of each input.
     model.center = False  # Subtract the support set's mean feature before the head.
@@ -39,9 +40,9 @@ def base_config() -> ConfigDict:
     train.tasks = 4  # Tasks per outer step.
     train.shots = placeholder(int)  # Shots in training; by default `data.shots`.
     train.queries = 5  # Queries in training, counted like shots.
-    train.optimizer = "adam"  # The outer optimiser: `sgd`, `adam`, `adamw`, `rms` or `momentum`.
+    train.optimizer = "adam"  # Or `sgd`, `adamw`, `rms`, `momentum` or `muon`.
     train.learning_rate = 1e-3  # Its rate. For `minibatch_prox`, the product ηλ.
-    train.weight_decay = 0.0  # Of `adamw`.
+    train.weight_decay = 0.0  # Of `adamw` and `muon`.
     train.schedule = "cosine"  # How the rate falls to 0: `cosine`, `linear` or `constant`.
     train.clip_norm = placeholder(float)  # Clip the meta-gradient to this length.
     train.clip_value = placeholder(float)  # Clip each of its entries to ± this.
@@ -51,7 +52,7 @@ def base_config() -> ConfigDict:
     train.checkpoint_every = placeholder(int)  # By default as often as validation.
     train.task_chunk = placeholder(int)  # Tasks per vmap; by default 1 on a CPU, else all.
     train.member_chunk = placeholder(int)  # Sweep members per vmap; by default what fits.
-    train.devices = placeholder(int)  # How many devices to use; by default all.
+    train.devices = placeholder(int)  # Devices to use; by default all. On a CPU, cores.
 
     config.eval = test = ConfigDict()
     test.episodes = 1000  # Test episodes.

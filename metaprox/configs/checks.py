@@ -7,10 +7,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.base import base_config
-from metaprox.configs.methods import BAYESIAN, METHODS, method_keys
+from metaprox.configs.methods import BAYESIAN, METHODS
 from metaprox.configs.overrides import flatten
-from metaprox.configs.presets import family_of
+from metaprox.configs.presets import default_config
 from metaprox.errors import InputError, did_you_mean, require_choice
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "rms", "momentum")
@@ -21,7 +20,7 @@ _CHOICES = {
     "model.dtype": ("float32", "bfloat16"),
     "learner.inner_optimizer": OPTIMIZERS,
     "learner.regularizer": ("squared_l2", "l21", "log_l21", "lp_norm"),
-    "train.optimizer": OPTIMIZERS,
+    "train.optimizer": (*OPTIMIZERS, "muon"),
     "train.schedule": ("cosine", "linear", "constant"),
     "eval.protocol": ("support", "single_query", "transductive"),
     "eval.checkpoint": ("best", "last"),
@@ -56,10 +55,7 @@ def check(config: ConfigDict) -> None:
             f"learner.name must be a method or FILE.py:FUNCTION, not {method!r}."
             + did_you_mean(str(method), METHODS)
         )
-    blank = base_config()
-    family_of(str(flat.get("data.name"))).add_keys(blank)
-    blank.learner = ConfigDict(method_keys().get(method))
-    defaults = flatten(blank)
+    defaults = flatten(default_config(str(flat.get("data.name")), method))
     for key, default in defaults.items():
         if key not in flat:
             raise InputError(f"The config lacks {key}. Start yours from `metaprox.preset(...)`.")
@@ -78,6 +74,9 @@ def _check_value(key: str, value: Any) -> None:
     elif key == "model.widths":
         if not all(isinstance(width, int) and width > 0 for width in value):
             raise InputError(f"model.widths must be positive whole numbers, not {value}.")
+    elif key == "model.depths":
+        if not all(isinstance(depth, int) and depth >= 0 for depth in value):
+            raise InputError(f"model.depths must be whole numbers from 0, not {value}.")
     elif key == "learner.frozen" and value:
         try:
             re.compile(value)
@@ -106,5 +105,5 @@ def _check_combination(config: ConfigDict, method: str) -> None:
         raise InputError(f"{method} divides by learner.prox_strength, so it must be more than 0.")
     if method == "meta_lstm" and learner.inner_learning_rate >= 1:
         raise InputError("meta_lstm's rate is a gate: learner.inner_learning_rate must be below 1.")
-    if config.train.weight_decay and config.train.optimizer != "adamw":
-        raise InputError("train.weight_decay needs train.optimizer=adamw.")
+    if config.train.weight_decay and config.train.optimizer not in ("adamw", "muon"):
+        raise InputError("train.weight_decay needs train.optimizer=adamw or muon.")

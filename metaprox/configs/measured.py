@@ -8,12 +8,17 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from metaprox.configs.overrides import flatten
+from metaprox.configs.presets import default_config
 
 
 def config_digest(config: ConfigDict) -> str:
-    """Identifies a config's settings, so that a changed preset no longer counts as measured."""
-    settings = {key: value for key, value in flatten(config).items() if value is not None}
-    settings.pop("data.path", None)
+    """Identifies a config's settings, so that a changed preset no longer counts as measured.
+
+    It leaves out the keys that are at their defaults, so that adding a key changes no digest.
+    """
+    defaults = flatten(default_config(config.data.name, config.learner.name))
+    defaults |= {"data.path": config.data.get("path"), "learner.name": None}
+    settings = {key: value for key, value in flatten(config).items() if value != defaults.get(key)}
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -68,7 +68,8 @@ def method_keys() -> dict[str, dict[str, Any]]:
             "learn_variance": True,
             "natural_gradient": True,
         },
-        "prox_head": point | {"prox_strength": 1.0, "learn_anchor": False},
+        "prox_head": point
+        | {"prox_strength": 1.0, "learn_anchor": False, "folds": placeholder(int)},
         "imaml": stepwise | {"prox_strength": 2.0, "cg_steps": 5, "damping": 0.0},
         "anil": stepwise,
         "meta_sgd": point | {"inner_learning_rate": 0.01, "inner_steps": 1},

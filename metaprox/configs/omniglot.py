@@ -37,9 +37,8 @@ def classification(method: str, ways: int, shots: int, *, train_ways: int = 20) 
             "abml": second_order | train(steps=1200),
             # With a weaker KL the posterior learns to read the answer off the queries' gradient.
             "platipus": second_order | learner(kl_weight=0.1) | train(tasks=2),
-            # BMAML's likelihood is a sum over rows.
             "bmaml": second_order
-            | learner(inner_learning_rate=0.75 / (ways * shots), objective="ensemble")
+            | learner(inner_learning_rate=0.75, objective="ensemble")
             | learner(particles=3, initial_spread=0.1)
             | train(tasks=2),
             "imaml": through_steps

@@ -38,13 +38,11 @@ def preset(
     dataset, _, options = name.partition(":")
     family = family_of(dataset)
     chosen = _parse_options(options)
+    record = family.record if is_record(name) and not method else None
     method = method or chosen.get("method", family.best)
 
-    config = base_config()
-    family.add_keys(config)
+    config = default_config(dataset, method).lock()
     config.data.name = dataset
-    config.learner = ConfigDict({"name": method, **method_keys()[method]})
-    config.lock()
     config.update_from_flattened_dict(family.common)
     if shape := _SHAPE.fullmatch(chosen.get("episode shape", "")):
         if 0 in map(int, filter(None, shape.groups())):
@@ -64,7 +62,21 @@ def preset(
         )
     if settings is None:
         raise InputError(f"{method} compares classes, so it cannot regress on {dataset}.")
-    config.update_from_flattened_dict(settings)
+    config.update_from_flattened_dict({**settings, **(record or {})})
+    return config
+
+
+def is_record(name: str) -> bool:
+    """Whether this preset is its dataset's best model, which takes about an hour on a CPU core."""
+    dataset, _, options = name.partition(":")
+    return bool(family_of(dataset).record) and _parse_options(options).keys() <= {"episode shape"}
+
+
+def default_config(dataset: str, method: str) -> ConfigDict:
+    """Every key of this dataset and method, at the value that it has before any preset."""
+    config = base_config()
+    family_of(dataset).add_keys(config)
+    config.learner = ConfigDict({"name": method, **method_keys().get(method, {})})
     return config
 
 

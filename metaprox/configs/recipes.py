@@ -21,6 +21,7 @@ class Family:
         common: Settings for every method.
         laptop: `(method, ways, shots)` to the settings sized for a laptop CPU.
         paper: Likewise the published settings, or `None` where no paper gives any.
+        record: Go on top of `best`'s settings when no method is named. They take an hour.
     """
 
     add_keys: Callable[[ConfigDict], None]
@@ -28,6 +29,7 @@ class Family:
     common: Settings
     laptop: Callable[[str, int, int], Settings | None]
     paper: Callable[[str, int, int], Settings | None] = lambda *_: None
+    record: Settings | None = None
 
 
 def section(name: str, values: Settings) -> dict[str, Any]:

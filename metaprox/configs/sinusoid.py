@@ -30,7 +30,7 @@ REGRESSION: dict[str, Settings] = {
     "abml": _SECOND_ORDER | train(steps=1500),
     "platipus": _SECOND_ORDER | learner(initial_step=0.001, kl_weight=0.01) | train(steps=3000),
     "bmaml": _SECOND_ORDER
-    | inner(0.004, 5, 10, objective="ensemble", inner_clip_norm=500.0)
+    | inner(0.04, 5, 10, objective="ensemble", inner_clip_norm=50.0)
     | train(steps=2000),
     # With a stronger pull or less damping, features sharpen until the inner SGD is unstable.
     "imaml": _THROUGH_STEPS

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from metaprox import layers
 from metaprox.core.types import PyTree, Scalar
+from metaprox.layers.gaussian import softplus
 
 
 @jax.tree_util.register_dataclass
@@ -27,7 +28,7 @@ class Gaussian:
     @property
     def std(self) -> jax.Array:
         """The standard deviations."""
-        return layers.softplus(self.rho)
+        return softplus(self.rho)
 
 
 def is_gaussian(node: PyTree) -> bool:

@@ -106,7 +106,7 @@ def _read_records(contents: dict[str, bytes], path: Path) -> dict[str, list[np.n
 
 def _read_folders(files: list[File], names: set[str]) -> dict[str, list[np.ndarray]]:
     files = [file for file in files if file.is_image and "".join(file.parts[-2:-1]) in names]
-    images = decode_all((file.picture() for file in files), Preprocessing(32, 3))
+    images = decode_all((file.picture() for file in files), Preprocessing(size=32, channels=3))
     classes = defaultdict(list)
     with progress(files, "Reading CIFAR-100") as shown:
         for file, image in zip(shown, images, strict=True):

@@ -36,10 +36,9 @@ def try_decoding(
     pictures: Iterable[Picture], preprocessing: Preprocessing, *, bgr: bool = False
 ) -> Iterator[np.ndarray | InputError]:
     """Yields each picture's pixels or its error, in order, holding only a few at a time."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     remaining = iter(pictures)
     decode = partial(_pixels_or_error, preprocessing=preprocessing, bgr=bgr)
-    with ThreadPoolExecutor(min(cores or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         while batch := list(islice(remaining, _BATCH)):
             is_heavy = any(picture.file_size > _THREADED_FILE_SIZE for picture in batch)
             with warnings.catch_warnings():

@@ -96,9 +96,14 @@ def single_file(path: Path) -> File:
     return File(path.parent, (path.name,), status.st_size, status.st_mtime_ns, partial(_open, path))
 
 
+def is_folder_or_zip(path: Path) -> bool:
+    """Whether `list_files` can look inside `path`."""
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
 def list_files(path: Path) -> list[File]:
     """The visible files of a folder or zip, sorted by their names' composed Unicode form."""
-    if not path.is_dir() and path.suffix.lower() != ".zip":
+    if not is_folder_or_zip(path):
         raise InputError(f"{path} is neither a folder nor a zip. If it is an archive, unpack it.")
     files = []
     with naming_failures(path):
@@ -155,7 +160,9 @@ def _members(path: Path) -> Iterator[File]:
         # macOS writes UTF-8 names without setting the flag that says so.
         archive = zipfile.ZipFile(path, metadata_encoding="utf-8")
     except UnicodeDecodeError:
-        archive = zipfile.ZipFile(path)
+        raise InputError(
+            f"{path} has file names that are not UTF-8. Unpack it, and name the folder instead."
+        ) from None
     if sum(member.file_size for member in archive.infolist()) > MAX_ARCHIVE_BYTES:
         raise InputError(f"{path} unpacks to more than the limit of {MAX_ARCHIVE_BYTES:,} bytes.")
     lock = threading.Lock()  # Members share one file position.

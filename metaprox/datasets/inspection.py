@@ -10,9 +10,9 @@ from metaprox.datasets.files import existing, list_files
 from metaprox.datasets.folders import PREPROCESSING
 from metaprox.datasets.layout import Layout, read_layout
 from metaprox.datasets.progress import progress
-from metaprox.datasets.splits import complete_split, some_of
+from metaprox.datasets.splits import complete_split
 from metaprox.datasets.types import SPLITS
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 
 def inspect_images(path: str | os.PathLike[str]) -> str:
@@ -28,7 +28,7 @@ def inspect_images(path: str | os.PathLike[str]) -> str:
         f"Images per class: least {min(sizes):,}, median {statistics.median_low(sizes):,}, "
         f"most {max(sizes):,}",
         *layout.notes,
-        *([f"Files that are not images are left out: {some_of(strays)}."] if strays else []),
+        *([f"Files that are not images are left out: {list_some(strays)}."] if strays else []),
         *_episode_lines(layout, counts),
         f"Unreadable files: {len(unreadable):,}",
         *(f"  {message}" for message in unreadable),
@@ -79,7 +79,7 @@ def _episode_lines(layout: Layout, counts: dict[str, int]) -> list[str]:
         for split, names in layout.given.items()
     )
     least = min(counts.values())
-    smallest = some_of([name for name, count in counts.items() if count == least])
+    smallest = list_some([name for name, count in counts.items() if count == least])
     if ways < 2:
         return [*lines, "Largest episode: none. Every split needs at least 2 classes."]
     if least < 2:

@@ -1,13 +1,14 @@
 """Reads classes and splits from the way that images are arranged in folders."""
 
+import logging
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from metaprox.datasets.files import File, composed
-from metaprox.datasets.splits import SPLIT_OF_WORD, some_of
+from metaprox.datasets.splits import SPLIT_OF_WORD
 from metaprox.datasets.types import Picture
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 # An image, and the folders above it that have not been accounted for yet.
 _Placed = tuple[tuple[str, ...], File]
@@ -31,6 +32,11 @@ class Layout:
         """The images of each class, ready to decode."""
         return {name: [file.picture() for file in files] for name, files in self.classes.items()}
 
+    def warn(self, path: Path) -> None:
+        """Logs the notes about `path`."""
+        for note in self.notes:
+            logging.getLogger(__name__).warning("%s: %s", path, note)
+
 
 def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> Layout:
     """Finds a class in each folder of images, below train, val and test folders if any."""
@@ -52,7 +58,7 @@ def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> L
     notes = []
     used = {file.parts for members in classes.values() for file in members}
     if unused := ["/".join(file.parts) for file in images if file.parts not in used]:
-        notes.append(f"Images outside the class folders are left out: {some_of(unused)}.")
+        notes.append(f"Images outside the class folders are left out: {list_some(unused)}.")
     if len(given) > 1 and len(given["train"]) == len(classes):
         notes.append(
             "The split folders hold the same classes, so they are pooled and split by class."
@@ -61,7 +67,7 @@ def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> L
     elif sum(map(len, given.values())) > len(classes):
         shared = [name for name in classes if sum(name in names for names in given.values()) > 1]
         raise InputError(
-            f"{path} has classes in more than one split: {some_of(shared)}. "
+            f"{path} has classes in more than one split: {list_some(sorted(shared))}. "
             "Keep each class in one split, or put all the class folders side by side."
         )
     return Layout(classes=dict(sorted(classes.items())), given=given, notes=notes)

@@ -7,9 +7,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from metaprox.datasets import cifar, folders, imagenet, omniglot, tfds
+from metaprox.datasets import cifar, folders, omniglot, tfds
 from metaprox.datasets.cache import CacheEntry
 from metaprox.datasets.files import existing, signature
+from metaprox.datasets.imagenet import loading as imagenet
 from metaprox.datasets.types import ImageDataset, Preprocessing
 from metaprox.errors import InputError
 
@@ -53,6 +54,9 @@ def load_images(
         channel_order: For the ImageNet subsets, `rgb` or `bgr`: how the files store colour.
         split_seed: Picks the held-out classes where neither a paper nor the folders do.
         min_classes: The number of ways. A split made here has at least that many classes.
+
+    Returns:
+        The three splits, whose images are uint8 `[n, size, size, channels]`.
 
     Raises:
         InputError: An option is wrong, or the data is missing, incomplete or unreadable.

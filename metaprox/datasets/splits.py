@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sized
 from pathlib import Path
 
 from metaprox.datasets.types import SPLITS
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 ClassSplit = dict[str, list[str]]
 
@@ -67,11 +67,5 @@ def check_complete(
     if wrong:
         raise InputError(
             f"{source} is not a complete copy of {title}, which has {per_class} images in each of "
-            f"{len(found):,} classes: {some_of(wrong)}."
+            f"{len(found):,} classes: {list_some(wrong)}."
         )
-
-
-def some_of(names: Collection[str], *, shown: int = 3) -> str:
-    """The first few names and the number of the others, for a message."""
-    others = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return ", ".join(sorted(names)[:shown]) + others

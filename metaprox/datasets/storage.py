@@ -63,7 +63,13 @@ def open_dataset(folder: Path, *, signature: str | None = None) -> ImageDataset 
         )
     except (OSError, ValueError, KeyError, TypeError):
         return None
-    return ImageDataset(train, validation, test, preprocessing, fingerprint)
+    return ImageDataset(
+        train=train,
+        validation=validation,
+        test=test,
+        preprocessing=preprocessing,
+        fingerprint=fingerprint,
+    )
 
 
 def stored_source(folder: Path) -> Path | None:
@@ -108,7 +114,9 @@ def _open_split(path: Path, record: dict[str, Any], preprocessing: Preprocessing
         with suppress(OSError):
             os.utime(path, ns=(record["modified"], record["modified"]))
     images = np.memmap(path, np.uint8, "r", shape=(record["shape"][0], *preprocessing.shape))
-    return ImageClasses(images, np.array(record["counts"]), tuple(record["names"]))
+    return ImageClasses(
+        images=images, counts=np.array(record["counts"]), names=tuple(record["names"])
+    )
 
 
 def _sha256(path: Path) -> str:

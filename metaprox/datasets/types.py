@@ -12,7 +12,7 @@ SPLITS = ("train", "validation", "test")
 MAX_SIZE = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Preprocessing:
     """How a picture becomes a network's input.
 
@@ -38,14 +38,14 @@ class Preprocessing:
         return self.size, self.size, self.channels
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ImageClasses:
     """The images of one split.
 
     Attributes:
-        images: uint8 [n, size, size, channels], one class after another.
-        counts: [classes], the number of images of each class.
-        names: The classes' names, sorted.
+        images: uint8 `[n, size, size, channels]`, one class after another.
+        counts: int `[classes]`, the number of images of each class.
+        names: The name of each class.
     """
 
     images: np.ndarray
@@ -53,12 +53,20 @@ class ImageClasses:
     names: tuple[str, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ImageDataset:
-    """Three splits with no class in common, memory-mapped from the cache.
+    """Three splits with no class in common.
+
+    `load_images` gives one that is memory-mapped from the cache. One made from arrays can be
+    passed to `metaprox.train` as its `dataset`.
 
     Attributes:
-        fingerprint: A hash of the pixels and the split. Equal fingerprints mean equal episodes.
+        train: The classes to meta-train on.
+        validation: The classes that choose the checkpoint and fit the calibration.
+        test: The classes to score on.
+        preprocessing: How the images were made, and so how prediction treats new ones.
+        fingerprint: Identifies the pixels and the split. Runs resume and compare only on an
+            equal one.
     """
 
     train: ImageClasses

@@ -2,8 +2,8 @@
 
 from metaprox.layers.competition import lwta, sampled_winner_kl, stochastic_lwta, winner_kl
 from metaprox.layers.convolution import convolve
-from metaprox.layers.gaussian import gaussian_kl, sample_gaussian, sampled_gaussian_kl, softplus
-from metaprox.layers.normalization import normalize, normalize_and_pool
+from metaprox.layers.gaussian import gaussian_kl, sample_gaussian, sampled_gaussian_kl
+from metaprox.layers.normalization import normalize
 from metaprox.layers.pooling import max_pool
 
 __all__ = [
@@ -12,11 +12,9 @@ __all__ = [
     "lwta",
     "max_pool",
     "normalize",
-    "normalize_and_pool",
     "sample_gaussian",
     "sampled_gaussian_kl",
     "sampled_winner_kl",
-    "softplus",
     "stochastic_lwta",
     "winner_kl",
 ]

@@ -44,8 +44,9 @@ def bmaml(
     """Learns M particles from which a few SVGD steps approximate a task's posterior.
 
     The followers are the particles after `solver`'s steps on the support set's energy, −log p(θ|S),
-    with the likelihood summed over rows. For regression each particle also holds the log
-    precisions of the noise and of a Gaussian prior on its weights.
+    with the likelihood summed over rows. Each step is divided by their number, so that one rate
+    suits any shots. For regression each particle also holds the log precisions of the noise and of
+    a Gaussian prior on its weights.
 
     Args:
         model: The network, with point weights.
@@ -61,15 +62,16 @@ def bmaml(
     if objective not in ("chaser", "ensemble"):
         raise InputError(f"bmaml's objective must be 'chaser' or 'ensemble', not {objective!r}.")
 
-    def with_svgd(solver: Solver) -> Solver:
-        return dataclasses.replace(solver, optimizer=optax.chain(svgd(), solver.optimizer))
+    def with_svgd(solver: Solver, rows: Batch) -> Solver:
+        per_row = optax.scale(1 / jnp.maximum(rows.mask.sum(), 1))
+        return dataclasses.replace(solver, optimizer=optax.chain(svgd(), per_row, solver.optimizer))
 
     def init(key: jax.Array, support: Batch) -> Meta:
         weights = jax.vmap(model.init, (0, None))(jax.random.split(key, particles), support.inputs)
         params = {"model": jax.tree.map(lambda x: x[0] + initial_spread * (x - x[0]), weights)}
         if not support.categorical:
             params |= {name: jnp.zeros(particles) for name in _PRECISION_PRIORS}
-        return Meta(params=params, state=with_svgd(solver).init(params))
+        return Meta(params=params, state=with_svgd(solver, support).init(params))
 
     def solve(
         solver: Solver, meta: Meta, key: jax.Array, rows: Batch, observe: Observe | None = None
@@ -83,7 +85,7 @@ def bmaml(
                 params, jax.random.split(key, particles), batch
             ).sum()
 
-        return with_svgd(solver).minimize(
+        return with_svgd(solver, rows).minimize(
             energies, meta.params, key, rows, state=meta.state, observe=observe
         )
 

@@ -43,6 +43,7 @@ def embedding_learner(
     readout: Readout,
     *,
     samples: int,
+    folds: int | None = None,
     extra_loss: Callable[[jax.Array, PyTree, Batch], Scalar] = lambda *_: 0.0,
 ) -> Learner:
     """A learner with `Meta.params = {"body", "head"}` that adapts in closed form.
@@ -52,6 +53,7 @@ def embedding_learner(
         init_head: `(key, f, support) -> head`.
         readout: `(head, support as features, query features) -> [members, n, d]`.
         samples: Forward passes per prediction, each with its own fit, for a stochastic body.
+        folds: Train by cross-validation over all of an episode's rows, not on its queries alone.
         extra_loss: `(members, head, query) -> scalar`, added to the loss of the members' mean.
     """
 
@@ -79,15 +81,37 @@ def embedding_learner(
         return jax.lax.collapse(jax.vmap(members)(jax.random.split(key, samples)), 0, 2)
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
-        head, query = meta.params["head"], episode.query
-        embedded, features, penalty = embed(
-            body, meta.params["body"], key, episode.support, query.inputs, train=True
-        )
-        members = readout(head, embedded, features)
+        head, weights, query = meta.params["head"], meta.params["body"], episode.query
+        if folds:
+            rows = episode.support.join(query)
+            query, _, penalty = embed(body, weights, key, rows, rows.inputs[:0], train=True)
+            members = _cross_validate(readout, head, query, folds)
+        else:
+            known, asked, penalty = embed(
+                body, weights, key, episode.support, query.inputs, train=True
+            )
+            members = readout(head, known, asked)
         loss = query.mean(body.loss(members.mean(0), query.targets))
         return loss + penalty + extra_loss(members, head, query), (meta.state, {"query_loss": loss})
 
     return Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
+
+
+def _cross_validate(readout: Readout, head: PyTree, rows: Batch, folds: int) -> jax.Array:
+    """The members `[members, n, d]` for each of n embedded `rows`, fitted on the other folds."""
+    count = len(rows.mask)
+    if folds < 2 or count % folds:
+        raise InputError(
+            f"An episode's {count} support and query rows do not make {folds} equal folds. "
+            "Use 2 or more, and a divisor of shots plus queries."
+        )
+
+    def predict_fold(start: jax.Array) -> jax.Array:
+        asked, known = jnp.split((start + jnp.arange(count)) % count, [count // folds])
+        return readout(head, jax.tree.map(lambda x: x[known], rows), rows.inputs[asked])
+
+    members = jax.vmap(predict_fold, out_axes=1)(jnp.arange(0, count, count // folds))
+    return jax.lax.collapse(members, 1, 3)
 
 
 def unit_length(features: jax.Array) -> jax.Array:

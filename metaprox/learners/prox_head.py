@@ -11,7 +11,12 @@ _INITIAL_LOGIT_SCALE = 20.0
 
 
 def prox_head(
-    body: Model, *, prox_strength: Scalar = 1.0, learn_anchor: bool = False, samples: int = 1
+    body: Model,
+    *,
+    prox_strength: Scalar = 1.0,
+    learn_anchor: bool = False,
+    folds: int | None = None,
+    samples: int = 1,
 ) -> Learner:
     """Fits W = argmin ½‖ΦW − Y‖² + (λ/2)‖W − W₀‖² in closed form, and learns Φ and λ through it.
 
@@ -25,6 +30,9 @@ def prox_head(
         body: From inputs to features.
         prox_strength: Where λ > 0 starts.
         learn_anchor: Learn W₀. Without it W₀ = 0, and any number of classes works at test time.
+        folds: In training, cut an episode's rows into so many equal runs and predict each from the
+            others, so that one pass through the body serves every row as a query. With as many
+            folds as rows per class, each fold has one row of every class.
         samples: Forward passes per prediction, for a stochastic body.
     """
 
@@ -61,7 +69,9 @@ def prox_head(
         errors = stop_gradient(members.mean(0) - query.targets)
         return query.mean(0.5 * jnp.mean(errors**2 / variance + jnp.log(variance), axis=-1))
 
-    return embedding_learner(body, init_head, readout, samples=samples, extra_loss=noise_loss)
+    return embedding_learner(
+        body, init_head, readout, samples=samples, folds=folds, extra_loss=noise_loss
+    )
 
 
 def _ridge(known: jax.Array, asked: jax.Array, strength: jax.Array) -> tuple[jax.Array, jax.Array]:

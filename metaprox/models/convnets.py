@@ -11,6 +11,7 @@ from metaprox import layers
 from metaprox.core.heads import with_head
 from metaprox.core.types import Model
 from metaprox.errors import InputError, require_choice
+from metaprox.layers.normalization import normalize_and_pool
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.linen import from_linen
 
@@ -23,6 +24,7 @@ def conv4(
     outputs: int | None = None,
     activation: Activation | str = "relu",
     downsample: str = "stride",
+    depths: Sequence[int] = (),
     average_pool: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Model:
@@ -33,11 +35,15 @@ def conv4(
         outputs: The width of a linear head. Without one, the model is a body that gives features.
         activation: Ends every block. LWTA channels compete at each position.
         downsample: `stride`, `max_pool`, which rounds odd sizes up, or `valid_max_pool`.
+        depths: For each block, the residual layers that follow it at its width; by default none.
         average_pool: Average the last feature map over positions, rather than flatten it.
         dtype: What the blocks compute in, if not the parameters' float32.
     """
     require_choice("downsample", downsample, _POOL_PADDING)
-    module = _Conv4(tuple(widths), Activation.of(activation), downsample, average_pool, dtype)
+    if depths and len(depths) != len(widths):
+        raise InputError(f"The depths {depths} need one entry for each of the widths {widths}.")
+    blocks = tuple(zip(widths, depths or [0] * len(widths), strict=True))
+    module = _Conv4(blocks, Activation.of(activation), downsample, average_pool, dtype)
     return from_linen(module) if outputs is None else with_head(from_linen(module), outputs)
 
 
@@ -95,14 +101,12 @@ class Normalize(nn.Module):
         scale = self.param("scale", nn.initializers.ones, inputs.shape[-1:])
         offset = self.param("offset", nn.initializers.zeros, inputs.shape[-1:])
         if self.pool:
-            return layers.normalize_and_pool(
-                inputs, scale, offset, context=context, padding=self.pool
-            )
+            return normalize_and_pool(inputs, scale, offset, context=context, padding=self.pool)
         return layers.normalize(inputs, scale, offset, context=context)
 
 
 class _Conv4(nn.Module):
-    widths: tuple[int, ...]
+    blocks: tuple[tuple[int, int], ...]
     activation: Activation
     downsample: str
     average_pool: bool
@@ -112,11 +116,15 @@ class _Conv4(nn.Module):
     def __call__(self, inputs: jax.Array, *, train: bool, context: jax.Array | None) -> jax.Array:
         x = inputs.astype(self.dtype or inputs.dtype)
         pool = _POOL_PADDING[self.downsample]
-        for index, width in enumerate(self.widths):
+        for index, (width, depth) in enumerate(self.blocks):
             x = Conv(width, stride=1 if pool else 2, name=f"conv_{index}")(x)
             # Pooling before the activation leaves it a quarter of the work.
             x = Normalize(pool, name=f"norm_{index}")(x, context)
             x = Activate(self.activation)(x, train=train, context=context)
+            for layer in range(depth):
+                branch = Conv(width, name=f"conv_{index}_{layer}")(x)
+                branch = Normalize(name=f"norm_{index}_{layer}")(branch, context)
+                x += Activate(self.activation)(branch, train=train, context=context)
         x = x.astype(inputs.dtype)
         return x.mean((1, 2)) if self.average_pool else jax.lax.collapse(x, 1)
 

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from metaprox.errors import InputError
-from metaprox.reports.formats import Table, describe_test, number
+from metaprox.reports.formats import Table
+from metaprox.reports.phrases import describe_test, number
 from metaprox.reports.reading import FilePath, Run, read_runs, require_same_conditions
-from metaprox.reports.scores import Score, as_loss
+from metaprox.reports.scores import Score, as_loss, score_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Difference:
-    """One run against the first.
+    """One run against the reference.
 
     Attributes:
         run: Its folder.
         metric: `accuracy` or `mse`.
         score: Its own test score.
-        paired: Its score less the first run's, episode by episode. The difficulty of an episode
+        paired: Its score less the reference's, episode by episode. The difficulty of an episode
             cancels, so this interval is narrower than those of the two scores suggest.
     """
 
@@ -36,13 +37,20 @@ class Difference:
         return "better" if as_loss(self.metric, self.paired.mean) < 0 else "worse"
 
 
-def compare(first: FilePath, *others: FilePath) -> list[Difference]:
-    """Each run's difference from `first`, which is itself the first entry.
+def compare(reference: FilePath, *others: FilePath) -> list[Difference]:
+    """Pairs finished runs with a reference run, episode by episode.
+
+    Args:
+        reference: A run's folder.
+        *others: The folders of runs that were tested on the same episodes.
+
+    Returns:
+        An entry for each run, in order. The first is the reference, with a difference of 0.
 
     Raises:
-        InputError: A run has not finished, or its data, episodes or protocol are not the first's.
+        InputError: A run has not finished, or differs in its data, episodes or protocol.
     """
-    runs = [_finished(path) for path in (first, *others)]
+    runs = [_finished(path) for path in (reference, *others)]
     for run in runs[1:]:
         require_same_conditions(runs[0], run)
     scores, tasks = np.array([run.details["scores"] for run in runs]), runs[0].details["tasks"]
@@ -50,8 +58,8 @@ def compare(first: FilePath, *others: FilePath) -> list[Difference]:
         Difference(
             run=str(run.path),
             metric=run.results["metric"],
-            score=Score.of(own, tasks),
-            paired=Score.of(own - scores[0], tasks),
+            score=score_of(own, tasks),
+            paired=score_of(own - scores[0], tasks),
         )
         for run, own in zip(runs, scores, strict=True)
     ]

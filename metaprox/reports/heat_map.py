@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import matplotlib as mpl
 
-from metaprox.reports.formats import grid_value, number
+from metaprox.reports.phrases import grid_value, number
 from metaprox.reports.selection import Contest, Setting
 
 

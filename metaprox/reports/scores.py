@@ -24,13 +24,13 @@ class Score:
     ci95: float
     ci95_over_tasks: float | None = None
 
-    @classmethod
-    def of(cls, values: np.ndarray, tasks: Sequence[int] | None) -> "Score":
-        """From one value for each episode, and for a table each episode's task."""
-        plain = estimate(values)
-        wider = estimate(values, groups=np.array(tasks)).ci95 if tasks else math.nan
-        over_tasks = wider if math.isfinite(wider) else None
-        return cls(mean=plain.mean, ci95=plain.ci95, ci95_over_tasks=over_tasks)
+
+def score_of(values: np.ndarray, tasks: Sequence[int] | None) -> Score:
+    """From one value for each episode, and for a table each episode's task."""
+    plain = estimate(values)
+    wider = estimate(values, groups=np.array(tasks)).ci95 if tasks else math.nan
+    over_tasks = wider if math.isfinite(wider) else None
+    return Score(mean=plain.mean, ci95=plain.ci95, ci95_over_tasks=over_tasks)
 
 
 def spread(values: Sequence[float]) -> float | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from metaprox.errors import InputError
 from metaprox.reports.reading import Json, Run, Status, require_same_conditions
-from metaprox.reports.scores import Score, as_loss
+from metaprox.reports.scores import Score, as_loss, score_of
 
 _Item = TypeVar("_Item")
 
@@ -47,7 +47,7 @@ class Setting:
     def test(self) -> Score:
         """Seeds are averaged within each episode, so more seeds never count as more episodes."""
         scores = np.mean([run.details["scores"] for run in self.finished], axis=0)
-        return Score.of(scores, self.finished[0].details["tasks"])
+        return score_of(scores, self.finished[0].details["tasks"])
 
     @property
     def rank(self) -> tuple[bool, bool, float]:

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 from typing import get_args
 
-from metaprox.reports.formats import Table, assignments, describe_test, grid_value, number
+from metaprox.reports.formats import Table
+from metaprox.reports.phrases import assignments, describe_test, grid_value, number
 from metaprox.reports.reading import Run, Status
 from metaprox.reports.scores import spread
 from metaprox.reports.selection import Contest, Setting

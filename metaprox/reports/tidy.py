@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from metaprox.reports.formats import grid_value
+from metaprox.reports.phrases import grid_value
 from metaprox.reports.reading import Json, Run
 from metaprox.reports.selection import Contest
 

@@ -13,21 +13,20 @@ from metaprox.reports.summary import Section, count_members, summarise
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Report:
-    """A report that has been written to `folder`. As a string, it is the winners' test scores."""
+    """A report that has been written.
+
+    Attributes:
+        folder: Where its files are.
+        summary: What `metaprox report` prints: how the members stand, and the winners' scores.
+    """
 
     folder: Path
-    status: str
-    sections: Sequence[Section]
-
-    def __str__(self) -> str:
-        parts = [self.status]
-        for section in self.sections:
-            if section.test:
-                parts += [f"{section.title}\n{section.test.text()}", "\n".join(section.notes)]
-        return "\n\n".join([*parts, f"The whole report: {self.folder / 'report.html'}"])
+    summary: str
 
 
-def report(workdir: FilePath, *, output: FilePath | None = None, by: Sequence[str] = ()) -> Report:
+def report(
+    workdir: FilePath, *, output: FilePath | None = None, by: str | Sequence[str] = ()
+) -> Report:
     """Chooses a sweep's winner on validation, and writes the report of it or of a single run.
 
     The files are `report.html`, `report.md`, `report.tex`, `members.csv` and `curves.csv`.
@@ -36,20 +35,26 @@ def report(workdir: FilePath, *, output: FilePath | None = None, by: Sequence[st
         workdir: A run, or a sweep at any stage.
         output: The folder to write to; by default `report` inside `workdir`.
         by: Keys of the grid, such as `learner.name`, of which each value gets its own winner.
+
+    Returns:
+        The folder of the files, and a summary to print.
+
+    Raises:
+        InputError: `workdir` is neither a run nor a sweep, or the files cannot be written.
     """
     # pandas and matplotlib are slow to import, and `compare` does without them.
-    from metaprox.datasets.tables import write_csv
+    from metaprox.datasets.tables.writing import write_csv
     from metaprox.reports import tidy
 
     runs, workdir = read_runs(workdir), Path(workdir).expanduser()
-    found = contests(runs, by=by)
+    found = contests(runs, by=[by] if isinstance(by, str) else by)
     folder = Path(output).expanduser() if output else workdir / "report"
-    made = Report(folder=folder, status=count_members(runs), sections=list(map(summarise, found)))
-    name = workdir.resolve().name
+    name, status = workdir.resolve().name, count_members(runs)
+    sections = list(map(summarise, found))
     texts = {
-        "report.html": _page(name, made),
-        "report.md": "\n\n".join(_markdown(name, made)) + "\n",
-        "report.tex": "\n\n".join(_latex(made)) + "\n",
+        "report.html": _page(name, status, sections),
+        "report.md": "\n\n".join(_markdown(name, status, sections)) + "\n",
+        "report.tex": "\n\n".join(_latex(status, sections)) + "\n",
     }
     write_csv(tidy.members_frame(runs, found), folder / "members.csv")
     write_csv(tidy.curves_frame(runs), folder / "curves.csv")
@@ -58,12 +63,20 @@ def report(workdir: FilePath, *, output: FilePath | None = None, by: Sequence[st
             (folder / file).write_text(text, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise InputError(f"Cannot write {folder / file}: {error.strerror}.") from None
-    return made
+    return Report(folder=folder, summary="\n\n".join(_terminal(folder, status, sections)))
 
 
-def _markdown(name: str, made: Report) -> Iterator[str]:
-    yield from (f"# {markdown(name)}", made.status)
-    for section in made.sections:
+def _terminal(folder: Path, status: str, sections: Sequence[Section]) -> Iterator[str]:
+    yield status
+    for section in sections:
+        if section.test:
+            yield from (f"{section.title}\n{section.test.text()}", "\n".join(section.notes))
+    yield f"The whole report: {folder / 'report.html'}"
+
+
+def _markdown(name: str, status: str, sections: Sequence[Section]) -> Iterator[str]:
+    yield from (f"# {markdown(name)}", status)
+    for section in sections:
         yield f"## {markdown(section.title)}"
         if section.test:
             yield section.test.markdown()
@@ -72,16 +85,16 @@ def _markdown(name: str, made: Report) -> Iterator[str]:
             yield section.validation.markdown()
 
 
-def _latex(made: Report) -> Iterator[str]:
-    yield rf"% Needs \usepackage{{booktabs}}. {made.status}"
-    for section in made.sections:
+def _latex(status: str, sections: Sequence[Section]) -> Iterator[str]:
+    yield rf"% Needs \usepackage{{booktabs}}. {status}"
+    for section in sections:
         if section.test:
             yield section.test.latex(caption=" ".join([f"{section.title}.", *section.notes]))
         if section.validation:
-            yield section.validation.latex(caption=made.status)
+            yield section.validation.latex(caption=status)
 
 
-def _page(name: str, made: Report) -> str:
+def _page(name: str, status: str, sections: Sequence[Section]) -> str:
     import jinja2
 
     from metaprox.reports import curves
@@ -94,7 +107,7 @@ def _page(name: str, made: Report) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    sections = [(s, heat_map(s.contest), curves.plots(s.contest)) for s in made.sections]
+    drawn = [(s, heat_map(s.contest), curves.plots(s.contest)) for s in sections]
     return environment.get_template("page.html").render(
-        name=name, status=made.status, sections=sections, colours=curves.COLOURS, grey=curves.GREY
+        name=name, status=status, sections=drawn, colours=curves.COLOURS, grey=curves.GREY
     )

@@ -1,4 +1,4 @@
-"""From a config to a model, a learner and an optimiser. The config's floats may be traced."""
+"""From a config to a model and a learner. The config's floats may be traced."""
 
 import dataclasses
 import inspect
@@ -7,16 +7,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optax
 from ml_collections import ConfigDict
 
 from metaprox import learners, models
 from metaprox.configs.base import base_config
-from metaprox.configs.methods import METHODS, solver_keys
-from metaprox.core import Batch, Learner, Model, Output, Solver, regularizers, with_head
-from metaprox.core.types import PyTree, Scalar
+from metaprox.configs.methods import METHODS
+from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
+from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.runs.data import DataCard
+from metaprox.runs.optimizers import build_optimizer, build_solvers
 from metaprox.runs.user_code import find_function
 from metaprox.training import TrainState
 
@@ -53,7 +53,7 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
     else:
         offered["body"] = build_model(config.model, None)
     if "solver" in accepted or "test_solver" in accepted:
-        offered["solver"], offered["test_solver"] = _solvers(options, config.eval.steps)
+        offered["solver"], offered["test_solver"] = build_solvers(options, config.eval.steps)
     if config.eval.steps is not None and "test_solver" not in accepted:
         raise InputError(f"{config.learner.name} has no test solver for eval.steps to change.")
     samples = options.pop("samples", None)
@@ -96,21 +96,6 @@ def build_model(config: ConfigDict, outputs: int | None) -> Model:
     )
 
 
-def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
-    """The outer optimiser of a `train` section."""
-
-    def rate(step: Any) -> Scalar:
-        done = step / config.steps
-        factors = {"constant": 1, "linear": 1 - done, "cosine": jnp.cos(jnp.pi / 2 * done) ** 2}
-        return config.learning_rate * factors[config.schedule]
-
-    clips = ((optax.clip, config.clip_value), (optax.clip_by_global_norm, config.clip_norm))
-    return optax.chain(
-        *(clip(limit) for clip, limit in clips if limit is not None),
-        _optimizer(config.optimizer, rate, config.weight_decay),
-    )
-
-
 def named_functions(config: ConfigDict) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The functions that `learner.name` and `model.name` stand for."""
     return find_function(config.learner.name, _LEARNERS), find_function(config.model.name, _MODELS)
@@ -142,48 +127,6 @@ def _head_fits(
     starts_new_head = "pooled_classes" in accepted and card.pooled_classes is not None
     keeps_head = "model" in accepted or ("outputs" in accepted and not starts_new_head)
     return outputs <= card.outputs or not keeps_head
-
-
-def _optimizer(name: str, rate: Any, weight_decay: Scalar = 0.0) -> optax.GradientTransformation:
-    # An ε under the root keeps second derivatives finite where a gradient is exactly zero.
-    match name:
-        case "rms":
-            return optax.rmsprop(rate, decay=0.999, eps=1e-16, bias_correction=True)
-        case "adam":
-            return optax.adam(rate, eps_root=1e-16)
-        case "adamw":
-            return optax.adamw(rate, eps_root=1e-16, weight_decay=weight_decay)
-    return optax.sgd(rate, momentum=0.9 if name == "momentum" else None)
-
-
-def _solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, Solver]:
-    """Takes the solver's keys out of `options`, and builds the training and the test solver."""
-    keys = ConfigDict(solver_keys()).to_dict()
-    keys |= {key: options.pop(key) for key in keys if key in options}
-
-    def first(*values: Any) -> Any:
-        return next(value for value in values if value is not None)
-
-    def optimizer(rate: Scalar) -> optax.GradientTransformation:
-        plain, limit = _optimizer(keys["inner_optimizer"], rate), keys["inner_clip_norm"]
-        return plain if limit is None else optax.chain(optax.clip_by_global_norm(limit), plain)
-
-    solver = Solver(
-        optimizer=optimizer(keys["inner_learning_rate"]),
-        steps=keys["inner_steps"],
-        batch_size=keys["inner_batch_size"],
-        balanced=keys["balanced_batches"],
-        tolerance=keys["inner_tolerance"],
-        remat=keys["remat"],
-        frozen=keys["frozen"],
-    )
-    test_rate = first(keys["test_learning_rate"], keys["inner_learning_rate"])
-    return solver, dataclasses.replace(
-        solver,
-        optimizer=optimizer(test_rate),
-        steps=first(eval_steps, keys["test_steps"], solver.steps),
-        batch_size=keys["test_batch_size"],
-    )
 
 
 def _first_outputs(model: Model, count: int) -> Model:

@@ -14,8 +14,9 @@ from metaprox.configs.base import base_config
 from metaprox.configs.overrides import flatten
 from metaprox.core import Learner, TaskSource
 from metaprox.errors import InputError
-from metaprox.runs.assembly import build_learner, build_optimizer, named_functions
+from metaprox.runs.assembly import build_learner, named_functions
 from metaprox.runs.data import DataCard, episode_shape
+from metaprox.runs.optimizers import build_optimizer
 from metaprox.tasks import Augmented
 from metaprox.training import Trainer
 

@@ -8,10 +8,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.base import base_config
-from metaprox.configs.methods import method_keys
 from metaprox.configs.overrides import flatten
-from metaprox.configs.presets import FAMILIES
+from metaprox.configs.presets import default_config
 from metaprox.errors import InputError, list_some
 from metaprox.runs.data import DataCard
 from metaprox.runs.files import FORMAT_VERSION, Folder
@@ -57,9 +55,7 @@ class RunFolder(Folder):
         """The run's config. It names the folder's own copy of any code from the user."""
         kind, stored = self.card().kind, self.read("config.json")
         # The defaults supply the types of unset keys, and the keys that are newer than the run.
-        config = base_config()
-        FAMILIES[kind].add_keys(config)
-        config.learner = ConfigDict(method_keys().get(stored["learner"]["name"]))
+        config = default_config(kind, stored["learner"]["name"])
         config.update(_with_tuples(stored))
         for section, _ in _user_files(config):
             config[section].name = f"{self.path}/{_copy_name(config, section)}"

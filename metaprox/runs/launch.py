@@ -24,11 +24,11 @@ from metaprox.runs.program import Program
 from metaprox.runs.results import Results, finished_results, write_results
 from metaprox.runs.scoring import DivergedError, Scorer
 
-Path = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 Outcome = Results | DivergedError
 
 
-def train(config: ConfigDict, workdir: Path, *, dataset: Dataset | None = None) -> Results:
+def train(config: ConfigDict, workdir: FilePath, *, dataset: Dataset | None = None) -> Results:
     """Trains or resumes the run in `workdir`, tests it, and returns what `results.json` gets.
 
     A finished run is left as it is. After `jax.distributed.initialize`, call it in every process.
@@ -68,7 +68,7 @@ def train_together(
 
 
 def evaluate_run(
-    workdir: Path, overrides: Mapping[str, Any] | None = None, *, dataset: Dataset | None = None
+    workdir: FilePath, overrides: Mapping[str, Any] | None = None, *, dataset: Dataset | None = None
 ) -> Results:
     """Tests a run's checkpoint. `results.json` gets the result; `evaluations/` keeps every one.
 

@@ -25,7 +25,7 @@ from metaprox.runs.data import Data, Dataset, load_data
 from metaprox.runs.files import FORMAT_VERSION
 from metaprox.runs.folder import RunFolder
 from metaprox.runs.hosts import on_each_host, on_first_host
-from metaprox.runs.launch import Outcome, Path, train_together
+from metaprox.runs.launch import FilePath, Outcome, train_together
 from metaprox.runs.member import DIVERGED
 from metaprox.runs.scoring import DivergedError, Scorer
 
@@ -50,7 +50,7 @@ Group = Sequence[SweepMember]
 
 def sweep(
     source: str | ConfigDict,
-    workdir: Path,
+    workdir: FilePath,
     grid: Grid,
     overrides: Mapping[str, Any] | None = None,
     *,

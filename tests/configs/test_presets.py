@@ -7,8 +7,9 @@ from metaprox import InputError
 from metaprox.configs.checks import check
 from metaprox.configs.methods import CLASSIFIERS_ONLY, METHODS
 from metaprox.configs.presets import FAMILIES
-from metaprox.runs.assembly import build_learner, build_optimizer
+from metaprox.runs.assembly import build_learner
 from metaprox.runs.data import DataCard, episode_shape
+from metaprox.runs.optimizers import build_optimizer
 
 
 @pytest.mark.parametrize("dataset", FAMILIES)

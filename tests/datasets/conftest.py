@@ -7,6 +7,8 @@ import pytest
 from PIL import Image
 
 from metaprox.datasets import storage
+from metaprox.datasets.decoding import decode_all
+from metaprox.datasets.examples import unlabelled_pictures
 
 
 @pytest.fixture
@@ -44,6 +46,14 @@ def encode():
         return stream.getvalue()
 
     return encode
+
+
+@pytest.fixture(scope="session")
+def read_images():
+    """An image, or a folder of them, as prediction decodes it."""
+    return lambda path, preprocessing: np.array(
+        list(decode_all(unlabelled_pictures(path), preprocessing))
+    )
 
 
 @pytest.fixture(scope="session")

@@ -4,21 +4,21 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from metaprox.datasets import Preprocessing, decoding, files, read_images
+from metaprox.datasets import Preprocessing, decoding, files
 from metaprox.datasets.types import Picture
 from metaprox.errors import InputError
 
-RGB = Preprocessing(16, 3)
+RGB = Preprocessing(size=16, channels=3)
 COLOUR = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
 GREY = COLOUR[..., 0]
 
 
 @pytest.fixture
-def saved(tmp_path):
+def saved(tmp_path, read_images):
     def saved(image, name="image.png", preprocessing=RGB, **options):
         image = Image.fromarray(image) if isinstance(image, np.ndarray) else image
         image.save(tmp_path / name, **options)
-        return read_images([tmp_path / name], preprocessing)[0]
+        return read_images(tmp_path / name, preprocessing)[0]
 
     return saved
 
@@ -78,7 +78,7 @@ def test_exif_rotation_is_undone(saved, orientation, turns):
 
 def test_one_bit_images_are_anti_aliased_and_inverted(saved):
     one_line_in_four = np.tile(np.arange(64) % 4 > 0, (64, 1))
-    image = saved(one_line_in_four, preprocessing=Preprocessing(16, 1, invert=True))
+    image = saved(one_line_in_four, preprocessing=Preprocessing(size=16, channels=1, invert=True))
     np.testing.assert_allclose(image[:, 3:-3].astype(int), 255 / 4, atol=1)
 
 
@@ -90,17 +90,17 @@ def test_a_large_photo_is_close_to_its_full_decoding(saved, tmp_path):
 
 
 @pytest.mark.parametrize("length", [0, 20, 400])
-def test_a_truncated_image_is_named(tmp_path, encode, length):
+def test_a_truncated_image_is_named(tmp_path, encode, length, read_images):
     (tmp_path / "cut.png").write_bytes(encode(COLOUR)[:length])
     with pytest.raises(InputError, match=r"cut\.png"):
-        read_images([tmp_path / "cut.png"], RGB)
+        read_images(tmp_path / "cut.png", RGB)
 
 
 @pytest.mark.parametrize("side", [13_300, 60_000])
-def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side, read_images):
     (tmp_path / "huge.pgm").write_bytes(f"P5 {side} {side} 255\n".encode())
     with pytest.raises(InputError, match=r"huge\.pgm.*limit of"):
-        read_images([tmp_path / "huge.pgm"], RGB)
+        read_images(tmp_path / "huge.pgm", RGB)
 
 
 def test_too_large_a_file_is_refused(saved, monkeypatch):
@@ -118,13 +118,13 @@ def test_pictures_are_decoded_in_order_and_only_a_few_ahead(file_size):
             taken.append(index)
             yield Picture("picture", np.full((1, 1, 3), index % 256, np.uint8).view, file_size)
 
-    images = decoding.decode_all(pictures(), Preprocessing(1, 3))
+    images = decoding.decode_all(pictures(), Preprocessing(size=1, channels=3))
     assert [next(images)[0, 0, 0] for _ in range(200)] == list(range(200))
     assert len(taken) < 1000
 
 
-def test_the_content_decides_the_format_not_the_name(tmp_path):
+def test_the_content_decides_the_format_not_the_name(tmp_path, read_images):
     stream = io.BytesIO()
     Image.fromarray(COLOUR).save(stream, "PNG")
     (tmp_path / "a.jpg").write_bytes(stream.getvalue())
-    np.testing.assert_array_equal(read_images([tmp_path / "a.jpg"], RGB)[0], COLOUR)
+    np.testing.assert_array_equal(read_images(tmp_path / "a.jpg", RGB)[0], COLOUR)

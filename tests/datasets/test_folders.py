@@ -7,14 +7,9 @@ import zipfile
 import numpy as np
 import pytest
 
-from metaprox.datasets import (
-    Preprocessing,
-    files,
-    list_images,
-    load_images,
-    read_class_folder,
-    read_images,
-)
+from metaprox.datasets import Preprocessing, files, load_images
+from metaprox.datasets.decoding import decode_all
+from metaprox.datasets.examples import labelled_pictures, unlabelled_pictures
 from metaprox.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -47,16 +42,17 @@ def test_each_class_keeps_its_own_images_in_one_split(tmp_path, write_classes, b
     assert isinstance(dataset.train.images, np.memmap)
 
 
-def test_prediction_sees_the_pixels_that_training_saw(folder, by_class):
+def test_prediction_sees_the_pixels_that_training_saw(folder, by_class, read_images):
     dataset = load_images("images", path=folder, size=12, channels=1, invert=True)
     preprocessing = Preprocessing(
         **json.loads(json.dumps(dataclasses.asdict(dataset.preprocessing)))
     )
     trained = by_class(dataset.train, dataset.validation, dataset.test)
-    np.testing.assert_equal(by_class(read_class_folder(folder, preprocessing)), trained)
-    queries = read_images(list_images(folder / "bus"), preprocessing)
-    np.testing.assert_array_equal(queries, trained["bus"])
-    assert read_images([], preprocessing).shape == (0, 12, 12, 1)
+    support = labelled_pictures(folder)
+    images = np.array(list(decode_all(support.pictures, preprocessing)))
+    for name in NAMES:
+        np.testing.assert_array_equal(images[np.array(support.labels) == name], trained[name])
+    np.testing.assert_array_equal(read_images(folder / "bus", preprocessing), trained["bus"])
 
 
 @pytest.mark.parametrize(
@@ -76,14 +72,15 @@ def test_a_zip_equals_its_folder(folder, rename):
     assert archive.fingerprint == load_images("images", path=folder).fingerprint
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp437"])
-def test_zip_names_without_the_utf8_flag(tmp_path, write_classes, encoding):
-    name = "café".encode(encoding)
-    placeholder = "Q" * len(name)
-    write_classes(tmp_path / "data", [placeholder, "tea"], size=2)
+def test_zip_names_without_the_utf8_flag(tmp_path, write_classes):
+    write_classes(tmp_path / "data", ["QQQQQ", "tea"], count=1, size=2)
     archive = zipped(tmp_path / "data")
-    archive.write_bytes(archive.read_bytes().replace(placeholder.encode(), name))
-    assert read_class_folder(archive, Preprocessing(2, 3)).names == ("café", "tea")
+    content = archive.read_bytes()
+    archive.write_bytes(content.replace(b"QQQQQ", "café".encode()))
+    assert labelled_pictures(archive).labels == ["café", "tea"]
+    archive.write_bytes(content.replace(b"QQQQQ", "cafés".encode("cp437")))
+    with pytest.raises(InputError, match=r"not UTF-8\. Unpack it"):
+        labelled_pictures(archive)
 
 
 def test_strays_and_system_files_change_nothing(folder, builds, caplog):
@@ -97,24 +94,26 @@ def test_strays_and_system_files_change_nothing(folder, builds, caplog):
     assert len(builds) == 1
     assert "preview.png" in caplog.text
     assert load_images("images", path=zipped(folder)).fingerprint == clean
-    assert [path.name for path in list_images(folder / "bus")][:3] == ["0.png", "1.png", "2.png"]
 
 
-def test_list_images(folder):
+def test_queries_are_an_image_a_folder_or_a_zip(folder):
+    def listed(path):
+        return [picture.name for picture in unlabelled_pictures(path)]
+
     (folder / "bus" / "._0.png").touch()
     (folder / "bus" / "notes.txt").touch()
-    assert list_images(folder) == [folder / name / f"{i}.png" for name in NAMES for i in range(3)]
-    assert list_images(str(folder / "bus" / "1.png")) == [folder / "bus" / "1.png"]
+    for root in (folder, zipped(folder)):
+        assert listed(root) == [str(root / name / f"{i}.png") for name in NAMES for i in range(3)]
+    assert listed(str(folder / "bus" / "1.png")) == [str(folder / "bus" / "1.png")]
     (folder / "empty").mkdir()
     with pytest.raises(InputError, match="holds no images"):
-        list_images(folder / "empty")
+        listed(folder / "empty")
 
 
 def test_nested_folders(tmp_path, write_classes):
     write_classes(tmp_path / "data", ["Greek/alpha", "Greek/beta", "cats", "cats/more"], size=2)
-    classes = read_class_folder(tmp_path / "data", Preprocessing(2, 3))
-    assert classes.names == ("Greek/alpha", "Greek/beta", "cats")
-    assert classes.counts.tolist() == [3, 3, 6]
+    labels = labelled_pictures(tmp_path / "data").labels
+    assert labels == ["Greek/alpha"] * 3 + ["Greek/beta"] * 3 + ["cats"] * 6
 
 
 def test_split_folders_are_kept(tmp_path, write_classes):

@@ -3,7 +3,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from metaprox.datasets import inspect_images, load_images
+from metaprox.datasets import load_images
+from metaprox.datasets.inspection import inspect_images
 from metaprox.errors import InputError
 
 

@@ -4,7 +4,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from metaprox.datasets import load_images, omniglot, read_images
+from metaprox.datasets import load_images, omniglot
 from metaprox.datasets.decoding import decode_all
 from metaprox.datasets.download import Publisher
 from metaprox.datasets.splits import published_split
@@ -45,7 +45,7 @@ def zips(tmp_path, monkeypatch, encode):
     return tmp_path / "zips"
 
 
-def test_zips_their_contents_or_both_give_one_dataset(zips, tmp_path):
+def test_zips_their_contents_or_both_give_one_dataset(zips, tmp_path, read_images):
     dataset = load_images("omniglot", path=zips)
     assert dataset.train.images.shape == (10, 28, 28, 1)
     assert (dataset.train.images[0, 0, 0], dataset.train.images[0, -1, -1]) == (255, 0)
@@ -54,9 +54,7 @@ def test_zips_their_contents_or_both_give_one_dataset(zips, tmp_path):
     for path in (zips, zips / "unpacked"):
         assert load_images("omniglot", path=path).fingerprint == dataset.fingerprint
     raw = zips / "unpacked/images_evaluation/Alphabet_965/character01/0965_01.png"
-    np.testing.assert_array_equal(
-        read_images([raw], dataset.preprocessing), dataset.test.images[:1]
-    )
+    np.testing.assert_array_equal(read_images(raw, dataset.preprocessing), dataset.test.images[:1])
 
 
 def test_an_incomplete_copy_is_refused(zips, tmp_path):
@@ -103,7 +101,7 @@ def test_real_vinyals_split(real_data):
         ]
         assert all(f"/{n}/" in p.name for n, p in zip(raw.labels, raw.pictures, strict=True))
     pictures = splits["test"].pictures[::100]
-    images = np.stack(list(decode_all(pictures, Preprocessing(28, 1, invert=True))))
+    images = np.stack(list(decode_all(pictures, Preprocessing(size=28, channels=1, invert=True))))
     assert 0.05 < images.mean() / 255 < 0.12
     assert len(np.unique(images)) > 200
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from metaprox.datasets import load_images, read_images
+from metaprox.datasets import load_images
 from metaprox.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -87,7 +87,7 @@ def test_tfrecord_gives_the_same_dataset(tmp_path):
 
 
 @pytest.mark.skipif(not HAS_TENSORFLOW, reason="TFDS's Omniglot needs the tensorflow extra")
-def test_the_catalogues_omniglot_builder(tmp_path, real_data, monkeypatch, by_class):
+def test_the_catalogues_omniglot_builder(tmp_path, real_data, monkeypatch, by_class, read_images):
     def first_drawings(name):
         with zipfile.ZipFile(real_data / "omniglot" / f"images_{name}.zip") as archive:
             members = [member for member in archive.namelist() if member.endswith("_01.png")]
@@ -102,7 +102,7 @@ def test_the_catalogues_omniglot_builder(tmp_path, real_data, monkeypatch, by_cl
     classes = by_class(dataset.train, dataset.validation, dataset.test)
     assert [len(images) for images in classes.values()] == [1] * 1623
     raw = folders["eval"] / "images_evaluation/Angelic/character01/0965_01.png"
-    np.testing.assert_array_equal(classes["Angelic_0"], read_images([raw], dataset.preprocessing))
+    np.testing.assert_array_equal(classes["Angelic_0"], read_images(raw, dataset.preprocessing))
 
 
 @pytest.mark.skipif(HAS_TENSORFLOW, reason="TensorFlow is installed")

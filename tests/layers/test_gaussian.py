@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from metaprox.layers import gaussian_kl, sample_gaussian, sampled_gaussian_kl, softplus
+from metaprox.layers import gaussian_kl, sample_gaussian, sampled_gaussian_kl
+from metaprox.layers.gaussian import softplus
 
 KEY = jax.random.key(0)
 

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from metaprox.layers import max_pool, normalize, normalize_and_pool
+from metaprox.layers import max_pool, normalize
+from metaprox.layers.normalization import normalize_and_pool
 
 CONTEXT = np.array([True, False, True, True, False])
 

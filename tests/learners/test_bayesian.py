@@ -193,7 +193,7 @@ def test_bmaml_matches_a_reference_built_from_the_densities(
 
     def step(particles, rows):
         gradients = [finite_difference(lambda p: energy(p, rows), p) for p in particles]
-        return particles - 0.02 * stein_direction(np.stack(gradients), particles)
+        return particles - 0.16 / len(rows.y) * stein_direction(np.stack(gradients), particles)
 
     start = np.random.default_rng(0).normal(scale=0.5, size=(3, 5))
     params = {
@@ -201,7 +201,7 @@ def test_bmaml_matches_a_reference_built_from_the_densities(
         "log_noise_precision": start[:, 3],
         "log_weight_precision": start[:, 4],
     }
-    solver = Solver(optimizer=optax.sgd(0.02), steps=1)
+    solver = Solver(optimizer=optax.sgd(0.16), steps=1)
     learner = bmaml(task.model, solver, particles=3, objective=objective)
     loss, gradient = meta_gradient(
         learner, task.episode, lambda meta: Meta(params=params, state=meta.state)

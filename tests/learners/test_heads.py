@@ -127,6 +127,21 @@ def test_prox_head_learns_its_strength_by_the_error_and_its_noise_by_the_likelih
     assert_allclose(head["log_noise"], np.mean(1 - errors / (1 + leverage)))
 
 
+def test_prox_head_cross_validates_over_folds(identity, meta_gradient):
+    episode = classification([0, 1, 2, 0, 1, 2])
+    inputs = with_constant(normalised(np.vstack([episode.support.inputs, episode.query.inputs])))
+    targets, losses = np.tile(np.eye(3, dtype=bool), (3, 1)), []
+    for fold in range(3):
+        asked = np.arange(9) // 3 == fold
+        known = inputs[~asked]
+        weights = np.linalg.solve(known.T @ known + 0.3 * np.eye(5), known.T @ targets[~asked])
+        losses += list(-log_softmax(20 * inputs[asked] @ weights, axis=-1)[targets[asked]])
+    learner = prox_head(identity, prox_strength=0.3, folds=3)
+    assert_allclose(meta_gradient(learner, episode)[0], np.mean(losses))
+    with pytest.raises(InputError, match="9 support and query rows do not make 2 equal folds"):
+        meta_gradient(prox_head(identity, folds=2), episode)
+
+
 def test_prox_head_classifies_among_more_classes_than_it_was_made_for(identity):
     learner, episode = (
         prox_head(identity, prox_strength=0.3),

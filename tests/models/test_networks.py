@@ -173,3 +173,16 @@ def test_bfloat16_is_internal_and_close_to_float32(network):
 def test_a_network_that_makes_no_sense_is_refused(build, inputs, message):
     with pytest.raises(InputError, match=message):
         jax.eval_shape(lambda: build().init(jax.random.key(0), inputs))
+
+
+def test_a_residual_layer_adds_to_its_block():
+    plain, deep = conv4((4, 6)), conv4((4, 6), depths=(0, 2))
+    params = random_params(deep, 6, 6, 1)
+    assert size(params) == size(shapes(plain, 6, 6, 1)[0]) + 2 * (9 * 6 * 6 + 2 * 6)
+    silent = {"scale": np.zeros(6, "f"), "offset": np.full(6, 0.5, "f")}
+    params |= {"norm_1_0": silent, "norm_1_1": silent}
+    assert_allclose(
+        forward(deep, params, IMAGES).value, forward(plain, params, IMAGES).value + 1, rtol=1e-5
+    )
+    with pytest.raises(InputError, match="one entry for each"):
+        conv4((4, 6), depths=(1,))

@@ -7,7 +7,9 @@ import pytest
 import metaprox
 from metaprox.cli.main import main
 from metaprox.reports import compare, report
-from metaprox.reports.formats import number
+from metaprox.reports.phrases import number
+from metaprox.reports.reading import read_runs
+from metaprox.reports.selection import contests
 
 TEXTS = ("report.html", "report.md", "report.tex")
 
@@ -94,6 +96,13 @@ def test_a_sweep_that_has_not_started(write_sweep):
     assert list(pd.read_csv(folder / "curves.csv"))[-3:] == ["step", "quantity", "value"]
 
 
+def test_one_key_to_choose_by_needs_no_list(write_sweep):
+    sweep = write_sweep([({"rate": 1}, {}), ({"rate": 2}, {})])
+    summary = report(sweep, by="rate").summary
+    assert "(rate=1)" in summary
+    assert "(rate=2)" in summary
+
+
 def test_a_real_sweep(tmp_path, tiny):
     small = {"learner.inner_steps": 2, "learner.test_steps": 2, "eval.queries": 5}
     grid = {"learner.inner_learning_rate": [0.01, 0.02, 1e30]}
@@ -102,8 +111,8 @@ def test_a_real_sweep(tmp_path, tiny):
     best, other = sorted(finished, key=lambda name: finished[name]["validation"]["mean"])
 
     made = report(tmp_path)
-    winner = made.sections[0].contest.winner
-    assert made.status == "3 members: 2 finished, 1 diverged, 0 missing."
+    assert made.summary.startswith("3 members: 2 finished, 1 diverged, 0 missing.")
+    winner = contests(read_runs(tmp_path))[0].winner
     assert [run.path.name for run in winner.runs] == [best]
     assert winner.test.ci95 == pytest.approx(finished[best]["ci95"])
     paired = compare(tmp_path / best, tmp_path / other)[1].paired

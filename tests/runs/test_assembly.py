@@ -8,9 +8,10 @@ import metaprox
 from metaprox import Episode, InputError
 from metaprox.configs.methods import BAYESIAN, METHODS
 from metaprox.models.activations import ACTIVATIONS
-from metaprox.runs.assembly import build_learner, build_optimizer, example_support
+from metaprox.runs.assembly import build_learner, example_support
 from metaprox.runs.blueprint import Blueprint, traced_values
 from metaprox.runs.data import DataCard
+from metaprox.runs.optimizers import build_optimizer
 from tests.runs.small_runs import config
 
 CARD = DataCard(
@@ -73,3 +74,16 @@ def test_the_outer_rate_follows_its_schedule_after_clipping(schedule, factors):
     for factor in factors:
         step, state = update(np.float32(5), state)
         assert step == pytest.approx(-0.01 * 2 * factor)
+
+
+def test_muon_evens_out_a_kernels_singular_values_and_gives_vectors_to_adam():
+    train = config({"train.optimizer": "muon", "train.learning_rate": 1.0}).train
+    rng = np.random.default_rng(0)
+    kernel = (rng.normal(size=(18, 4)) * [1, 2, 5, 20]).reshape(3, 3, 2, 4).astype("f")
+    gradient = {"kernel": kernel, "bias": np.array([3.0, -0.01], "f"), "scale": np.float32(2)}
+    optimizer = build_optimizer(train)
+    updates, _ = jax.jit(lambda g: optimizer.update(g, optimizer.init(g), g))(gradient)
+    singular = np.linalg.svd(updates["kernel"].reshape(18, 4), compute_uv=False)
+    assert singular.max() < 2 * singular.min()
+    assert np.vdot(updates["kernel"], kernel) < 0
+    np.testing.assert_allclose(updates["bias"] / updates["scale"], [1, -1], rtol=1e-3)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 from metaprox.datasets.files import File
 from metaprox.datasets.imagenet.parts import expecting, find_splits
-from metaprox.datasets.splits import some_of
 from metaprox.datasets.types import RawSplit, SplitReader
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 
 def find(files: Sequence[File]) -> SplitReader | None:
@@ -29,9 +28,9 @@ def _read(file: File, images: dict[str, File]) -> RawSplit:
         table = table[["filename", "label"]].fillna("").map(str.strip)
     rows = sorted(set(table.itertuples(index=False, name=None)) - {("", "")})
     if unlabelled := [name for name, label in rows if not label]:
-        raise InputError(f"{file.location} has no label for {some_of(unlabelled)}.")
+        raise InputError(f"{file.location} has no label for {list_some(unlabelled)}.")
     if missing := [name for name, _ in rows if name not in images]:
-        raise InputError(f"{file.location} lists images that are missing: {some_of(missing)}.")
+        raise InputError(f"{file.location} lists images that are missing: {list_some(missing)}.")
     classes = defaultdict(list)
     for name, label in rows:
         classes[label].append(images[name].picture())

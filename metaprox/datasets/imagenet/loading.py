@@ -8,9 +8,9 @@ from pathlib import Path
 from metaprox.datasets.cache import CacheEntry
 from metaprox.datasets.files import File, files_on_disk, list_files, signature
 from metaprox.datasets.imagenet import class_folders, csv_lists, hdf5, mini_pickles, tiered
-from metaprox.datasets.splits import published_split, some_of
+from metaprox.datasets.splits import published_split
 from metaprox.datasets.types import SPLITS, ImageDataset, Preprocessing, SplitReader
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 _PUBLISHED_IMAGES = {
     "mini_imagenet": (38_400, 9_600, 12_000),
@@ -64,7 +64,9 @@ def _check(name: str, path: Path, dataset: ImageDataset) -> None:
     names = {split: set(getattr(dataset, split).names) for split in SPLITS}
     for first, second in combinations(SPLITS, 2):
         if shared := names[first] & names[second]:
-            raise InputError(f"{path} has classes in both {first} and {second}: {some_of(shared)}.")
+            raise InputError(
+                f"{path} has classes in both {first} and {second}: {list_some(sorted(shared))}."
+            )
     published = published_split(name)
     differences = []
     for split, expected in zip(SPLITS, _PUBLISHED_IMAGES[name], strict=True):
@@ -76,7 +78,7 @@ def _check(name: str, path: Path, dataset: ImageDataset) -> None:
             )
         wnids = {label for label in names[split] if label[:1] == "n" and label[1:].isdigit()}
         if foreign := wnids - set(published[split]):
-            differences.append(f"{split} holds other classes: {some_of(foreign)}")
+            differences.append(f"{split} holds other classes: {list_some(sorted(foreign))}")
     if differences:
         logging.getLogger(__name__).warning(
             "%s differs from the published %s, so scores are not comparable: %s.",

@@ -4,11 +4,12 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 
+from metaprox.datasets.tables.dataset import TableDataset, encode_splits
 from metaprox.datasets.tables.labels import read_labels
 from metaprox.datasets.tables.limits import check_limit, check_shape
 from metaprox.datasets.tables.reading import table_from_frame
 from metaprox.datasets.tables.schema import Schema
-from metaprox.datasets.tables.splits import TableDataset, encode_splits, split_tasks
+from metaprox.datasets.tables.splits import split_tasks
 from metaprox.errors import InputError
 
 
@@ -26,12 +27,18 @@ def from_arrays(
     The schema calls the columns `task`, `x0`, `x1`, ... and `y` (or `y0`, `y1`, ...).
 
     Args:
-        inputs: Numbers, [rows, features] or [rows]; embeddings, for example.
-        targets: Numbers, [rows, d] or [rows]; or class labels, [rows].
-        tasks: Each row's task, as text or numbers, [rows].
+        inputs: Numbers, `[rows, features]` or `[rows]`; embeddings, for example.
+        targets: Numbers, `[rows, targets]` or `[rows]`; or class labels, `[rows]`.
+        tasks: Each row's task, as text or numbers, `[rows]`.
         classify: Whether the target is a class. By default, exactly when it is text or bool.
         split_seed: Decides the split, together with the task names.
         min_rows: The rows that an episode takes from a task. A smaller task is refused.
+
+    Returns:
+        The three splits, with inputs float32 `[rows, features]`.
+
+    Raises:
+        InputError: Names the position of a bad value, or whatever else is wrong.
     """
     inputs, targets = _matrix("inputs", inputs), _matrix("targets", targets)
     tasks = _matrix("tasks", tasks)

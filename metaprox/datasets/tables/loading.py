@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from metaprox.datasets.tables.columns import Kind, infer_kind, read_measurements
+from metaprox.datasets.tables.dataset import TableDataset, encode_splits
 from metaprox.datasets.tables.labels import positions, read_labels, refuse_respellings
 from metaprox.datasets.tables.limits import check_limit
 from metaprox.datasets.tables.numerals import NumberReader
 from metaprox.datasets.tables.reading import FilePath, read_table, unnamed_column
 from metaprox.datasets.tables.schema import Schema
-from metaprox.datasets.tables.splits import TableDataset, encode_splits, split_tasks
+from metaprox.datasets.tables.splits import split_tasks
 from metaprox.datasets.tables.table import Table, listing
 from metaprox.errors import InputError
 
@@ -46,6 +47,9 @@ def load_table(
         decimal: The decimal mark, "." or ",". By default, the one that the file proves.
         split_seed: Decides the split, together with the task names.
         min_rows: The rows that an episode takes from a task. A smaller task is refused.
+
+    Returns:
+        The three splits, with inputs float32 `[rows, features]`; a text feature is one-hot.
 
     Raises:
         InputError: Names the row and column of a bad cell, or whatever else is wrong.

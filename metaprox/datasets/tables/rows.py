@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from metaprox.datasets.tables.columns import read_measurements
+from metaprox.datasets.tables.encoding import encode_inputs, encode_targets
 from metaprox.datasets.tables.labels import positions, read_labels, respell
 from metaprox.datasets.tables.numerals import NumberReader
 from metaprox.datasets.tables.reading import FilePath, read_table, table_from_frame
@@ -66,12 +67,12 @@ def read_rows(
     targets = labels = tasks = None
     if labelled and schema.classes is not None:
         classes = respell(read_labels(table, schema.target_columns[0]), schema.classes)
-        targets = schema.encode_targets(positions(classes, schema.classes))
+        targets = encode_targets(schema, positions(classes, schema.classes))
         labels = np.asarray(classes, dtype=object)
     elif labelled:
         columns = [read_measurements(table, n, "number", numbers) for n in schema.target_columns]
-        targets = schema.encode_targets(np.stack(columns, axis=1))
+        targets = encode_targets(schema, np.stack(columns, axis=1))
     if table.has(schema.task_column):
         tasks = np.asarray(read_labels(table, schema.task_column), dtype=object)
-    inputs = schema.encode_inputs(values)
+    inputs = encode_inputs(schema, values)
     return Rows(frame=frame, inputs=inputs, targets=targets, labels=labels, tasks=tasks)

@@ -5,13 +5,12 @@ import functools
 import re
 import unicodedata
 from collections.abc import Collection
-from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 # Spaces, no-break spaces, zero-width marks and the NULs of fixed-width exports.
 PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
@@ -24,8 +23,7 @@ def header_key(name: str) -> str:
 
 def listing(names: Collection[str], *, most: int = 12) -> str:
     """The first few names, quoted, for a message."""
-    shown = ", ".join(repr(name[:60]) for name in islice(names, most))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+    return list_some([repr(name[:60]) for name in names], limit=most)
 
 
 def matches(text: pa.ChunkedArray, pattern: str) -> np.ndarray:

@@ -1,5 +1,1 @@
 """Adapting a finished run to new labelled examples, and predicting with it."""
-
-from metaprox.runs.prediction.predictor import Predictor, load_predictor
-
-__all__ = ["Predictor", "load_predictor"]

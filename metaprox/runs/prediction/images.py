@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metaprox.datasets import Preprocessing, list_images, read_class_folder
+from metaprox.datasets import Preprocessing
 from metaprox.datasets.decoding import decode_all
+from metaprox.datasets.examples import labelled_pictures, unlabelled_pictures
 from metaprox.datasets.files import existing, single_file
-from metaprox.datasets.types import Picture
+from metaprox.datasets.types import Picture, RawSplit
 from metaprox.errors import InputError
 from metaprox.evaluation import Temperature
 from metaprox.runs.prediction.adaptation import Adapter, host_batch, support_limit
@@ -26,7 +27,9 @@ def predict_images(
 ) -> pd.DataFrame:
     """Labels each query image. `adapter_for` takes the number of classes."""
     queries = _pictures(query, "query")
-    images, labels = _labelled(support, preprocessing)
+    known = _labelled(support)
+    images = np.array(list(decode_all(known.pictures, preprocessing)))
+    labels = np.array(known.labels, object)
     classes = sorted(set(labels))
     if len(classes) < 2:
         raise InputError(
@@ -54,11 +57,9 @@ def _balanced(members: list[np.ndarray], limit: int) -> np.ndarray:
     return np.concatenate([np.resize(rows, max(len(rows), shots)) for rows in members])
 
 
-def _labelled(support: Any, preprocessing: Preprocessing) -> tuple[np.ndarray, np.ndarray]:
-    """The support images, and the name of each one's class."""
+def _labelled(support: Any) -> RawSplit:
     if isinstance(support, str | os.PathLike):
-        folder = read_class_folder(support, preprocessing)
-        return folder.images, np.repeat(np.array(folder.names, object), folder.counts)
+        return labelled_pictures(support)
     if not isinstance(support, tuple) or len(support) != 2:
         raise InputError("Give the support images as a folder of classes, or as (images, labels).")
     pictures, labels = _pictures(support[0], "support"), np.asarray(support[1])
@@ -66,12 +67,13 @@ def _labelled(support: Any, preprocessing: Preprocessing) -> tuple[np.ndarray, n
         raise InputError(
             f"There are {len(pictures)} support images, but the labels have shape {labels.shape}."
         )
-    return np.array(list(decode_all(pictures, preprocessing))), labels.astype(str).astype(object)
+    return RawSplit(labels=labels.astype(str).tolist(), pictures=pictures)
 
 
 def _pictures(source: Any, role: str) -> list[Picture]:
-    items = list_images(source) if isinstance(source, str | os.PathLike) else source
-    if not (pictures := [_picture(item, f"{role}[{index}]") for index, item in enumerate(items)]):
+    if isinstance(source, str | os.PathLike):
+        return unlabelled_pictures(source)
+    if not (pictures := [_picture(item, f"{role}[{index}]") for index, item in enumerate(source)]):
         raise InputError(f"There are no {role} images.")
     return pictures
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import jax
 
 from metaprox.datasets import Preprocessing
-from metaprox.errors import InputError, require_choice
+from metaprox.errors import InputError
 from metaprox.evaluation import Intervals, Temperature
 from metaprox.runs.assembly import build_learner
 from metaprox.runs.folder import RunFolder
@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 def load_predictor(workdir: str | os.PathLike[str]) -> Predictor:
     """Opens a run folder for prediction. It needs none of the data that the run was trained on.
 
+    Args:
+        workdir: The folder of a finished run.
+
+    Raises:
+        InputError: The folder is not a run, or the run has not been tested yet.
+
     Example:
         >>> predictor = metaprox.load_predictor("runs/omniglot")
         >>> predictor.predict("labelled", "unlabelled")[["file", "prediction", "probability"]]
@@ -33,6 +39,8 @@ def load_predictor(workdir: str | os.PathLike[str]) -> Predictor:
 
 class Predictor:
     """The checkpoint that a run tested, with its preprocessing and its calibration.
+
+    Get one from `load_predictor`.
 
     Attributes:
         config: The run's config.
@@ -67,7 +75,7 @@ class Predictor:
             support: For images, a folder or zip with a subfolder per class, or `(images, labels)`.
                 For a table or sinusoids, a file, a DataFrame, or `(inputs, targets)` with shapes
                 `[n, features]` and `[n, targets]`, in the original units.
-            query: For images, a file, a folder, or a sequence of paths or of uint8 arrays
+            query: For images, a file, a folder or zip, or a sequence of paths or of uint8 arrays
                 `[height, width]` or `[height, width, channels]`. Otherwise a file, a DataFrame
                 or `[m, features]`.
             level: The fraction of targets that a regression's intervals should hold.
@@ -78,6 +86,10 @@ class Predictor:
             `entropy`, `disagreement` and `p_CLASS`. For a table: the query's columns, then
             `TARGET_mean`, `TARGET_lower` and `TARGET_upper`, or the columns of classes with the
             prefix `TARGET_`.
+
+        Raises:
+            InputError: The examples cannot be read, or do not fit the run.
+            RunError: Adaptation diverged.
         """
         # These import pandas, which is slow, and training on images does without it.
         from metaprox.datasets.tables import Schema
@@ -86,21 +98,14 @@ class Predictor:
 
         if not 0 < level < 1:
             raise InputError(f"The level must lie between 0 and 1, as 0.9 does, not {level:g}.")
-        if decimal is not None:
-            require_choice("The decimal mark", decimal, (".", ","))
-        adapter_for, calibration, encoding = (
-            self._adapter_for,
-            self._calibration,
-            self._card.encoding,
-        )
-        if self._card.kind == "images":
-            assert encoding and isinstance(calibration, Temperature)
-            return predict_images(
-                adapter_for, Preprocessing(**encoding), calibration, support, query
-            )
-        schema = Schema.from_json(encoding) if encoding else SINUSOID_SCHEMA
+        card, calibration = self._card, self._calibration
+        if card.kind == "images":
+            assert card.encoding and isinstance(calibration, Temperature)
+            preprocessing = Preprocessing(**card.encoding)
+            return predict_images(self._adapter_for, preprocessing, calibration, support, query)
+        schema = Schema.from_json(card.encoding) if card.encoding else SINUSOID_SCHEMA
         return predict_rows(
-            adapter_for, schema, calibration, support, query, level=level, decimal=decimal
+            self._adapter_for, schema, calibration, support, query, level=level, decimal=decimal
         )
 
     def _adapter(self, outputs: int) -> Adapter:

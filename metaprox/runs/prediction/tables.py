@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metaprox.datasets.tables import Rows, Schema, read_rows
+from metaprox.datasets.tables import Schema
+from metaprox.datasets.tables.rows import Rows, read_rows
 from metaprox.errors import InputError, did_you_mean, list_some
 from metaprox.evaluation import Intervals, Temperature
 from metaprox.runs.prediction.adaptation import Adapter, Answers, host_batch

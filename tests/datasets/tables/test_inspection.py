@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from metaprox.datasets.tables import inspect_table
+from metaprox.datasets.tables.inspection import inspect_table
 from metaprox.errors import InputError
 
 

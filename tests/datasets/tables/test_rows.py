@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from metaprox.datasets.tables import read_rows
+from metaprox.datasets.tables.rows import read_rows
 from metaprox.errors import InputError
 
 

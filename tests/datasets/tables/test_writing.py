@@ -3,7 +3,7 @@ import csv
 import pandas as pd
 import pytest
 
-from metaprox.datasets.tables import write_csv
+from metaprox.datasets.tables.writing import write_csv
 from metaprox.errors import InputError
 
 FORMULAS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", " =A1", "\tx", "\r=A1", "-1e", "-1-1"]

@@ -1,0 +1,84 @@
+"""From a config to the outer optimiser and the inner solvers. Its floats may be traced."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from ml_collections import ConfigDict
+
+from metaprox.configs.methods import solver_keys
+from metaprox.core import Solver
+from metaprox.core.types import Scalar
+
+
+def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
+    """The outer optimiser of a `train` section."""
+
+    def rate(step: Any) -> Scalar:
+        done = step / config.steps
+        factors = {"constant": 1, "linear": 1 - done, "cosine": jnp.cos(jnp.pi / 2 * done) ** 2}
+        return config.learning_rate * factors[config.schedule]
+
+    clips = ((optax.clip, config.clip_value), (optax.clip_by_global_norm, config.clip_norm))
+    return optax.chain(
+        *(clip(limit) for clip, limit in clips if limit is not None),
+        _optimizer(config.optimizer, rate, config.weight_decay),
+    )
+
+
+def build_solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, Solver]:
+    """Takes the solver's keys out of `options`, and builds the training and the test solver."""
+    keys = ConfigDict(solver_keys()).to_dict()
+    keys |= {key: options.pop(key) for key in keys if key in options}
+
+    def first(*values: Any) -> Any:
+        return next(value for value in values if value is not None)
+
+    def optimizer(rate: Scalar) -> optax.GradientTransformation:
+        plain, limit = _optimizer(keys["inner_optimizer"], rate), keys["inner_clip_norm"]
+        return plain if limit is None else optax.chain(optax.clip_by_global_norm(limit), plain)
+
+    solver = Solver(
+        optimizer=optimizer(keys["inner_learning_rate"]),
+        steps=keys["inner_steps"],
+        batch_size=keys["inner_batch_size"],
+        balanced=keys["balanced_batches"],
+        tolerance=keys["inner_tolerance"],
+        remat=keys["remat"],
+        frozen=keys["frozen"],
+    )
+    test_rate = first(keys["test_learning_rate"], keys["inner_learning_rate"])
+    return solver, dataclasses.replace(
+        solver,
+        optimizer=optimizer(test_rate),
+        steps=first(eval_steps, keys["test_steps"], solver.steps),
+        batch_size=keys["test_batch_size"],
+    )
+
+
+def _optimizer(name: str, rate: Any, weight_decay: Scalar = 0.0) -> optax.GradientTransformation:
+    # An ε under the root keeps second derivatives finite where a gradient is exactly zero.
+    match name:
+        case "rms":
+            return optax.rmsprop(rate, decay=0.999, eps=1e-16, bias_correction=True)
+        case "adam":
+            return optax.adam(rate, eps_root=1e-16)
+        case "adamw":
+            return optax.adamw(rate, eps_root=1e-16, weight_decay=weight_decay)
+        case "muon":
+            return optax.contrib.muon(
+                rate,
+                beta=0.9,
+                weight_decay=weight_decay,
+                consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
+                muon_weight_dimension_numbers=lambda params: jax.tree.map(_as_matrix, params),
+            )
+    return optax.sgd(rate, momentum=0.9 if name == "momentum" else None)
+
+
+def _as_matrix(weights: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+    """How Muon reads a kernel: all other axes against the last. Vectors are left to Adam."""
+    *inputs, outputs = range(max(weights.ndim, 1))
+    return optax.contrib.MuonDimensionNumbers(tuple(inputs), outputs) if inputs else None

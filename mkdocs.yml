@@ -1,0 +1,49 @@
+site_name: metaprox
+site_description: Functional meta-learning in JAX and Flax
+strict: true
+exclude_docs: |
+  *.py
+  __pycache__/
+theme:
+  name: material
+  font: false
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            separate_signature: true
+            show_source: false
+            show_root_toc_entry: false
+            filters: public
+nav:
+  - index.md
+  - concepts.md
+  - methods.md
+  - evaluation.md
+  - Data:
+      - datasets.md
+      - own-images.md
+      - own-tables.md
+      - predicting.md
+  - own-learner.md
+  - Running:
+      - runs.md
+      - sweeps-and-clusters.md
+      - reports.md
+  - Figures:
+      - results.md
+      - stochlwta-results.md
+      - minibatchprox-results.md
+      - speed.md
+  - Reference:
+      - config.md
+      - api.md
