@@ -10,6 +10,7 @@ from metaprox.configs.recipes import (
     model,
     published_adam,
     published_stoch_lwta_ml,
+    section,
     stochastic,
     train,
 )
@@ -86,6 +87,17 @@ def _paper(method: str, ways: int, shots: int) -> Settings | None:
     return None
 
 
+# No more parameters than the 54,549 of the StochLWTA-ML slides.
+_RECORD = (
+    model(activation="stochastic_lwta", widths=(16, 32, 32), depths=(1, 2, 2))
+    | model(downsample="max_pool")
+    | learner(prox_strength=4.0, folds=2, samples=8)
+    | train(steps=32_000, ways=64, shots=1, queries=1, validate_every=4000)
+    | train(optimizer="muon", learning_rate=0.015, weight_decay=0.04)
+    | section("augment", {"mirrored_classes": True, "shift": 2, "jitter": 0.2})
+    | section("eval", {"episodes": 2000, "queries": 1})
+)
+
 OMNIGLOT = Family(
     add_keys=base.add_image_keys,
     best="prox_head",
@@ -93,4 +105,5 @@ OMNIGLOT = Family(
     | model(name="conv4", widths=(32,) * 4),
     laptop=classification,
     paper=_paper,
+    record=_RECORD,
 )

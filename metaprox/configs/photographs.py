@@ -69,10 +69,18 @@ CIFAR = Family(
     | train(log_every=20, validation_ways=16),
     laptop=classification,
     paper=_paper,
+    record=model(widths=(32, 80, 160, 256), depths=(0, 1, 1, 0))
+    | learner(prox_strength=4.0, folds=8)
+    | train(steps=9000, ways=12, shots=4, queries=4, validate_every=1500)
+    | train(optimizer="muon", learning_rate=0.01, weight_decay=0.08)
+    | {"eval.episodes": 2000, "eval.queries": 5},
 )
 # Two more blocks bring 84 pixels down to as many features as CIFAR has, so that its rates hold.
 MINI = dataclasses.replace(
-    CIFAR, common={**CIFAR.common, "model.widths": (32,) * 6, "eval.queries": 5}, laptop=_as_tested
+    CIFAR,
+    common={**CIFAR.common, "model.widths": (32,) * 6, "eval.queries": 5},
+    laptop=_as_tested,
+    record=None,
 )
 TIERED = dataclasses.replace(
     MINI,
