@@ -92,7 +92,7 @@ _RECORD = (
     model(activation="stochastic_lwta", widths=(16, 32, 32), depths=(1, 2, 2))
     | model(downsample="max_pool")
     | learner(prox_strength=4.0, folds=2, samples=8)
-    | train(steps=32_000, ways=64, shots=1, queries=1, validate_every=4000)
+    | train(steps=48_000, ways=64, shots=1, queries=1, validate_every=8000)
     | train(optimizer="muon", learning_rate=0.015, weight_decay=0.04)
     | section("augment", {"mirrored_classes": True, "shift": 2, "jitter": 0.2})
     | section("eval", {"episodes": 2000, "queries": 1})

@@ -71,7 +71,7 @@ CIFAR = Family(
     paper=_paper,
     record=model(widths=(32, 80, 160, 256), depths=(0, 1, 1, 0))
     | learner(prox_strength=4.0, folds=8)
-    | train(steps=9000, ways=12, shots=4, queries=4, validate_every=1500)
+    | train(steps=15_000, ways=12, shots=4, queries=4, validate_every=2500)
     | train(optimizer="muon", learning_rate=0.01, weight_decay=0.08)
     | {"eval.episodes": 2000, "eval.queries": 5},
 )
