@@ -43,6 +43,7 @@ nav:
       - results.md
       - stochlwta-results.md
       - minibatchprox-results.md
+      - studies.md
       - speed.md
   - Reference:
       - config.md

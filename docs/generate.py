@@ -1,6 +1,7 @@
-"""Writes the pages that come from the source: `config.md`, and the table of `results.md`.
+"""Writes `config.md` from the source, and the figures of other pages from `experiments/results`.
 
-Run `python docs/generate.py` after changing a config key or measuring a preset.
+Run `python docs/generate.py` after changing a config key, measuring a preset or running a study.
+What stands between `<!-- from NAME -->` and `<!-- end -->` in a page is replaced by that result.
 """
 
 import inspect
@@ -14,9 +15,11 @@ from metaprox import preset
 from metaprox.configs import base, measured, methods
 
 DOCS = Path(__file__).parent
+RESULTS = DOCS.parent / "experiments" / "results"
 _KEY = re.compile(r'^ +"?([\w.]+)"?(?: =|:) (.+?),?  # (.+)$', re.MULTILINE)
 _SECTION_ALIASES = {"config.": "", "test.": "eval."}
-_RESULTS_MARKER = "<!-- The table below is generated. -->\n"
+_INSERT = re.compile(r"(<!-- from (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_PLOT = re.compile(r"\]\(([\w-]+\.png)\)")
 
 _CONFIG_INTRODUCTION = """# Config keys
 
@@ -78,8 +81,8 @@ def config_page() -> str:
     )
 
 
-def results_page() -> str:
-    """`results.md`, with its table rebuilt from the measurements that are still current."""
+def preset_table() -> str:
+    """The measurements of presets that are still current."""
     rows = [
         (
             f"`{name}`",
@@ -90,17 +93,37 @@ def results_page() -> str:
                 f"{entry[key]:,}"
                 for key in ("episodes", "parameters", "step", "seconds", "peak_megabytes")
             ),
+            entry["processor"],
         )
         for name, entry in measured.measurements().items()
         if measured.measurement(preset(name))
     ]
-    header = ("Preset", "Test score", "Episodes", "Parameters", "Steps", "Seconds", "Peak MB")
-    prose = (DOCS / "results.md").read_text(encoding="utf-8").partition(_RESULTS_MARKER)[0]
-    return f"{prose}{_RESULTS_MARKER}\n{table(header, rows)}"
+    costs = ("Parameters", "Steps", "Seconds", "Peak MB", "Processor")
+    return table(("Preset", "Test score", "Episodes", *costs), rows)
 
 
-PAGES = {"config.md": config_page, "results.md": results_page}
+def result(name: str) -> str:
+    """What a page shows for `<!-- from NAME -->`."""
+    if name == "presets":
+        return preset_table()
+    return _PLOT.sub(r"](figures/\1)", (RESULTS / f"{name}.md").read_text(encoding="utf-8"))
+
+
+def generated() -> dict[Path, bytes]:
+    """The current contents of every file in `docs` that has anything generated."""
+    files = {DOCS / "config.md": config_page().encode()}
+    for page in DOCS.glob("*.md"):
+        text, inserts = _INSERT.subn(
+            lambda found: f"{found[1]}\n{result(found[2])}\n{found[3]}",
+            page.read_text(encoding="utf-8"),
+        )
+        if inserts:
+            files[page] = text.encode()
+    return files | {
+        DOCS / "figures" / plot.name: plot.read_bytes() for plot in RESULTS.glob("*.png")
+    }
+
 
 if __name__ == "__main__":
-    for page, contents in PAGES.items():
-        (DOCS / page).write_text(contents(), encoding="utf-8")
+    for path, contents in generated().items():
+        path.write_bytes(contents)

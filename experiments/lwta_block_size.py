@@ -5,7 +5,7 @@ import functools
 from study import arms, binary
 from study.lab import Lab
 from study.page import Page
-from study.scores import below, gain
+from study.scores import Gain, below, gain
 
 # At 1 and 5 shots, for J = 2, 4 and 8. The slides' CIFAR-100 has another split than CIFAR-FS.
 PUBLISHED = {
@@ -22,7 +22,8 @@ def study(lab: Lab) -> Page:
         f"{arms.describe(lab)} The dense network keeps its 16 and 8 blocks, as in the slides, so "
         "it grows with J. The convolutional one keeps its 32 channels.",
     )
-    rows, gains = [], {}
+    rows = []
+    gains: dict[str, Gain | None] = {}
     for network in arms.NETWORKS:
         one_shot = {}
         for size, published in zip((2, 4, 8), PUBLISHED[lab.dataset], strict=True):

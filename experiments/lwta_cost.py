@@ -41,13 +41,13 @@ def cost(lab: Lab, arm: Arm) -> tuple[float, float, int]:
 
 def study(lab: Lab) -> Page:
     """Times each method, one after another."""
-    rows = {
+    rows: dict[str, tuple[tuple[float, float, int], tuple[int, ...]]] = {
         arms.NAMES[method]: (cost(lab, arms.classifier(lab, method)), PUBLISHED[method])
         for method in PUBLISHED
         if method != "stoch_lwta_ml"
     }
     for network in arms.NETWORKS:
-        published = PUBLISHED["stoch_lwta_ml"] if network == "dense" else None
+        published = PUBLISHED["stoch_lwta_ml"] if network == "dense" else ()
         rows[f"StochLWTA-ML, {network}"] = cost(lab, arms.stoch_lwta_ml(lab, network)), published
 
     page = Page(
@@ -59,7 +59,7 @@ def study(lab: Lab) -> Page:
     page.table(
         ("Method", "ms per step", "ms per episode", "Parameters", "Published, in that order"),
         (
-            (name, f"{step:.1f}", f"{episode:.1f}", f"{size:,}", " / ".join(map(str, paper or ())))
+            (name, f"{step:.1f}", f"{episode:.1f}", f"{size:,}", " / ".join(map(str, paper)))
             for name, ((step, episode, size), paper) in rows.items()
         ),
     )

@@ -87,8 +87,9 @@ def measure(name: str, *, on_cpu: bool) -> dict[str, dict[str, float]]:
                 if sum(samples[who]) < SLOW_SECONDS:
                     samples[who].append(process.submit(timing.sample).result())
     for who, seconds in samples.items():
-        statistic = {"step_ms": statistics.median, "fastest_ms": min, "slowest_ms": max}
-        figures = results[who] | {key: 1e3 * of(seconds) for key, of in statistic.items()}
+        ms = [1e3 * sample for sample in seconds]
+        times = {"step_ms": statistics.median(ms), "fastest_ms": min(ms), "slowest_ms": max(ms)}
+        figures = results[who] | times
         results[who] = {key: float(f"{value:.4g}") for key, value in figures.items()}
         results[who]["samples"] = len(seconds)
     return results

@@ -113,7 +113,7 @@ def _autograd(network: Network, episodes: Tensors, *, adapt: Adapt) -> torch.Ten
 
 
 def _higher(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., torch.Tensor]]:
-    w, start = network.workload, dict(network.named_parameters())
+    w, start = network.workload, Tensors(network.named_parameters())
     second_order = w.method == "maml"
     with higher.innerloop_ctx(
         network,
@@ -133,7 +133,7 @@ def _higher(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., tor
 
 
 def _torchopt(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., torch.Tensor]]:
-    w, start = network.workload, dict(network.named_parameters())
+    w, start = network.workload, Tensors(network.named_parameters())
     second_order = w.method == "maml"
     params = (
         start

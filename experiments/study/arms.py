@@ -57,7 +57,7 @@ def classifier(lab: Lab, method: str, *, ways: int | None = None, shots: int = 1
     if lab.published:
         return _published(f"{lab.dataset}:{method},{ways}w{shots}s", method)
     steps = _steps(lab)
-    settings = {
+    settings: dict[str, float] = {
         "train.steps": steps,
         "train.tasks": max(_CLASSES_PER_STEP // ways, 1),
         "train.ways": ways,

@@ -16,7 +16,7 @@ _KINDS = {bool: "true or false", int: "a whole number", float: "a number", tuple
 
 def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
     """The config's values by dotted key."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         if isinstance(value, ConfigDict | Mapping):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}

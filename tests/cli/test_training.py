@@ -80,7 +80,7 @@ def test_divergence_exits_with_1(tmp_path, capsys):
         ("--config=sinusoid --config.model.activation=step", "activation must be one of"),
         ("--config=sinusoid --config.model.name=conv4", "needs images"),
         ("--config=sinusoid --config.train.devices=99", "train.devices is 99"),
-        ("--config=sinusoid:prox_head --config.eval.steps=3", "has no solver"),
+        ("--config=sinusoid:prox_head --config.eval.steps=3", "has no test solver"),
         ("--config=sinusoid:maml --config.learner.frozen=tail", "matches none"),
         ("--config=sinusoid:protonets", "cannot regress"),
         ("--config=table", "Set data.path"),
@@ -190,3 +190,12 @@ def test_a_bad_sweep_makes_no_folder(flags, message, tmp_path, monkeypatch, caps
     monkeypatch.setenv("PATH", str(tmp_path))
     assert_refused(["sweep", f"--config={PRESET}", *flags.split()], message, capsys)
     assert not list(tmp_path.iterdir())
+
+
+def test_devices_on_a_cpu_are_made_from_its_cores(trained, command, tmp_path):
+    done = command(*words("train", tmp_path, {"train.devices": 2}))
+    assert done.returncode == 0, done.stderr
+    assert read(tmp_path)["mean"] == pytest.approx(read(trained)["mean"], rel=1e-4)
+    too_many = command(*words("train", tmp_path / "more", {"train.devices": 10_000}))
+    assert too_many.returncode == 2
+    assert "train.devices" in too_many.stderr

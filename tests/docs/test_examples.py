@@ -53,7 +53,8 @@ def workplace(tmp_path, monkeypatch):
         small = SMALL if name in ("sinusoid", "table") else SMALL | SMALL_IMAGES
 
         def laptop(*shape, family=family, small=small):
-            return {**family.laptop(*shape), **small}
+            settings = family.laptop(*shape)
+            return settings and {**settings, **small}
 
         shrunk = dataclasses.replace(family, laptop=laptop, record=None)
         monkeypatch.setitem(presets.FAMILIES, name, shrunk)
@@ -83,7 +84,7 @@ def shortened(code):
 
 def provide(example):
     for folder, command in GIVEN.items():
-        makes_it = re.search(rf"\b(train|sweep)\b.*{folder}\b", example)
+        makes_it = re.search(rf"metaprox[ .](train|sweep)\b.*{folder}\b", example)
         if re.search(rf"{folder}\b", example) and not makes_it and not Path(folder).exists():
             assert main([*command.split(), f"--workdir={folder}"]) == 0
 

@@ -11,8 +11,8 @@ PAGES = [ROOT / "README.md", ROOT / "BUILD_NOTES.md", *sorted(ROOT.glob("docs/*.
 
 
 def test_generated_pages_are_current():
-    for page, contents in runpy.run_path(ROOT / "docs/generate.py")["PAGES"].items():
-        assert (ROOT / "docs" / page).read_text(encoding="utf-8") == contents()
+    for path, contents in runpy.run_path(ROOT / "docs/generate.py")["generated"]().items():
+        assert path.read_bytes() == contents, "Run docs/generate.py."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

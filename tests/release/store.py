@@ -65,8 +65,8 @@ def main(archive):
         metaprox.sweep("table", "sweep", {"seed": [0, 1]}, SMALL | RUNS["table"][1])
         for plots in list(Path().rglob("plots")):
             shutil.rmtree(plots)
-        # The data's absolute path is stored with it. Nothing is there on another machine.
-        for file in [*Path().rglob("config.json"), *Path("cache").rglob("*.json")]:
+        # Absolute paths are stored too. Nothing is there on another machine.
+        for file in [*Path().rglob("*.json"), *Path().rglob("commit_success.txt")]:
             file.write_text(file.read_text().replace(str(Path.cwd()), "/moved"))
         shutil.make_archive(str(archive.with_suffix("")), "zip")
 

@@ -134,8 +134,11 @@ def test_arrays_train_in_their_own_units_and_other_data_is_refused(tiny, tmp_pat
 
 def test_evaluation_inherits_the_shots_and_shows_both(tiny, tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(20, 4, 4, 1), dtype=np.uint8)
-    classes = ImageClasses(pixels, np.full(4, 5), tuple("abcd"))
-    images = ImageDataset(classes, classes, classes, Preprocessing(4, 1), "pixels")
+    classes = ImageClasses(images=pixels, counts=np.full(4, 5), names=tuple("abcd"))
+    splits = dict.fromkeys(("train", "validation", "test"), classes)
+    images = ImageDataset(
+        **splits, preprocessing=Preprocessing(size=4, channels=1), fingerprint="pixels"
+    )
     settings = {"model.name": "mlp", "train.queries": 1, "eval.queries": 1, "augment.shift": 1}
     settings |= {"train.ways": 4, "train.shots": 1}
     run = metaprox.load_config("images:protonets,3w2s", tiny | settings)

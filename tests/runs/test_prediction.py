@@ -9,11 +9,12 @@ from PIL import Image
 import metaprox
 from metaprox import Batch, InputError, RunError, TrainState
 from metaprox.cli.main import main
-from metaprox.runs.assembly import build_learner, build_optimizer, example_support
+from metaprox.runs.assembly import build_learner, example_support
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.data import load_data
 from metaprox.runs.folder import RunFolder
 from metaprox.runs.launch import load_checkpoint
+from metaprox.runs.optimizers import build_optimizer
 from metaprox.runs.prediction import adaptation
 from metaprox.runs.prediction.images import _balanced
 
@@ -328,7 +329,7 @@ def test_classifies_rows_into_known_and_new_classes(tmp_path, tiny):
 def test_a_sinusoid_run_adapts_by_steps_whatever_the_padding(tmp_path, tiny):
     steps = {"learner.inner_steps": 2, "learner.test_steps": 3, "eval.queries": 5}
     intervals = {"gain": [0.0], "noise": [4.0], "quantiles": [np.linspace(0, 1, 201).tolist()]}
-    overrides = tiny | steps | {"model.activation": "relu"}
+    overrides = tiny | steps | {"model.activation": "relu", "learner.inner_clip_norm": None}
     config, meta = untrained_run(tmp_path, "sinusoid:reptile", overrides, intervals)
     learner, x = build_learner(config, RunFolder(tmp_path).card()), np.linspace(-4, 4, 5)
 

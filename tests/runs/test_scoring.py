@@ -19,9 +19,12 @@ def untrained(config, data):
 def image_dataset(*class_counts):
     def classes(count):
         images = np.random.default_rng(count).integers(256, size=(count * 6, 2, 2, 1), dtype="u1")
-        return ImageClasses(images, np.full(count, 6), tuple(map(str, range(count))))
+        return ImageClasses(
+            images=images, counts=np.full(count, 6), names=tuple(map(str, range(count)))
+        )
 
-    return ImageDataset(*map(classes, class_counts), Preprocessing(2, 1), "")
+    splits = dict(zip(("train", "validation", "test"), map(classes, class_counts), strict=True))
+    return ImageDataset(**splits, preprocessing=Preprocessing(size=2, channels=1), fingerprint="")
 
 
 def test_validation_takes_fewer_ways_than_the_test_if_it_has_fewer_classes(tiny):
