@@ -17,6 +17,8 @@ from metaprox.configs.recipes import (
     train,
 )
 
+_MUON = train(optimizer="muon", learning_rate=0.01, weight_decay=0.08)
+
 
 def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Settings | None:
     many = ways > 10
@@ -58,7 +60,8 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
 def _as_tested(method: str, ways: int, shots: int) -> Settings:
     # Trains on no more ways than it tests: a user's folder may not have more, and at 84 pixels
     # they would be slow.
-    return dict(classification(method, ways, shots, train_ways=ways)) | train(ways=None)
+    settings = dict(classification(method, ways, shots, train_ways=ways)) | train(ways=None)
+    return settings | _MUON if method == "prox_head" else settings
 
 
 CIFAR = Family(
@@ -72,7 +75,7 @@ CIFAR = Family(
     record=model(widths=(32, 80, 160, 256), depths=(0, 1, 1, 0))
     | learner(prox_strength=4.0, folds=8)
     | train(steps=15_000, ways=12, shots=4, queries=4, validate_every=2500)
-    | train(optimizer="muon", learning_rate=0.01, weight_decay=0.08)
+    | _MUON
     | {"eval.episodes": 2000, "eval.queries": 5},
 )
 # Two more blocks bring 84 pixels down to as many features as CIFAR has, so that its rates hold.

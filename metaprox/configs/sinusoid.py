@@ -21,7 +21,11 @@ _THROUGH_STEPS = train(steps=5000, learning_rate=5e-3, clip_norm=10.0)
 _SECOND_ORDER = _THROUGH_STEPS | inner(0.01, 5, 10, inner_clip_norm=100.0)
 
 REGRESSION: dict[str, Settings] = {
-    "minibatch_prox": _FIRST_ORDER | learner(prox_strength=0.02) | train(steps=15_000),
+    # Each inner step sees four new points, so the outer step is rewarded for generalising.
+    "minibatch_prox": _FIRST_ORDER
+    | inner(0.003, 16, 256, inner_batch_size=4, prox_strength=0.02)
+    | train(steps=24_000, shots=64, optimizer="muon", weight_decay=0.03)
+    | train(validate_every=6000, validation_episodes=200),
     "reptile": _FIRST_ORDER,
     "stoch_lwta_ml": _FIRST_ORDER | stochastic() | inner(0.005, 16, 64) | train(steps=3000),
     "variational_prox": _FIRST_ORDER | learner(learn_variance=False) | train(steps=3000),

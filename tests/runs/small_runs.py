@@ -18,6 +18,7 @@ SETTINGS = {
     "learner.inner_optimizer": "rms",
     "learner.inner_learning_rate": 0.01,
     "learner.inner_steps": 2,
+    "learner.inner_batch_size": None,
     "learner.test_steps": 3,
     "learner.prox_strength": 0.1,
     "train.steps": 6,
