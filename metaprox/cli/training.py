@@ -4,6 +4,7 @@ import math
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -13,6 +14,7 @@ from metaprox.cli.arguments import Arguments, Command, parse_grid, parse_setting
 from metaprox.cli.startup import join_hosts, split_cpu, start_jax
 from metaprox.configs import load_config
 from metaprox.configs.measured import measurement
+from metaprox.configs.overrides import override
 from metaprox.configs.presets import is_record, preset
 from metaprox.errors import InputError, RunError
 
@@ -70,15 +72,33 @@ def _start(values: flags.FlagValues, devices: int | None) -> bool:
 
 
 def _train(arguments: Arguments) -> None:
-    config = load_config(arguments.flags.config, arguments.overrides)
-    if notice := _duration(arguments.flags.config, config):
-        print(notice, file=sys.stderr)
+    if source := arguments.flags.config:
+        config = load_config(source, arguments.overrides)
+        if notice := _duration(source, config):
+            print(notice, file=sys.stderr)
+    else:
+        config = _stored_config(arguments)
     prints = _start(arguments.flags, config.train.devices)
     from metaprox.runs import train
 
     results = train(config, arguments.flags.workdir)
     if prints:
         _print_results(results)
+
+
+def _stored_config(arguments: Arguments) -> ConfigDict:
+    """With its own config, a run resumes even after its preset has changed."""
+    if not Path(arguments.flags.workdir, "config.json").expanduser().is_file():
+        raise InputError(
+            f"--config is missing, and {arguments.flags.workdir} holds no run to resume. "
+            f"Usage: metaprox train {TRAIN.usage}"
+        )
+    from metaprox.runs.folder import RunFolder
+
+    config = RunFolder(arguments.flags.workdir).config()
+    for key, value in arguments.overrides.items():
+        override(config, key, value)
+    return config
 
 
 def _duration(source: str, config: ConfigDict) -> str | None:
@@ -157,10 +177,10 @@ def _interval(score: dict[str, float]) -> str:
 
 TRAIN = Command(
     usage="--config=PRESET --workdir=DIR [--config.KEY=VALUE ...]",
-    summary="Trains or resumes a run, then tests it.",
+    summary="Trains or resumes a run, then tests it. Resuming needs only --workdir.",
     run=_train,
     define_flags=_train_flags,
-    required=("config", "workdir"),
+    required=("workdir",),
     overrides=True,
 )
 EVALUATE = Command(

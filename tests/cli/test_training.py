@@ -47,6 +47,14 @@ def test_one_line_has_the_score_and_all_that_it_depends_on(trained, capsys):
     )
 
 
+def test_a_run_resumes_from_its_own_config(trained, tmp_path, capsys):
+    resume = ["train", f"--workdir={shutil.copytree(trained, tmp_path / 'moved')}"]
+    assert main([*resume, "--config.train.steps=8"]) == 0
+    assert read(tmp_path / "moved")["step"] == 8
+    assert_refused([*resume, "--config.seed=1"], "seed was 0 and is now 1", capsys)
+    assert_refused([*resume, "--config.train.steps=-1"], "train.steps must be from 1", capsys)
+
+
 def test_evaluate_takes_other_shots_and_protocols(trained, tmp_path, capsys):
     folder = shutil.copytree(trained, tmp_path / "moved")
     changes = ["--config.eval.shots", "5", "--config.eval.protocol=transductive"]

@@ -28,6 +28,7 @@ SETTINGS = {
     "train.queries": 0,
     "train.optimizer": "adam",
     "train.learning_rate": 0.01,
+    "train.weight_decay": 0.0,
     "train.schedule": "constant",
     "train.log_every": 2,
     "train.validate_every": 2,
