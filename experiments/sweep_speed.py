@@ -11,7 +11,6 @@ with the one that the first of them filled, as on one machine.
 import itertools
 import json
 import os
-import platform
 import statistics
 import subprocess
 import sys
@@ -23,6 +22,8 @@ from pathlib import Path
 from typing import Any
 
 from absl import app, flags
+
+from benchmark import machine
 
 PRESET = "sinusoid:minibatch_prox"
 GRID: dict[str, Sequence[float]] = {
@@ -93,6 +94,25 @@ def score(run: Path) -> float:
     return json.loads((run / "results.json").read_text())["mean"]
 
 
+def markdown(record: dict[str, Any]) -> str:
+    """The section of the manual."""
+    seconds, ratios = record["separate_seconds"], record["sweep_over_separate"]
+    rows = "".join(
+        f"| separate commands, {kind.replace('_', ' ')} | {seconds[kind]:.0f} | {ratio:.2f} |\n"
+        for kind, ratio in ratios.items()
+    )
+    return (
+        "## A sweep against separate commands\n\n"
+        f"{record['members']} members of `{PRESET}` at {record['steps']:,} steps, on "
+        f"{record['cores']} core of an {record['processor']}. Compilations of the training program "
+        f"in the sweep: {record['sweep_compilations_of_training']}. The separate commands are "
+        f"scaled up from {record['separate_commands_timed']} of each kind, whose scores differ "
+        f"from the sweep's by at most {record['largest_score_difference']:g}.\n\n"
+        "| Run as | Seconds | The sweep's share of that |\n| --- | --- | --- |\n"
+        f"| one sweep | {record['sweep_seconds']:.0f} | |\n{rows}"
+    )
+
+
 def main(argv: list[str]) -> None:
     """Times both sides, and writes what they took."""
     grid = ";".join(f"{key}={','.join(map(str, values))}" for key, values in GRID.items())
@@ -111,13 +131,14 @@ def main(argv: list[str]) -> None:
             "sweep_seconds": round(seconds, 1),
             "sweep_compilations_of_training": compilations,
             **time_separately(scratch, seconds),
-            "machine": platform.machine(),
-            "cores": len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count(),
+            "processor": machine.processor(),
+            "cores": machine.cores(),
             "jax": version("jax"),
         }
     Path(OUTPUT.value).parent.mkdir(parents=True, exist_ok=True)
     Path(OUTPUT.value).write_text(json.dumps(record, indent=1) + "\n")
-    print(json.dumps(record, indent=1))
+    Path(OUTPUT.value).with_suffix(".md").write_text(markdown(record))
+    print(markdown(record))
 
 
 if __name__ == "__main__":

@@ -11,21 +11,24 @@ Measurements = dict[str, dict[str, Any]]
 
 
 def markdown(results: dict[str, Any]) -> str:
-    """A summary, then every measurement, then the start-up times."""
+    """A summary, how time grows, the start-up times, and then every measurement."""
     machine, measured = results["machine"], results["workloads"]
     versions = ", ".join(f"{name} {number}" for name, number in machine["versions"].items())
     names = [name for name in WORKLOADS if name in measured]
-    summary = (row for name in names for row in _summary(name, measured[name], machine["gflops"]))
+    summary = (
+        row
+        for name in names
+        if "_10x_" not in name
+        for row in _summary(name, measured[name], machine["gflops"])
+    )
     details = (
         _details(name, who, result) for name in names for who, result in measured[name].items()
     )
     start_up = ((f"`{label}`", f"{value:.2f}") for label, value in results["start_up"].items())
     sections = [
-        "# Speed",
-        f"{machine['processor']}, {machine['cores']} cores, device `{machine['device']}`, "
-        f"{machine['gflops']:.0f} GFLOP/s in a float32 matrix product; {versions}. "
-        "Written by `python experiments/speed.py`; the method is in `docs/speed.md`.",
         "## Against the fastest peer and the arithmetic floor",
+        f"{machine['processor']}, {machine['cores']} cores, device `{machine['device']}`, "
+        f"{machine['gflops']:.0f} GFLOP/s in a float32 matrix product; {versions}.",
         _table(
             (
                 "Workload",
@@ -39,6 +42,11 @@ def markdown(results: dict[str, Any]) -> str:
             ),
             summary,
         ),
+        "## Ten times the work",
+        _table(("Workload", "Contender", "Time, as a multiple"), _growth(measured)),
+        "## Start-up",
+        "Training is timed until its first step is logged.",
+        _table(("Command", "Seconds"), start_up),
         "## Every measurement",
         _table(
             (
@@ -54,8 +62,6 @@ def markdown(results: dict[str, Any]) -> str:
             ),
             details,
         ),
-        "## Start-up",
-        _table(("Command", "Seconds"), start_up),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -70,6 +76,15 @@ def _summary(name: str, measured: Measurements, gflops: float) -> Iterable[Seque
             torch = min((times[peer] for peer in peers if peer != "plain JAX"), default=math.nan)
             ratios = f"{times[best] / ms:.2f}", f"{torch / ms:.2f}", f"{ms / floor:.1f}"
             yield name, who, _ms(ms), best, _ms(times[best]), *ratios
+
+
+def _growth(measured: dict[str, Measurements]) -> Iterable[Sequence[str]]:
+    for name, contenders in measured.items():
+        base, grown, _ = name.partition("_10x_")
+        for who, result in contenders.items():
+            before = measured.get(base, {}).get(who, {})
+            if grown and "step_ms" in result and "step_ms" in before:
+                yield name, who, f"{result['step_ms'] / before['step_ms']:.1f}"
 
 
 def _details(name: str, who: str, result: dict[str, Any]) -> Sequence[str]:

@@ -13,7 +13,7 @@ class Page:
     """Collects text, tables and claims under a `title`. Claims come last, in one table."""
 
     def __init__(self, title: str, method: str) -> None:
-        self._parts = [f"## {title}", method]
+        self._parts = [f"## {title}", method.strip()]
         self._claims: list[tuple[str, str, str]] = []
         self._figure: Figure | None = None
 
