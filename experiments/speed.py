@@ -50,6 +50,8 @@ def contenders(workload: str, *, on_cpu: bool) -> Iterator[tuple[str, str]]:
         return
     if on_cpu:
         yield METAPROX, f"metaprox, {'one core' if workload == 'sinusoid' else 'a device per core'}"
+    if workload == "conv_lwta":
+        yield METAPROX, report.RELU
     if workload == "omniglot_reptile" or not on_cpu:
         for departure in ("bfloat16", "other task mapping", "other convolution"):
             yield METAPROX, f"metaprox, {departure}"

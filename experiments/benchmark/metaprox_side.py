@@ -36,6 +36,8 @@ def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
         split_cpu(cores())
     if variant.endswith("one core"):
         split_cpu(1)
+    if variant.endswith("ReLU"):
+        workload = dataclasses.replace(workload, activation="relu")
     _cache_beside(reference)
     on_cpu = jax.default_backend() == "cpu"
     if variant.endswith("other convolution"):

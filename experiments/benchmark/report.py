@@ -9,6 +9,8 @@ from benchmark.workloads import WORKLOADS
 
 Measurements = dict[str, dict[str, Any]]
 
+RELU = "metaprox, with ReLU"
+
 
 def markdown(results: dict[str, Any]) -> str:
     """A summary, how time grows, the start-up times, and then every measurement."""
@@ -42,6 +44,7 @@ def markdown(results: dict[str, Any]) -> str:
             ),
             summary,
         ),
+        *_cost_of_competition(measured.get("conv_lwta", {})),
         "## Ten times the work",
         _table(("Workload", "Contender", "Time, as a multiple"), _growth(measured)),
         "## Start-up",
@@ -71,11 +74,17 @@ def _summary(name: str, measured: Measurements, gflops: float) -> Iterable[Seque
     peers = [who for who in times if not who.startswith("metaprox")]
     floor = WORKLOADS[name].operations() / gflops / 1e6
     for who, ms in times.items():
-        if peers and who not in peers:
+        if peers and who not in (*peers, RELU):
             best = min(peers, key=times.__getitem__)
             torch = min((times[peer] for peer in peers if peer != "plain JAX"), default=math.nan)
             ratios = f"{times[best] / ms:.2f}", f"{torch / ms:.2f}", f"{ms / floor:.1f}"
             yield name, who, _ms(ms), best, _ms(times[best]), *ratios
+
+
+def _cost_of_competition(measured: Measurements) -> Iterable[str]:
+    if RELU in measured:
+        ratio = measured["metaprox"]["step_ms"] / measured[RELU]["step_ms"]
+        yield f"`conv_lwta` takes {ratio:.2f} times as long as the same network with ReLU."
 
 
 def _growth(measured: dict[str, Measurements]) -> Iterable[Sequence[str]]:
