@@ -22,7 +22,8 @@ plugins:
             heading_level: 3
             separate_signature: true
             show_source: false
-            show_root_toc_entry: false
+            show_root_heading: true
+            show_root_full_path: false
             filters: public
 nav:
   - index.md

@@ -1,9 +1,10 @@
-"""Writes `config.md` from the source, and the figures of other pages from `experiments/results`.
+"""Writes the reference pages from the source, and the figures from `experiments/results`.
 
 Run `python docs/generate.py` after changing a config key, measuring a preset or running a study.
 What stands between `<!-- from NAME -->` and `<!-- end -->` in a page is replaced by that result.
 """
 
+import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterable
@@ -16,6 +17,10 @@ from metaprox.configs import base, measured, methods
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS.parent / "experiments" / "results"
+_PACKAGES = (
+    *("core", "layers", "models", "learners", "tasks", "training", "evaluation"),
+    *("datasets", "datasets.tables", "configs", "runs", "reports", "testing"),
+)
 _KEY = re.compile(r'^ +"?([\w.]+)"?(?: =|:) (.+?),?  # (.+)$', re.MULTILINE)
 _SECTION_ALIASES = {"config.": "", "test.": "eval."}
 _INSERT = re.compile(r"(<!-- from (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -102,10 +107,24 @@ def preset_table() -> str:
     return table(("Preset", "Test score", "Episodes", *costs), rows)
 
 
+def api_entries() -> str:
+    """An instruction to mkdocstrings for each public name."""
+    sections = []
+    for package in (importlib.import_module(f"metaprox.{name}") for name in _PACKAGES):
+        lines = [f"## `{package.__name__}`\n\n"]
+        for name in package.__all__:
+            path = f"{package.__name__}.{name}"
+            # Given `learners.maml`, it would show the file and not the function of that name.
+            is_a_file_too = getattr(getattr(package, name), "__module__", None) == path
+            lines.append(f"::: {path}.{name}\n" if is_a_file_too else f"::: {path}\n")
+        sections.append("".join(lines))
+    return "\n".join(sections)
+
+
 def result(name: str) -> str:
     """What a page shows for `<!-- from NAME -->`."""
-    if name == "presets":
-        return preset_table()
+    if write := {"api": api_entries, "presets": preset_table}.get(name):
+        return write()
     return _PLOT.sub(r"](figures/\1)", (RESULTS / f"{name}.md").read_text(encoding="utf-8"))
 
 

@@ -38,7 +38,7 @@ GIVEN = {
     "runs/sinusoid": "train --config=sinusoid",
     "runs/prox": "train --config=sinusoid:minibatch_prox",
     "runs/maml": "train --config=sinusoid:maml",
-    "runs/sweep": "sweep --config=sinusoid:minibatch_prox --grid=seed=0,1",
+    "runs/sweep": "sweep --config=sinusoid --grid=learner.name=prox_head,reptile",
 }
 NEEDS_MORE = re.compile(r"--slurm|--cluster|--coordinator|imagenet|tfds/|cifar|fc100|gapminder")
 
