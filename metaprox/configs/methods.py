@@ -69,7 +69,12 @@ def method_keys() -> dict[str, dict[str, Any]]:
             "natural_gradient": True,
         },
         "prox_head": point
-        | {"prox_strength": 1.0, "learn_anchor": False, "folds": placeholder(int)},
+        | {
+            "prox_strength": 1.0,
+            "learn_anchor": False,
+            "folds": placeholder(int),
+            "running_statistics": False,
+        },
         "imaml": stepwise | {"prox_strength": 2.0, "cg_steps": 5, "damping": 0.0},
         "anil": stepwise,
         "meta_sgd": point | {"inner_learning_rate": 0.01, "inner_steps": 1},

@@ -73,7 +73,7 @@ CIFAR = Family(
     laptop=classification,
     paper=_paper,
     record=model(widths=(32, 80, 160, 256), depths=(0, 1, 1, 0))
-    | learner(prox_strength=4.0, folds=8)
+    | learner(prox_strength=4.0, folds=8, running_statistics=True)
     | train(steps=15_000, ways=12, shots=4, queries=4, validate_every=2500)
     | _MUON
     | {"eval.episodes": 2000, "eval.queries": 5},

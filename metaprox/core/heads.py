@@ -1,6 +1,7 @@
 """The linear head that turns a body's features into outputs."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -42,15 +43,8 @@ def with_head(body: Model, outputs: int, *, zero: bool = False) -> Model:
             head["kernel"] = jax.nn.initializers.glorot_uniform()(head_key, head["kernel"].shape)
         return {"body": params, "head": head}
 
-    def apply(
-        params: PyTree,
-        key: jax.Array,
-        inputs: jax.Array,
-        *,
-        train: bool,
-        context: jax.Array | None = None,
-    ) -> Output:
-        features = body.apply(params["body"], key, inputs, train=train, context=context)
-        return Output(value=apply_head(params["head"], features.value), penalty=features.penalty)
+    def apply(params: PyTree, key: jax.Array, inputs: jax.Array, **mode: Any) -> Output:
+        features = body.apply(params["body"], key, inputs, **mode)
+        return dataclasses.replace(features, value=apply_head(params["head"], features.value))
 
     return dataclasses.replace(body, init=init, apply=apply)

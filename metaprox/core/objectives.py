@@ -1,5 +1,7 @@
 """A model's loss on the rows of a task."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 
@@ -19,7 +21,7 @@ def apply_in_context(
     rows = jnp.concatenate([context.inputs, inputs])
     marked = jnp.concatenate([context.mask, jnp.zeros(len(inputs), bool)])
     output = model.apply(params, key, rows, train=train, context=marked)
-    return Output(value=output.value[len(context.inputs) :], penalty=output.penalty)
+    return dataclasses.replace(output, value=output.value[len(context.inputs) :])
 
 
 def batch_loss(model: Model, params: PyTree, key: jax.Array, batch: Batch) -> jax.Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Literal, Protocol
 
@@ -88,10 +89,18 @@ class Episode:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Output:
-    """A model's `value` `[n, d]`, and the scalar `penalty` (its KL terms) to add to a loss."""
+    """What a model gives.
+
+    Attributes:
+        value: `[n, d]`.
+        penalty: A scalar to add to a loss: its KL terms.
+        statistics: What it normalised by, if it can be given those again. The `apply` of such a
+            model also takes `statistics=`, and uses them in place of the context rows'.
+    """
 
     value: jax.Array
     penalty: Scalar = 0.0
+    statistics: PyTree = ()
 
 
 @jax.tree_util.register_dataclass
@@ -141,6 +150,11 @@ class Model:
     init: Callable[[jax.Array, jax.Array], PyTree]
     apply: Apply
     loss: Loss = row_loss
+
+    def normalized_by(self, statistics: PyTree) -> Model:
+        """This model, fixed to the `statistics` of one of its outputs, or to an average of them."""
+        fixed = {"statistics": statistics} if jax.tree.leaves(statistics) else {}
+        return dataclasses.replace(self, apply=functools.partial(self.apply, **fixed))
 
 
 class Predict(Protocol):

@@ -7,6 +7,8 @@ from jax import lax
 from metaprox.layers.fusion import materialize
 from metaprox.layers.pooling import max_pool
 
+Moments = tuple[jax.Array, jax.Array]  # Each channel's mean and variance.
+
 
 def normalize(
     inputs: jax.Array,
@@ -14,20 +16,22 @@ def normalize(
     offset: jax.Array,
     *,
     context: jax.Array | None = None,
+    moments: Moments | None = None,
     epsilon: float = 1e-3,
 ) -> jax.Array:
     """Returns `scale (x − mean) / √(variance + epsilon) + offset`, channel by channel.
 
-    There are no running averages. The statistics are computed in at least float32.
+    The statistics are computed in at least float32.
 
     Args:
         inputs: `[n, ..., c]`.
         scale: `[c]`.
         offset: `[c]`.
         context: `[n]` booleans that mark the rows to take statistics from; `None` means all.
+        moments: A mean and a variance, each `[c]`, to use instead.
         epsilon: Keeps a constant channel finite.
     """
-    slope, intercept = _affine_map(inputs, scale, offset, context, epsilon)
+    slope, intercept = _affine_map(moments or moments_of(inputs, context), scale, offset, epsilon)
     return (inputs * slope + intercept).astype(inputs.dtype)
 
 
@@ -37,6 +41,7 @@ def normalize_and_pool(
     offset: jax.Array,
     *,
     context: jax.Array | None = None,
+    moments: Moments | None = None,
     epsilon: float = 1e-3,
     padding: str = "SAME",
 ) -> jax.Array:
@@ -45,19 +50,14 @@ def normalize_and_pool(
     Normalising keeps or reverses the order within a channel, so the winners can be chosen first
     and only that quarter of the values normalised.
     """
-    slope, intercept = _affine_map(inputs, scale, offset, context, epsilon)
+    slope, intercept = _affine_map(moments or moments_of(inputs, context), scale, offset, epsilon)
     sign = jnp.where(scale < 0, -1, 1)
     winners = max_pool(inputs * sign, padding=padding)
     return (winners * (sign * slope) + intercept).astype(inputs.dtype)
 
 
-def _affine_map(
-    inputs: jax.Array,
-    scale: jax.Array,
-    offset: jax.Array,
-    context: jax.Array | None,
-    epsilon: float,
-) -> tuple[jax.Array, jax.Array]:
+def moments_of(inputs: jax.Array, context: jax.Array | None) -> Moments:
+    """The moments of the `context` rows of `inputs` `[n, ..., c]`."""
     values = inputs.astype(jnp.promote_types(inputs.dtype, jnp.float32))
     values = values.reshape(len(values), -1, values.shape[-1])
 
@@ -68,6 +68,12 @@ def _affine_map(
         return jnp.where(context[:, None], terms.sum(1), 0).sum(0) / count
 
     mean = average(values)
-    variance = jnp.maximum(average(values * values) - mean * mean, 0)
+    return mean, jnp.maximum(average(values * values) - mean * mean, 0)
+
+
+def _affine_map(
+    moments: Moments, scale: jax.Array, offset: jax.Array, epsilon: float
+) -> tuple[jax.Array, jax.Array]:
+    mean, variance = moments
     slope = materialize(scale * lax.rsqrt(variance + epsilon))
     return slope, materialize(offset - mean * slope)

@@ -55,7 +55,7 @@ def anil(
 
         classes = support.targets.shape[-1]
         embed_key, solve_key = jax.random.split(key)
-        features, _, _ = embed(
+        features, _ = embed(
             body, meta.params["body"], embed_key, support, support.inputs[:0], train=True
         )
         solution = (test_solver or solver).minimize(
@@ -70,14 +70,16 @@ def anil(
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
         embed_key, solve_key = jax.random.split(key)
-        support, queries, penalty = embed(
+        support, asked = embed(
             body, meta.params["body"], embed_key, episode.support, episode.query.inputs, train=True
         )
         solution = solver.minimize(
             head_loss, meta.params["head"], solve_key, support, state=meta.state
         )
-        loss = head_loss(solution.params, key, dataclasses.replace(episode.query, inputs=queries))
-        return loss + penalty, (solution.state, {"support_loss": solution.loss, "query_loss": loss})
+        queries = dataclasses.replace(episode.query, inputs=asked.value)
+        loss = head_loss(solution.params, key, queries)
+        metrics = {"support_loss": solution.loss, "query_loss": loss}
+        return loss + asked.penalty, (solution.state, metrics)
 
     return stepwise_learner(
         init=init, solve=solve, predict=predict_samples(model, samples), meta_loss=meta_loss

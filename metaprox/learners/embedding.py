@@ -5,15 +5,28 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from metaprox.core.heads import feature_count
 from metaprox.core.objectives import apply_in_context
-from metaprox.core.types import Batch, Episode, Learner, Meta, MetaLossResult, Model, PyTree, Scalar
+from metaprox.core.types import (
+    Batch,
+    Episode,
+    Learner,
+    Meta,
+    MetaLossResult,
+    Model,
+    Output,
+    PyTree,
+    Scalar,
+)
 from metaprox.errors import InputError
 from metaprox.learners.stepwise import Adapted
 
 InitHead = Callable[[jax.Array, int, Batch], PyTree]
 Readout = Callable[[PyTree, Batch, jax.Array], jax.Array]
+
+_STATISTICS_RATE = 0.02  # They average over about 50 steps.
 
 
 def embed(
@@ -25,16 +38,16 @@ def embed(
     *,
     train: bool,
     context: Batch | None = None,
-) -> tuple[Batch, jax.Array, Scalar]:
-    """One pass over a task: the support set as features, the features of `inputs`, the penalty."""
+) -> tuple[Batch, Output]:
+    """One pass over a task: the support set as features, and the body's output for `inputs`."""
     rows = jnp.concatenate([support.inputs, inputs])
     if context is None:
         marked = jnp.concatenate([support.mask, jnp.zeros(len(inputs), bool)])
         output = body.apply(params, key, rows, train=train, context=marked)
     else:
         output = apply_in_context(body, params, key, rows, context, train=train)
-    support_features, features = jnp.split(output.value, [len(support.inputs)])
-    return dataclasses.replace(support, inputs=support_features), features, output.penalty
+    known, asked = jnp.split(output.value, [len(support.inputs)])
+    return dataclasses.replace(support, inputs=known), dataclasses.replace(output, value=asked)
 
 
 def embedding_learner(
@@ -44,6 +57,7 @@ def embedding_learner(
     *,
     samples: int,
     folds: int | None = None,
+    running_statistics: bool = False,
     extra_loss: Callable[[jax.Array, PyTree, Batch], Scalar] = lambda *_: 0.0,
 ) -> Learner:
     """A learner with `Meta.params = {"body", "head"}` that adapts in closed form.
@@ -54,6 +68,7 @@ def embedding_learner(
         readout: `(head, support as features, query features) -> [members, n, d]`.
         samples: Forward passes per prediction, each with its own fit, for a stochastic body.
         folds: Train by cross-validation over all of an episode's rows, not on its queries alone.
+        running_statistics: Keep an average of the body's statistics in `Meta.state`, to predict by.
         extra_loss: `(members, head, query) -> scalar`, added to the loss of the members' mean.
     """
 
@@ -61,22 +76,25 @@ def embedding_learner(
         body_key, head_key = jax.random.split(key)
         params = body.init(body_key, support.inputs)
         head = init_head(head_key, feature_count(body, params, support.inputs), support)
-        return Meta(params={"body": params, "head": head})
+        state = ()
+        if running_statistics:
+            first = body.apply(params, key, support.inputs, train=True, context=support.mask)
+            state = first.statistics
+        return Meta(params={"body": params, "head": head}, state=state)
 
     def adapt(meta: Meta, key: jax.Array, support: Batch) -> Adapted:
         # The fit waits for `predict`, where support and queries meet the same draw of the body.
-        return Adapted(meta.params, support)
+        return Adapted(meta.params | {"statistics": meta.state}, support)
 
     def predict(
         adapted: Adapted, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
     ) -> jax.Array:
         params, support = adapted
+        fixed, weights = body.normalized_by(params["statistics"]), params["body"]
 
         def members(key: jax.Array) -> jax.Array:
-            embedded, features, _ = embed(
-                body, params["body"], key, support, inputs, train=False, context=context
-            )
-            return readout(params["head"], embedded, features)
+            known, asked = embed(fixed, weights, key, support, inputs, train=False, context=context)
+            return readout(params["head"], known, asked.value)
 
         return jax.lax.collapse(jax.vmap(members)(jax.random.split(key, samples)), 0, 2)
 
@@ -84,15 +102,17 @@ def embedding_learner(
         head, weights, query = meta.params["head"], meta.params["body"], episode.query
         if folds:
             rows = episode.support.join(query)
-            query, _, penalty = embed(body, weights, key, rows, rows.inputs[:0], train=True)
+            query, output = embed(body, weights, key, rows, rows.inputs[:0], train=True)
             members = _cross_validate(readout, head, query, folds)
         else:
-            known, asked, penalty = embed(
-                body, weights, key, episode.support, query.inputs, train=True
-            )
-            members = readout(head, known, asked)
+            known, output = embed(body, weights, key, episode.support, query.inputs, train=True)
+            members = readout(head, known, output.value)
+        state = meta.state
+        if running_statistics:
+            state = optax.incremental_update(output.statistics, state, _STATISTICS_RATE)
         loss = query.mean(body.loss(members.mean(0), query.targets))
-        return loss + penalty + extra_loss(members, head, query), (meta.state, {"query_loss": loss})
+        total = loss + output.penalty + extra_loss(members, head, query)
+        return total, (state, {"query_loss": loss})
 
     return Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
 

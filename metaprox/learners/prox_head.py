@@ -16,6 +16,7 @@ def prox_head(
     prox_strength: Scalar = 1.0,
     learn_anchor: bool = False,
     folds: int | None = None,
+    running_statistics: bool = False,
     samples: int = 1,
 ) -> Learner:
     """Fits W = argmin ½‖ΦW − Y‖² + (λ/2)‖W − W₀‖² in closed form, and learns Φ and λ through it.
@@ -33,6 +34,8 @@ def prox_head(
         folds: In training, cut an episode's rows into so many equal runs and predict each from the
             others, so that one pass through the body serves every row as a query. With as many
             folds as rows per class, each fold has one row of every class.
+        running_statistics: Predict with the body's normalisation statistics averaged over training,
+            under every protocol. A few support rows estimate them badly.
         samples: Forward passes per prediction, for a stochastic body.
     """
 
@@ -70,7 +73,13 @@ def prox_head(
         return query.mean(0.5 * jnp.mean(errors**2 / variance + jnp.log(variance), axis=-1))
 
     return embedding_learner(
-        body, init_head, readout, samples=samples, folds=folds, extra_loss=noise_loss
+        body,
+        init_head,
+        readout,
+        samples=samples,
+        folds=folds,
+        running_statistics=running_statistics,
+        extra_loss=noise_loss,
     )
 
 

@@ -21,9 +21,14 @@ def centered(body: Model) -> Model:
         *,
         train: bool,
         context: jax.Array | None = None,
+        statistics: PyTree = ((), None),
     ) -> Output:
-        output = body.apply(params, key, inputs, train=train, context=context)
-        mean = output.value.mean(0, where=None if context is None else context[:, None])
-        return dataclasses.replace(output, value=output.value - mean)
+        inner, mean = statistics
+        output = body.normalized_by(inner).apply(params, key, inputs, train=train, context=context)
+        if mean is None:
+            mean = output.value.mean(0, where=None if context is None else context[:, None])
+        return dataclasses.replace(
+            output, value=output.value - mean, statistics=(output.statistics, mean)
+        )
 
     return dataclasses.replace(body, apply=apply)

@@ -11,7 +11,7 @@ from metaprox import layers
 from metaprox.core.heads import with_head
 from metaprox.core.types import Model
 from metaprox.errors import InputError, require_choice
-from metaprox.layers.normalization import normalize_and_pool
+from metaprox.layers.normalization import Moments, moments_of, normalize_and_pool
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.linen import from_linen
 
@@ -88,6 +88,8 @@ class Conv(nn.Module):
 class Normalize(nn.Module):
     """Batch normalisation by the statistics of the context rows.
 
+    It sows those in the collection `measured`, and uses any in `statistics` in their place.
+
     Attributes:
         pool: Follow it with a 2x2 max-pool of this padding, `SAME` or `VALID`. Together they cost
             much less than apart.
@@ -100,9 +102,11 @@ class Normalize(nn.Module):
         """Normalises `[n, ..., channels]`."""
         scale = self.param("scale", nn.initializers.ones, inputs.shape[-1:])
         offset = self.param("offset", nn.initializers.zeros, inputs.shape[-1:])
+        moments: Moments = self.get_variable("statistics", "moments") or moments_of(inputs, context)
+        self.sow("measured", "moments", moments, reduce_fn=lambda _, latest: latest)
         if self.pool:
-            return normalize_and_pool(inputs, scale, offset, context=context, padding=self.pool)
-        return layers.normalize(inputs, scale, offset, context=context)
+            return normalize_and_pool(inputs, scale, offset, moments=moments, padding=self.pool)
+        return layers.normalize(inputs, scale, offset, moments=moments)
 
 
 class _Conv4(nn.Module):

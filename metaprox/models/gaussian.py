@@ -1,6 +1,7 @@
 """Gaussian weights for any model."""
 
 import dataclasses
+from typing import Any
 
 import jax
 
@@ -40,18 +41,11 @@ def gaussian(
             return layers.gaussian_kl(node.mean, node.std)
         return layers.sampled_gaussian_kl(sample, node.mean, node.std)
 
-    def apply(
-        params: PyTree,
-        key: jax.Array,
-        inputs: jax.Array,
-        *,
-        train: bool,
-        context: jax.Array | None = None,
-    ) -> Output:
+    def apply(params: PyTree, key: jax.Array, inputs: jax.Array, **mode: Any) -> Output:
         weight_key, model_key = jax.random.split(key)
         weights = draw(weight_key, params)
-        output = model.apply(weights, model_key, inputs, train=train, context=context)
+        output = model.apply(weights, model_key, inputs, **mode)
         terms = jax.tree.leaves(jax.tree.map(divergence, params, weights, is_leaf=is_gaussian))
-        return Output(value=output.value, penalty=output.penalty + kl_weight * sum(terms))
+        return dataclasses.replace(output, penalty=output.penalty + kl_weight * sum(terms))
 
     return dataclasses.replace(model, init=init, apply=apply)

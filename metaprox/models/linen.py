@@ -14,6 +14,7 @@ from metaprox.core.types import Model, Output, PyTree
 from metaprox.errors import InputError
 
 _STREAMS = ("noise", "dropout")
+_SOWN = ("penalties", "measured")
 
 
 def from_linen(module: nn.Module) -> Model:
@@ -24,13 +25,14 @@ def from_linen(module: nn.Module) -> Model:
     `penalties` collection is summed into `Output.penalty`.
 
     Every `nn.BatchNorm` uses the statistics of the context rows, in training and in prediction.
-    Running averages are not kept: they would describe other tasks, under other parameters.
+    Its running averages are not kept: after adaptation they would describe other parameters.
+    `Output.statistics` has those of every `Normalize`.
     """
 
     def init(key: jax.Array, inputs: jax.Array) -> PyTree:
         rngs = dict.fromkeys(("params", *_STREAMS), key)
         variables = module.init(rngs, inputs, **mode_arguments(module, False, None))
-        if others := set(variables) - {"params", "batch_stats", "penalties"}:
+        if others := set(variables) - {"params", "batch_stats", *_SOWN}:
             raise InputError(f"A model has only parameters, but this module has {sorted(others)}.")
         return variables.get("params", {})
 
@@ -41,16 +43,18 @@ def from_linen(module: nn.Module) -> Model:
         *,
         train: bool,
         context: jax.Array | None = None,
+        statistics: PyTree = None,
     ) -> Output:
         with nn.intercept_methods(functools.partial(_batch_norm_by_context, context)):
             value, sown = module.apply(
-                {"params": params},
+                {"params": params, "statistics": statistics or {}},
                 inputs,
                 rngs=dict.fromkeys(_STREAMS, key),
-                mutable="penalties",
+                mutable=_SOWN,
                 **mode_arguments(module, train, context),
             )
-        return Output(value=value, penalty=sum(map(jnp.sum, jax.tree.leaves(sown)), 0.0))
+        penalty = sum(map(jnp.sum, jax.tree.leaves(sown.get("penalties"))), 0.0)
+        return Output(value=value, penalty=penalty, statistics=sown.get("measured", ()))
 
     return Model(init=init, apply=apply)
 
