@@ -65,7 +65,7 @@ class Gain:
     margin: float
 
     def __str__(self) -> str:
-        return f"{self.mean:+.3g} ± {self.margin:.2g}"
+        return f"{round(self.mean, 6) + 0.0:+.3g} ± {self.margin:.2g}"
 
 
 def gain(ours: Score, theirs: Score) -> Gain | None:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 
+import chex
 import jax
 import numpy as np
 import scipy.special
@@ -53,12 +54,9 @@ class LearnerChecks:
             f"predict must give [members, {len(targets)}, {targets.shape[1]}], not {list(shape)}.",
         )
         _require(np.isfinite(outcome.predictions).all(), "The predictions are not finite.")
-        given = jax.tree.map(lambda x: (x.shape, x.dtype), self._probe.meta.state)
-        returned = jax.tree.map(lambda x: (x.shape[1:], x.dtype), outcome.state)
-        _require(
-            given == returned,
-            f"meta_loss must hand back a state like meta.state, {given}, not {returned}.",
-        )
+        returned = jax.tree.map(lambda x: x[0], outcome.state)
+        with _failing_as("meta_loss must hand back a state like meta.state"):
+            chex.assert_trees_all_equal_shapes_and_dtypes(self._probe.meta.state, returned)
 
     def gradients(self) -> None:
         """The meta-gradient is finite, and not zero."""
