@@ -27,12 +27,12 @@ def study(lab: Lab) -> Page:
         "Omniglot's.",
     )
     page.table(
-        ("Method", "Accuracy", "Parameters", "Steps", "Seconds", "Published"),
+        ("Method", "Accuracy", "Parameters", "Steps", "Published"),
         (
             (
                 arms.NAMES[method],
                 score,
-                *(score.entry(name, ",.0f") for name in ("parameters", "step", "train_seconds")),
+                *(score.entry(name, ",.0f") for name in ("parameters", "step")),
                 PUBLISHED[method],
             )
             for method, score in scores.items()
