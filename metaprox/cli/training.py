@@ -14,7 +14,7 @@ from metaprox.cli.arguments import Arguments, Command, parse_grid, parse_setting
 from metaprox.cli.startup import join_hosts, split_cpu, start_jax
 from metaprox.configs import load_config
 from metaprox.configs.measured import measurement
-from metaprox.configs.overrides import override
+from metaprox.configs.overrides import override_all
 from metaprox.configs.presets import is_record, preset
 from metaprox.errors import InputError, RunError
 
@@ -96,8 +96,7 @@ def _stored_config(arguments: Arguments) -> ConfigDict:
     from metaprox.runs.folder import RunFolder
 
     config = RunFolder(arguments.flags.workdir).config()
-    for key, value in arguments.overrides.items():
-        override(config, key, value)
+    override_all(config, arguments.overrides)
     return config
 
 

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
 from metaprox.configs.methods import METHODS
-from metaprox.configs.overrides import override
+from metaprox.configs.overrides import override, override_all
 from metaprox.configs.presets import preset
 from metaprox.errors import InputError
 
@@ -38,8 +38,7 @@ def load_config(source: str, overrides: Mapping[str, Any] | None = None) -> Conf
         if shape:
             check(config)
             config = preset(source, method=method, **{size: config.data[size] for size in shape})
-    for key, value in overrides.items():
-        override(config, key, value)
+    override_all(config, overrides)
     check(config)
     return config
 

@@ -43,6 +43,12 @@ def override(config: ConfigDict, key: str, value: Any) -> None:
         raise InputError(f"{key} must be {_KINDS.get(kind, 'text')}, not {value!r}.") from None
 
 
+def override_all(config: ConfigDict, overrides: Mapping[str, Any]) -> None:
+    """`override` with each key and value, in order."""
+    for key, value in overrides.items():
+        override(config, key, value)
+
+
 def _parse(text: str, kind: type) -> Any:
     if text == "None":
         return None

@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs import load_config
 from metaprox.configs.checks import check
-from metaprox.configs.overrides import flatten, override
+from metaprox.configs.overrides import flatten, override_all
 from metaprox.errors import InputError
 from metaprox.runs.assembly import state_shapes
 from metaprox.runs.blueprint import group_key
@@ -157,8 +157,7 @@ def _config(source: str | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDic
     if isinstance(source, str):
         return load_config(source, overrides)
     config = copy.deepcopy(source)
-    for key, value in overrides.items():
-        override(config, key, value)
+    override_all(config, overrides)
     check(config)
     return config
 
