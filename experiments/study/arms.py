@@ -40,8 +40,8 @@ def describe(lab: Lab, ways: int | None = None) -> str:
         return f"{data}, on the published schedules, with 2,000 test episodes."
     return (
         f"{data}. A convolutional network trains for {_steps(lab):,} outer steps of 60 images, "
-        "and is tested on 250 episodes of 2 queries per class. The same model is tested at 1 "
-        "and at 5 shots."
+        "and one model serves every number of shots. It is tested on 250 episodes of 2 queries "
+        "per class."
     )
 
 

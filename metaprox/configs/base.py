@@ -84,6 +84,9 @@ def add_image_keys(config: ConfigDict) -> None:
     config.train.ways = placeholder(int)  # Ways in training; by default `data.ways`.
     config.train.validation_ways = placeholder(int)  # The most, if validation has few classes.
     config.eval.ways = placeholder(int)  # By default `data.ways`.
+    config.eval.turn = False  # Average predictions over the four quarter turns of the episode.
+    config.eval.flip = False  # And over its mirror image.
+    config.eval.shift = 0  # And over moves by so many pixels towards each corner.
 
     config.augment = augment = ConfigDict()
     augment.rotated_classes = False  # Train on each quarter turn as a class of its own.

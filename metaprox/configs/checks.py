@@ -37,7 +37,7 @@ _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
     (r"eval.curve_episodes", "0, or at least 2", lambda x: x == 0 or x >= 2),
     (r"data.outliers|augment.jitter|learner.initial_spread", "from 0 to 1", lambda x: 0 <= x <= 1),
     (
-        r".*(_weight|_decay)|train.queries|eval.steps|augment.shift|learner.(prox_strength"
+        r".*(_weight|_decay)|train.queries|eval.steps|(augment|eval).shift|learner.(prox_strength"
         r"|test_steps|inner_tolerance|damping|multi_step_until|initial_step)",
         "0 or more",
         lambda x: x >= 0,

@@ -18,6 +18,7 @@ from metaprox.learners.reptile import reptile
 from metaprox.learners.stepwise import descend, gradient_learner
 from metaprox.learners.stoch_lwta_ml import stoch_lwta_ml
 from metaprox.learners.variational_prox import variational_prox
+from metaprox.learners.views import over_views
 
 __all__ = [
     "abml",
@@ -33,6 +34,7 @@ __all__ = [
     "meta_lstm",
     "meta_sgd",
     "minibatch_prox",
+    "over_views",
     "platipus",
     "protonets",
     "prox_head",

@@ -127,12 +127,12 @@ def _validation_table(contest: Contest) -> Table:
 def _budget(winner: Setting) -> str:
     results = winner.finished[0].results
     seconds = statistics.fmean(run.results["train_seconds"] for run in winner.finished)
-    steps = results["adaptation_steps"]
+    steps, views = results["adaptation_steps"], results.get("views", 1)
     return (
         f"{results['parameters']:,} parameters; {results['step']:,} training steps in "
         f"{number(seconds, 3)} s on {results['device']}; "
         f"{'no inner solver' if steps is None else f'{steps} adaptation steps'}; "
-        f"checkpoint: {results['checkpoint']}."
+        f"{f'{views} views; ' if views > 1 else ''}checkpoint: {results['checkpoint']}."
     )
 
 

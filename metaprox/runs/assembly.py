@@ -1,6 +1,7 @@
 """From a config to a model and a learner. The config's floats may be traced."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Collection
 from typing import Any
@@ -18,6 +19,7 @@ from metaprox.errors import InputError
 from metaprox.runs.data import DataCard
 from metaprox.runs.optimizers import build_optimizer, build_solvers
 from metaprox.runs.user_code import find_function
+from metaprox.tasks import image_views
 from metaprox.training import TrainState
 
 _LEARNERS = {name: getattr(learners, name) for name in METHODS}
@@ -65,7 +67,16 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         options["regularizer"] = (
             regularizers.lp_norm(p=p, q=q) if name == "lp_norm" else getattr(regularizers, name)
         )
-    return _call(function, offered, options, Learner)
+    learner = _call(function, offered, options, Learner)
+    return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
+
+
+def view_count(config: ConfigDict, card: DataCard) -> int:
+    """The views that predictions are averaged over. It refuses those that the images lack."""
+    views = _views(config)
+    if not any(views.keywords.values()):
+        return 1
+    return len(jax.eval_shape(views, jax.ShapeDtypeStruct((1, *card.input_shape), jnp.float32)))
 
 
 def build_model(config: ConfigDict, outputs: int | None) -> Model:
@@ -116,6 +127,11 @@ def example_support(card: DataCard) -> Batch:
     """A support set of the right shapes and types, for finding the shapes of parameters."""
     targets = jnp.zeros((1, card.outputs), bool if card.categorical else float)
     return Batch(inputs=jnp.zeros((1, *card.input_shape)), targets=targets, mask=jnp.ones(1, bool))
+
+
+def _views(config: ConfigDict) -> functools.partial[jax.Array]:
+    options = {key: config.eval[key] for key in ("turn", "flip", "shift") if key in config.eval}
+    return functools.partial(image_views, **options)
 
 
 def _head_fits(

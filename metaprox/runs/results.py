@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from metaprox.core import Meta
 from metaprox.evaluation import Evaluation, Intervals, Temperature, calibrate, estimate
 from metaprox.runs import logs, plots
+from metaprox.runs.assembly import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.data import episode_shape
 from metaprox.runs.files import FORMAT_VERSION
@@ -51,6 +52,7 @@ def write_results(
         "metric": test.metric,
         **dataclasses.asdict(test.score),
         **_conditions(config),
+        "views": view_count(config, scorer.data.card),
         "parameters": _trainable(config, meta),
         **_training(progress, best=best),
         "validation": dataclasses.asdict(validation.score) | {"episodes": len(validation.mask)},
@@ -88,11 +90,12 @@ def describe(results: Results) -> str:
         ways = f"{sizes['ways']}-way " if "ways" in sizes else ""
         return f"{ways}{sizes['shots']}-shot"
 
-    steps = results["adaptation_steps"]
+    steps, views = results["adaptation_steps"], results.get("views", 1)
     return (
         f"{results['metric']} {results['mean']:.4g} ± {results['ci95']:.2g} (95%; "
         f"{results['episodes']} test episodes, {shape(results)}, {results['queries']} queries, "
         f"{'no inner solver' if steps is None else f'{steps} adaptation steps'}, "
+        f"{f'{views} views, ' if views > 1 else ''}"
         f"{results['protocol']} protocol; trained {shape(results['train_shape'])} for "
         f"{results['step']} steps; checkpoint {results['checkpoint_step']}, "
         f"{results['checkpoint']})"

@@ -1,9 +1,9 @@
 """Task sources: pytrees whose `sample(key)` draws an episode on the device."""
 
-from metaprox.tasks.augmentation import Augmented
+from metaprox.tasks.augmentation import Augmented, image_views
 from metaprox.tasks.classes import class_tasks
 from metaprox.tasks.pool import Pool
 from metaprox.tasks.sinusoids import Sinusoids
 from metaprox.tasks.tables import table_tasks
 
-__all__ = ["Augmented", "Pool", "Sinusoids", "class_tasks", "table_tasks"]
+__all__ = ["Augmented", "Pool", "Sinusoids", "class_tasks", "image_views", "table_tasks"]

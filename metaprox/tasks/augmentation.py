@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from metaprox.core.types import Batch, Episode, Scalar, TaskSource
+from metaprox.errors import InputError
 
 
 @jax.tree_util.register_dataclass
@@ -53,6 +54,36 @@ class Augmented:
     def _crop(self, image: jax.Array, corner: jax.Array) -> jax.Array:
         padded = jnp.pad(image, [(self.shift, self.shift)] * 2 + [(0, 0)])
         return jax.lax.dynamic_slice(padded, (corner[0], corner[1], 0), image.shape)
+
+
+def image_views(
+    images: jax.Array, *, turn: bool = False, flip: bool = False, shift: int = 0
+) -> jax.Array:
+    """Fixed views `[views, n, h, w, c]` for `learners.over_views`. The first is `images` itself.
+
+    Args:
+        images: `[n, h, w, c]`.
+        turn: Take the four quarter turns.
+        flip: Take each view and its mirror image.
+        shift: Take each view in place, and moved so many pixels towards each corner. New pixels
+            are zero.
+    """
+    if images.ndim != 4:
+        raise InputError(f"Views need images [n, h, w, c], not {images.shape}.")
+    _, height, width, _ = images.shape
+    if turn and height != width:
+        raise InputError(f"Only square images can be turned, and these are {height}x{width}.")
+    if not 0 <= shift < min(height, width):
+        raise InputError(f"Images of {height}x{width} pixels cannot be viewed shifted by {shift}.")
+    views = jnp.stack([jnp.rot90(images, turns, (1, 2)) for turns in range(4 if turn else 1)])
+    if flip:
+        views = jnp.concatenate([views, views[:, :, :, ::-1]])
+    if shift:
+        padded = jnp.pad(views, [(0, 0)] * 2 + [(shift, shift)] * 2 + [(0, 0)])
+        corners = [(top, left) for top in (0, 2 * shift) for left in (0, 2 * shift)]
+        moved = [padded[:, :, top : top + height, left : left + width] for top, left in corners]
+        views = jnp.concatenate([views, *moved])
+    return views
 
 
 def _warp(image: jax.Array, matrix: jax.Array, move: jax.Array) -> jax.Array:

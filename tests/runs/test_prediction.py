@@ -142,6 +142,21 @@ def test_one_image_alone_equals_the_batch_for_a_stochastic_network(images, unsee
         pd.testing.assert_frame_equal(alone, expected, rtol=1e-4, atol=1e-6)
 
 
+def test_prediction_takes_the_views_of_the_run(image_run, tmp_path):
+    run = RunFolder(shutil.copytree(image_run, tmp_path / "run"))
+    config = run.config()
+    config.eval.flip, config.model.initial_std = True, 1e-9
+    run.write("config.json", config.to_dict())
+    known, query = np.concatenate([pictures(20, 1), pictures(21, 1)]), pictures(22, 3)
+
+    def change_in_a_mirror(path):
+        predict = metaprox.load_predictor(path).predict
+        mirrored = predict((known[:, :, ::-1], ["a", "b"]), query[:, :, ::-1])
+        return abs(mirrored.p_a - predict((known, ["a", "b"]), query).p_a).max()
+
+    assert change_in_a_mirror(run.path) < 0.01 < change_in_a_mirror(image_run)
+
+
 def test_arrays_of_pixels_equal_their_files(images, unseen):
     known = np.concatenate([pictures(20, 1), pictures(21, 2), pictures(22, 2)])
     labels = ["=cat", "dog", "dog", "émeu", "émeu"]

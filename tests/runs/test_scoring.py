@@ -7,6 +7,7 @@ from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
 from metaprox.datasets.tables import from_arrays
 from metaprox.runs.assembly import build_learner, example_support
 from metaprox.runs.data import load_data
+from metaprox.runs.results import describe
 from metaprox.runs.scoring import Scorer
 
 
@@ -33,6 +34,23 @@ def test_validation_takes_fewer_ways_than_the_test_if_it_has_fewer_classes(tiny)
     scorer, meta = Scorer(config, data), untrained(config, data)
     assert scorer.evaluate(meta, "validation").outputs.shape[-1] == 16
     assert scorer.evaluate(meta, "test").outputs.shape[-1] == 20
+
+
+def test_a_run_can_be_tested_again_over_views_and_says_so(tiny, tmp_path, no_plots):
+    dataset, shape = image_dataset(5, 5, 5), {"train.queries": 2, "augment.shift": 0}
+    config = metaprox.load_config("images:protonets", tiny | shape)
+    plain = metaprox.train(config, tmp_path, dataset=dataset)
+    viewed = metaprox.evaluate_run(tmp_path, {"eval.turn": True}, dataset=dataset)
+    assert (plain["views"], viewed["views"]) == (1, 4)
+    assert "views" not in describe(plain) and ", 4 views, " in describe(viewed)
+    assert viewed["nll"] != plain["nll"]
+
+
+def test_a_shift_past_the_image_is_refused_before_training(tiny, tmp_path):
+    config = metaprox.load_config("images:protonets", tiny | {"eval.shift": 2})
+    with pytest.raises(metaprox.InputError, match="2x2 pixels"):
+        metaprox.train(config, tmp_path / "run", dataset=image_dataset(5, 5, 5))
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_episode_that_does_not_fit_names_the_keys_to_lower():

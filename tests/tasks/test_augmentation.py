@@ -3,10 +3,12 @@ import itertools
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
+from metaprox import InputError
 from metaprox.core import Batch, Episode
-from metaprox.tasks import Augmented
+from metaprox.tasks import Augmented, image_views
 
 
 @jax.tree_util.register_dataclass
@@ -41,3 +43,26 @@ def test_jitter_warps_about_the_centre_within_its_bounds(draw):
     warp = np.stack([images[:, 5, 5] - move, images[:, 4, 6] - move], axis=-1) - np.eye(2)
     for values, bound in [(move, 1), (warp, 0.2)]:
         assert_allclose([-values.min(0), values.max(0)], bound, rtol=0.03)
+
+
+def test_views_are_the_eight_symmetries_each_in_five_places():
+    image = np.pad(np.arange(1.0, 10).reshape(3, 3), 2)
+    symmetries = [np.rot90(side, turns) for side in (image, image.T) for turns in range(4)]
+    places = [(0, 0), *itertools.product((-2, 2), repeat=2)]
+    expected = [np.roll(view, place, (0, 1)) for view in symmetries for place in places]
+    views = np.asarray(image_views(image[None, :, :, None], turn=True, flip=True, shift=2))
+    assert sorted(views[:, 0, :, :, 0].tolist()) == sorted(np.array(expected).tolist())
+    assert_allclose(views[0, 0, :, :, 0], image)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((1, 4), {"flip": True}, "need images"),
+        ((1, 4, 5, 1), {"turn": True}, "these are 4x5"),
+        ((1, 4, 5, 1), {"shift": 4}, "shifted by 4"),
+    ],
+)
+def test_views_that_do_not_exist_are_refused(shape, options, message):
+    with pytest.raises(InputError, match=message):
+        image_views(np.zeros(shape), **options)
