@@ -26,6 +26,7 @@ from absl import app, flags
 from benchmark import machine
 
 PRESET = "sinusoid:minibatch_prox"
+SMALL = ("model.widths=(40,40)", "train.tasks=3")
 GRID: dict[str, Sequence[float]] = {
     "learner.prox_strength": (0.03, 0.1, 0.3, 1.0),
     "learner.inner_learning_rate": (0.002, 0.005, 0.01, 0.02),
@@ -49,7 +50,8 @@ OUTPUT = flags.DEFINE_string(
 
 def timed(name: str, workdir: Path, cache: Path, *words: str) -> tuple[float, int]:
     """Runs a command. Returns its seconds, and how often it compiled the training program."""
-    settings = [f"--config.{pair}" for pair in (f"train.steps={STEPS.value}", *SETTINGS.value)]
+    pairs = (f"train.steps={STEPS.value}", *SMALL, *SETTINGS.value)
+    settings = [f"--config.{pair}" for pair in pairs]
     command = [sys.executable, "-m", "metaprox", name, f"--config={PRESET}", f"--workdir={workdir}"]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_LOG_COMPILES": "1"}
     started = time.perf_counter()
@@ -103,7 +105,8 @@ def markdown(record: dict[str, Any]) -> str:
     )
     return (
         "## A sweep against separate commands\n\n"
-        f"{record['members']} members of `{PRESET}` at {record['steps']:,} steps, on "
+        f"{record['members']} members of `{PRESET}` with `{'` and `'.join(SMALL)}`, "
+        f"at {record['steps']:,} steps, on "
         f"{record['cores']} core of an {record['processor']}. Compilations of the training program "
         f"in the sweep: {record['sweep_compilations_of_training']}. The separate commands are "
         f"scaled up from {record['separate_commands_timed']} of each kind, whose scores differ "

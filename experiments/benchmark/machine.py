@@ -71,5 +71,6 @@ def start_up_seconds() -> dict[str, float]:
         for attempt in ("first", "repeated"):
             run = Path(folder, attempt)
             words = ["train", "--config=sinusoid:minibatch_prox", "--config.train.log_every=1"]
+            words += ["--config.model.widths=(40,40)", "--config.train.tasks=3"]
             until(f"metaprox train, {attempt}", [*words, f"--workdir={run}"], run / "metrics.jsonl")
     return seconds
