@@ -51,6 +51,13 @@ REGRESSION: dict[str, Settings] = {
     | train(steps=8000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
 }
 
+# Four layers and 12 tasks per step halve the validation error. Width does not lower it.
+_DEEP = model(widths=(32,) * 4) | train(steps=12_000, tasks=12)
+
+
+def _laptop(method: str, ways: int, shots: int) -> Settings | None:
+    return {**REGRESSION[method], **_DEEP} if method == "minibatch_prox" else REGRESSION.get(method)
+
 
 def _paper(method: str, ways: int, shots: int) -> Settings | None:
     poster = inner(0.02, 15, 32) | train(steps=30_000, tasks=5, shots=50)
@@ -79,6 +86,6 @@ SINUSOID = Family(
     common={"data.shots": 10, "eval.queries": 200, "eval.episodes": 2000}
     | model(activation="tanh")
     | train(tasks=5, task_chunk=25, queries=20, log_every=200, validation_episodes=500),
-    laptop=lambda method, ways, shots: REGRESSION.get(method),
+    laptop=_laptop,
     paper=_paper,
 )
