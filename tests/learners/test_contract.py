@@ -43,6 +43,9 @@ BUILDERS = {
     "minibatch_prox": lambda: learners.minibatch_prox(
         MODEL, Solver(optimizer=optax.adam(0.02, b1=0), steps=2, batch_size=4), prox_strength=0.5
     ),
+    "over_views": lambda: learners.over_views(
+        learners.prox_head(BODY), lambda inputs: jnp.stack([inputs, -inputs])
+    ),
     "platipus": lambda: learners.platipus(MODEL, SGD, samples=2),
     "protonets": lambda: learners.protonets(BODY),
     "prox_head": lambda: learners.prox_head(BODY),
@@ -50,7 +53,7 @@ BUILDERS = {
     "stoch_lwta_ml": lambda: learners.stoch_lwta_ml(competing(MODEL), SGD, samples=2),
     "variational_prox": lambda: learners.variational_prox(MODEL, SGD, prox_strength=1e-4),
 }
-EQUIVARIANT = {"finetune", "matching_nets", "protonets", "prox_head"}
+EQUIVARIANT = {"finetune", "matching_nets", "over_views", "protonets", "prox_head"}
 
 
 def spread(model):
