@@ -10,16 +10,24 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
 from metaprox import preset
-from metaprox.configs import base, measured, methods
+from metaprox.configs import base, images, measured, methods, sinusoid
+from metaprox.configs import table as table_presets
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS.parent / "experiments" / "results"
 _PACKAGES = (
     *("core", "layers", "models", "learners", "tasks", "training", "evaluation"),
-    *("datasets", "datasets.tables", "configs", "runs", "reports", "testing"),
+    *(
+        "datasets",
+        "datasets.tables",
+        "configs",
+        "kinds",
+        "runs",
+        "prediction",
+        "reports",
+        "testing",
+    ),
 )
 _KEY = re.compile(r'^ +"?([\w.]+)"?(?: =|:) (.+?),?  # (.+)$', re.MULTILINE)
 _SECTION_ALIASES = {"config.": "", "test.": "eval."}
@@ -52,7 +60,7 @@ def keys_of(function: Callable[..., object], prefix: str = "") -> str:
     for key, default, meaning in _KEY.findall(inspect.getsource(function)):
         for alias, section in _SECTION_ALIASES.items():
             key = re.sub(f"^{re.escape(alias)}", section, key)
-        shown = "unset" if default.startswith("placeholder") else f"`{default}`"
+        shown = "unset" if re.fullmatch(r"placeholder.*|int|float|str", default) else f"`{default}`"
         rows.append((f"`{prefix}{key}`", shown, meaning))
     return table(("Key", "Default", "Meaning"), rows)
 
@@ -60,11 +68,12 @@ def keys_of(function: Callable[..., object], prefix: str = "") -> str:
 def method_table() -> str:
     """Each method's keys beside the solver's."""
     solver, rows = methods.solver_keys().keys(), []
-    for method, keys in methods.method_keys().items():
-        has_solver = solver <= keys.keys()
+    for method, record in methods.METHODS.items():
+        keys = record.section()
+        has_solver = solver <= set(keys)
         own = [
             f"`{key}`" if value is None else f"`{key}={value}`"
-            for key, value in ConfigDict(keys).items()
+            for key, value in keys.items()
             if not (has_solver and key in solver)
         ]
         rows.append((f"`{method}`", "yes" if has_solver else "no", ", ".join(own)))
@@ -75,9 +84,9 @@ def config_page() -> str:
     """All of `config.md`."""
     sections = {
         "Every run": keys_of(base.base_config),
-        "Sinusoids": keys_of(base.add_sinusoid_keys),
-        "Images": keys_of(base.add_image_keys),
-        "Tables": keys_of(base.add_table_keys),
+        "Sinusoids": keys_of(sinusoid.add_sinusoid_keys),
+        "Images": keys_of(images.add_image_keys),
+        "Tables": keys_of(table_presets.add_table_keys),
         "The inner solver": keys_of(methods.solver_keys, "learner."),
         "Methods": _METHODS_INTRODUCTION + method_table(),
     }
@@ -112,7 +121,7 @@ def api_entries() -> str:
     sections = []
     for package in (importlib.import_module(f"metaprox.{name}") for name in _PACKAGES):
         lines = [f"## `{package.__name__}`\n\n"]
-        for name in package.__all__:
+        for name in (name for name in package.__all__ if name in vars(package)):
             path = f"{package.__name__}.{name}"
             # Given `learners.maml`, it would show the file and not the function of that name.
             is_a_file_too = getattr(getattr(package, name), "__module__", None) == path

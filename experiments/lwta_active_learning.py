@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaprox import Episode, FixedEpisodes
-from metaprox.runs.assembly import build_learner
+from metaprox.runs.building import build_learner
 from metaprox.tasks import Sinusoids
 from study import arms, binary
 from study.lab import Lab, Trained, mean_of

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import optax
 
 from benchmark.machine import processor
-from metaprox.runs.data import load_data
-from metaprox.runs.program import Program
+from metaprox.kinds.loading import load_data
 from metaprox.runs.scoring import Scorer
+from metaprox.runs.stepping import Stepper
 from study import arms, binary
 from study.lab import Arm, Lab
 from study.page import Page
@@ -32,7 +32,7 @@ def cost(lab: Lab, arm: Arm) -> tuple[float, float, int]:
     """Milliseconds per outer step and per test episode, and the trainable parameters."""
     config = lab.config(arm, episodes=EPISODES)
     data = load_data(config)
-    program, scorer = Program([config], data), Scorer(config, data)
+    program, scorer = Stepper([config], data), Scorer(config, data)
     (start,), steps = program.starts, min(STEPS, config.train.log_every)
     training = _milliseconds(lambda: program.advance({0: start}, steps)) / steps
     testing = _milliseconds(lambda: scorer.evaluate(start.meta, "test")) / EPISODES

@@ -1,9 +1,11 @@
 from . import core as core
 from . import datasets as datasets
 from . import evaluation as evaluation
+from . import kinds as kinds
 from . import layers as layers
 from . import learners as learners
 from . import models as models
+from . import prediction as prediction
 from . import reports as reports
 from . import tasks as tasks
 from . import testing as testing
@@ -21,8 +23,8 @@ from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .evaluation import FixedEpisodes as FixedEpisodes
 from .evaluation import evaluate as evaluate
+from .prediction import load_predictor as load_predictor
 from .runs import evaluate_run as evaluate_run
-from .runs import load_predictor as load_predictor
 from .runs import sweep as sweep
 from .runs import train as train
 from .training import Trainer as Trainer

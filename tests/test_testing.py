@@ -72,7 +72,7 @@ def replacing(**changes):
 
 FAULTS = [
     ("jit", "fails under jit", smoother(finish=lambda x: x if x.sum() > 0 else -x)),
-    ("jit", r"\[members, 3, 1\], not \[3, 1\]", smoother(finish=lambda x: x[0])),
+    ("jit", r"\[samples, 3, 1\], not \[3, 1\]", smoother(finish=lambda x: x[0])),
     ("jit", "predictions are not finite", smoother(finish=jnp.log)),
     ("jit", "hand back a state", smoother(state=np.zeros(2))),
     ("gradients", "not finite", smoother(loss=lambda x, _: jnp.sqrt(x - x))),

@@ -14,11 +14,11 @@ import metaprox
 from benchmark.machine import processor
 from metaprox.configs.measured import config_digest
 from metaprox.evaluation import Temperature
-from metaprox.runs.data import load_data
-from metaprox.runs.folder import RunFolder
-from metaprox.runs.launch import load_checkpoint
-from metaprox.runs.logs import read_rows
+from metaprox.kinds.loading import load_data
+from metaprox.runs.loading import load_checkpoint
 from metaprox.runs.scoring import DivergedError, Scorer
+from metaprox.store.metrics import read_rows
+from metaprox.store.run_folder import RunFolder
 from study.scores import Record, Score, block_means
 
 Settings = Mapping[str, Any]

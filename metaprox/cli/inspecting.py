@@ -12,8 +12,8 @@ def _flags(values: flags.FlagValues) -> None:
 
 
 def _inspect(arguments: Arguments) -> None:
-    from metaprox.datasets.files import existing, is_folder_or_zip, single_file
-    from metaprox.datasets.inspection import inspect_images
+    from metaprox.datasets.images.files import existing, is_folder_or_zip, single_file
+    from metaprox.datasets.images.inspection import inspect_images
 
     path, task_column = existing(arguments.paths[0]), arguments.flags.task_column
     if is_folder_or_zip(path):

@@ -31,7 +31,7 @@ def _predict(arguments: Arguments) -> None:
     _refuse_overwrite(given.query, "the query table", output)
     start_jax()
     from metaprox.datasets.tables.writing import write_csv
-    from metaprox.runs import load_predictor
+    from metaprox.prediction import load_predictor
 
     predictor = load_predictor(given.workdir)
     _refuse_overwrite(predictor.config.data.get("path"), "the run's training table", output)

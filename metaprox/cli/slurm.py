@@ -9,9 +9,9 @@ import submitit
 
 from metaprox.cli.startup import join_hosts, start_jax
 from metaprox.errors import InputError, RunError
-from metaprox.runs.folder import RunFolder
 from metaprox.runs.results import finished_results
 from metaprox.runs.sweeps import Group, diverged_members, open_sweep, run_group
+from metaprox.store.sweep_folder import SweepFolder
 
 _DEFAULTS = {"job_name": "metaprox", "time": 60, "stderr_to_stdout": True}
 _MOST_TIME_LIMITS = 20
@@ -23,7 +23,7 @@ def submit(
     """Submits the members that are missing, one job per group or per `members_per_job` of it."""
     if not shutil.which("sbatch"):
         raise InputError("--slurm needs Slurm's sbatch, which is not on the PATH.")
-    folder = RunFolder(workdir)
+    folder = SweepFolder(workdir)
     executor = _executor(folder, settings)
     parts: list[Group] = []
     with open_sweep(folder, groups):
@@ -42,7 +42,7 @@ def submit(
     print(f"The logs are in {executor.folder}. For the results: metaprox report {workdir}")
 
 
-def _executor(folder: RunFolder, settings: Mapping[str, Any]) -> submitit.SlurmExecutor:
+def _executor(folder: SweepFolder, settings: Mapping[str, Any]) -> submitit.SlurmExecutor:
     for key in ("time", "nodes", "ntasks_per_node"):
         if not isinstance(settings.get(key, 1), int):
             unit = " of minutes" if key == "time" else ""
@@ -56,20 +56,20 @@ def _executor(folder: RunFolder, settings: Mapping[str, Any]) -> submitit.SlurmE
     return executor
 
 
-def _missing(folder: RunFolder, group: Group) -> Group:
+def _missing(folder: SweepFolder, group: Group) -> Group:
     diverged = diverged_members(folder, group)
     return [
         member
         for member in group
         if member.name not in diverged
-        and not finished_results(member.config, RunFolder(folder.path / member.name))
+        and not finished_results(member.config, folder.run(member.name))
     ]
 
 
 class _Job(submitit.helpers.Checkpointable):
     """Trains some members. Run again with the same arguments, it resumes them."""
 
-    def __call__(self, folder: RunFolder, group: Group) -> None:
+    def __call__(self, folder: SweepFolder, group: Group) -> None:
         # submitit would requeue at once on Slurm's warning, and ignore SIGTERM. Save first.
         warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
         warned = []

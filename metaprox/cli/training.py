@@ -93,7 +93,7 @@ def _stored_config(arguments: Arguments) -> ConfigDict:
             f"--config is missing, and {arguments.flags.workdir} holds no run to resume. "
             f"Usage: metaprox train {TRAIN.usage}"
         )
-    from metaprox.runs.folder import RunFolder
+    from metaprox.store.run_folder import RunFolder
 
     config = RunFolder(arguments.flags.workdir).config()
     override_all(config, arguments.overrides)

@@ -1,6 +1,6 @@
 """The keys that every config has, and their defaults.
 
-`docs/config.md` is generated from the comments here and in `methods.py`.
+`docs/config.md` is generated from the comments here and beside the other keys.
 """
 
 from ml_collections import ConfigDict
@@ -65,54 +65,3 @@ def base_config() -> ConfigDict:
     test.curve_episodes = 100  # Episodes scored after each adaptation step; 0 for none.
     test.checkpoint = "best"  # `best` on validation, or `last`.
     return config
-
-
-def add_image_keys(config: ConfigDict) -> None:
-    """Adds the keys of image classification."""
-    data = config.data
-    data.path = placeholder(str)  # The folder or archive.
-    data.ways = 5  # Classes per episode.
-    data.split = placeholder(str)  # Omniglot: `vinyals` or `lake`.
-    data.split_seed = 0  # Picks held-out classes or tasks, where no paper or folder does.
-    data.image_size = placeholder(int)  # The side that images are resized to.
-    data.channels = placeholder(int)  # 1 or 3.
-    data.invert = placeholder(bool)  # Make dark ink bright.
-    data.channel_order = placeholder(str)  # The ImageNet subsets: `rgb` or `bgr`.
-    data.outliers = 0.0  # The fraction of all-zero images added to each training class.
-    data.stream = placeholder(bool)  # Keep images on the host; by default if they do not fit.
-
-    config.train.ways = placeholder(int)  # Ways in training; by default `data.ways`.
-    config.train.validation_ways = placeholder(int)  # The most, if validation has few classes.
-    config.eval.ways = placeholder(int)  # By default `data.ways`.
-    config.eval.turn = False  # Average predictions over the four quarter turns of the episode.
-    config.eval.flip = False  # And over its mirror image.
-    config.eval.shift = 0  # And over moves by so many pixels towards each corner.
-
-    config.augment = augment = ConfigDict()
-    augment.rotated_classes = False  # Train on each quarter turn as a class of its own.
-    augment.mirrored_classes = False  # And on each mirror image.
-    augment.shift = 0  # The most pixels to move a training image by.
-    augment.flip = False  # Mirror half of the training images.
-    augment.jitter = placeholder(float)  # The size of random rotations, shears and stretches.
-
-
-def add_table_keys(config: ConfigDict) -> None:
-    """Adds the keys of tables."""
-    data = config.data
-    data.path = placeholder(str)  # The CSV, TSV or Parquet file.
-    data.task_column = ""  # Names each row's task.
-    data.feature_columns = ()  # By default all the other columns.
-    data.target_columns = ()  # What to predict.
-    data.categorical_columns = ()  # Numbers to take as categories.
-    data.ordered = False  # A task's earliest rows are its support set, and later ones queries.
-    data.order_column = placeholder(str)  # Orders the rows by this column; implies `ordered`.
-    data.classify = placeholder(bool)  # By default, exactly when the target is text.
-    data.decimal = placeholder(str)  # `.` or `,`, for a file that leaves it open.
-    data.split_seed = 0  # Picks held-out classes or tasks, where no paper or folder does.
-
-
-def add_sinusoid_keys(config: ConfigDict) -> None:
-    """Adds the keys of sinusoids."""
-    data = config.data
-    data.family = "full_phase"  # Or `finn` or `challenging`.
-    data.pool = placeholder(int)  # Train on this many fixed tasks rather than a stream.

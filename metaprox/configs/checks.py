@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.methods import BAYESIAN, METHODS
+from metaprox.configs.methods import METHODS, method_of
 from metaprox.configs.overrides import flatten
 from metaprox.configs.presets import default_config
 from metaprox.errors import InputError, did_you_mean, require_choice
@@ -44,7 +44,6 @@ _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
     ),
     (r".*", "more than 0", lambda x: x > 0),
 ]
-_QUERY_FREE = ("minibatch_prox", "stoch_lwta_ml", "reptile", "variational_prox", "finetune")
 
 
 def check(config: ConfigDict) -> None:
@@ -89,8 +88,8 @@ def _check_value(key: str, value: Any) -> None:
 
 
 def _check_combination(config: ConfigDict, method: str) -> None:
-    model, learner = config.model, config.learner
-    if method in BAYESIAN and model.weights == "gaussian":
+    model, record = config.model, method_of(method)
+    if record.keeps_posterior and model.weights == "gaussian":
         raise InputError(
             f"{method} already keeps a posterior over the weights, so Gaussian weights would put "
             "a second one on top. Use model.weights=point."
@@ -99,11 +98,9 @@ def _check_combination(config: ConfigDict, method: str) -> None:
         raise InputError(
             f"model.widths {model.widths} must be multiples of model.block_size {model.block_size}."
         )
-    if method in METHODS and method not in _QUERY_FREE and not config.train.queries:
+    if record.needs_queries and not config.train.queries:
         raise InputError(f"{method} learns from queries, so train.queries must be at least 1.")
-    if method in ("imaml", "prox_head") and learner.prox_strength == 0:
-        raise InputError(f"{method} divides by learner.prox_strength, so it must be more than 0.")
-    if method == "meta_lstm" and learner.inner_learning_rate >= 1:
-        raise InputError("meta_lstm's rate is a gate: learner.inner_learning_rate must be below 1.")
+    if objection := record.objection(config.learner):
+        raise InputError(f"{method} {objection}.")
     if config.train.weight_decay and config.train.optimizer not in ("adamw", "muon"):
         raise InputError("train.weight_decay needs train.optimizer=adamw or muon.")

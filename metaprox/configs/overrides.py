@@ -7,7 +7,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.methods import method_keys
+from metaprox.configs.methods import METHODS
+from metaprox.configs.settings import section
 from metaprox.errors import InputError, did_you_mean
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -29,13 +30,13 @@ def override(config: ConfigDict, key: str, value: Any) -> None:
     """Sets a dotted `key` that `config` has. Text is read as that key's type, or as `None`."""
     keys = flatten(config)
     if key not in keys:
-        owners = [name for name, own in method_keys().items() if key in flatten({"learner": own})]
+        owners = [name for name, own in METHODS.items() if key in section("learner", own.keys)]
         if owners:
             method = keys.get("learner.name")
             raise InputError(f"{method} has no key {key!r}. These do: {', '.join(owners)}.")
         raise InputError(f"This config has no key {key!r}.{did_you_mean(key, keys)}")
-    section, _, name = key.rpartition(".")
-    fields = config[section] if section else config
+    owner, _, name = key.rpartition(".")
+    fields = config[owner] if owner else config
     kind = fields.get_type(name)
     try:
         fields[name] = _parse(value, kind) if isinstance(value, str) else value

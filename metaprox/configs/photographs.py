@@ -3,10 +3,9 @@
 import dataclasses
 import functools
 
-from metaprox.configs import base
-from metaprox.configs.omniglot import classification
-from metaprox.configs.recipes import (
-    Family,
+from metaprox.configs.family import Family
+from metaprox.configs.images import add_image_keys, classification
+from metaprox.configs.settings import (
     Settings,
     inner,
     interpolation,
@@ -29,26 +28,28 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
             if tiered and ways == 5 and shots > 1:
                 test_batch = 20
             settings = (
-                inner(1e-3, 16 if long else 8, 50, inner_optimizer="rms")
+                inner(rate=1e-3, steps=16 if long else 8, test_steps=50, inner_optimizer="rms")
                 | learner(inner_batch_size=20 if many else 10, test_batch_size=test_batch)
-                | interpolation(0.1 if many and method == "minibatch_prox" else 1.0)
+                | interpolation(rate=0.1 if many and method == "minibatch_prox" else 1.0)
                 | train(steps=100_000, tasks=20 if tiered else 5, shots=15)
             )
             if method == "minibatch_prox":
                 settings |= learner(prox_strength=10.0 if many or tiered else 0.1)
         case "maml" | "fomaml":
             # The published rate, 0.01, is on `ways` times the mean loss.
-            settings = inner(0.01 * ways, 5, 10) | model(downsample="valid_max_pool")
-            settings |= published_adam(60_000, 4) | train(queries=15, clip_value=10.0)
+            settings = inner(rate=0.01 * ways, steps=5, test_steps=10) | model(
+                downsample="valid_max_pool"
+            )
+            settings |= published_adam(steps=60_000, tasks=4) | train(queries=15, clip_value=10.0)
             settings |= {"eval.protocol": "transductive"}
             if method == "maml":
                 settings |= learner(transductive=True)
         case "meta_lstm":
             steps, batch, episodes = (12, 5, 75_000) if shots == 1 else (8, 25, 50_000)
             settings = learner(inner_steps=steps, inner_batch_size=batch)
-            settings |= published_adam(episodes, 1) | train(queries=15, clip_norm=0.25)
+            settings |= published_adam(steps=episodes, tasks=1) | train(queries=15, clip_norm=0.25)
         case "matching_nets":
-            settings = published_adam(75_000, 1) | train(queries=15, learning_rate=1e-4)
+            settings = published_adam(steps=75_000, tasks=1) | train(queries=15, learning_rate=1e-4)
             settings |= learner(scale=1.0) | model(widths=(64,) * 4)
         case "stoch_lwta_ml":
             settings = published_stoch_lwta_ml(ways, shots)
@@ -65,7 +66,8 @@ def _as_tested(method: str, ways: int, shots: int) -> Settings:
 
 
 CIFAR = Family(
-    add_keys=base.add_image_keys,
+    kind="images",
+    add_keys=add_image_keys,
     best="prox_head",
     common={"eval.queries": 15, "augment.flip": True, "augment.shift": 4}
     | model(name="conv4", widths=(32,) * 4, downsample="max_pool")
@@ -91,7 +93,8 @@ TIERED = dataclasses.replace(
     paper=functools.partial(_paper, tiered=True),
 )
 IMAGES = Family(
-    add_keys=base.add_image_keys,
+    kind="images",
+    add_keys=add_image_keys,
     best="prox_head",
     common={
         **CIFAR.common,

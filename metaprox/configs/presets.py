@@ -6,8 +6,8 @@ from ml_collections import ConfigDict
 
 from metaprox.configs import omniglot, photographs, sinusoid, table
 from metaprox.configs.base import base_config
-from metaprox.configs.methods import METHODS, method_keys
-from metaprox.configs.recipes import Family
+from metaprox.configs.family import Family
+from metaprox.configs.methods import METHODS, method_of
 from metaprox.errors import InputError, did_you_mean
 
 FAMILIES = {
@@ -76,7 +76,8 @@ def default_config(dataset: str, method: str) -> ConfigDict:
     """Every key of this dataset and method, at the value that it has before any preset."""
     config = base_config()
     family_of(dataset).add_keys(config)
-    config.learner = ConfigDict({"name": method, **method_keys().get(method, {})})
+    config.learner = method_of(method).section()
+    config.learner.name = method
     return config
 
 

@@ -1,8 +1,11 @@
 """Presets for sinusoid regression."""
 
-from metaprox.configs import base
-from metaprox.configs.recipes import (
-    Family,
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from metaprox.configs.family import Family
+from metaprox.configs.methods import METHODS
+from metaprox.configs.settings import (
     Settings,
     inner,
     interpolation,
@@ -10,66 +13,41 @@ from metaprox.configs.recipes import (
     model,
     published_adam,
     published_stoch_lwta_ml,
-    stochastic,
     train,
 )
 
-# Without a clip, a rare task sends plain SGD on an unbounded activation to infinity.
-_LONG_SOLVE = inner(0.01, 24, 128, inner_clip_norm=30.0)
-_FIRST_ORDER = _LONG_SOLVE | train(steps=5000, tasks=3, shots=20, queries=0, learning_rate=0.01)
-_THROUGH_STEPS = train(steps=5000, learning_rate=5e-3, clip_norm=10.0)
-_SECOND_ORDER = _THROUGH_STEPS | inner(0.01, 5, 10, inner_clip_norm=100.0)
 
-REGRESSION: dict[str, Settings] = {
-    # Each inner step sees four new points, so the outer step is rewarded for generalising.
-    "minibatch_prox": _FIRST_ORDER
-    | inner(0.003, 16, 256, inner_batch_size=4, prox_strength=0.02)
-    | train(steps=24_000, shots=64, optimizer="muon", weight_decay=0.03)
-    | train(validate_every=6000, validation_episodes=200),
-    "reptile": _FIRST_ORDER,
-    "stoch_lwta_ml": _FIRST_ORDER | stochastic() | inner(0.005, 16, 64) | train(steps=3000),
-    "variational_prox": _FIRST_ORDER | learner(learn_variance=False) | train(steps=3000),
-    "maml": _SECOND_ORDER,
-    "fomaml": _THROUGH_STEPS | _LONG_SOLVE,
-    "abml": _SECOND_ORDER | train(steps=1500),
-    "platipus": _SECOND_ORDER | learner(initial_step=0.001, kl_weight=0.01) | train(steps=3000),
-    "bmaml": _SECOND_ORDER
-    | inner(0.04, 5, 10, objective="ensemble", inner_clip_norm=50.0)
-    | train(steps=2000),
-    # With a stronger pull or less damping, features sharpen until the inner SGD is unstable.
-    "imaml": _THROUGH_STEPS
-    | _LONG_SOLVE
-    | learner(prox_strength=0.1, cg_steps=2, damping=200.0)
-    | train(learning_rate=3e-3),
-    "anil": _SECOND_ORDER | inner(0.03, 5, 20),
-    "meta_sgd": _THROUGH_STEPS | train(steps=20_000, learning_rate=2e-3),
-    "meta_lstm": _THROUGH_STEPS
-    | learner(inner_steps=5, hidden=4, second_order=True)
-    | train(steps=2000, clip_norm=1.0),
-    "finetune": inner(0.01, 300, inner_optimizer="adam") | train(steps=500),
-    "prox_head": learner(prox_strength=0.1)
-    | train(steps=8000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
-}
+def add_sinusoid_keys(config: ConfigDict) -> None:
+    """Adds the keys of sinusoids."""
+    data = config.data
+    data.family = "full_phase"  # Or `finn` or `challenging`.
+    data.pool = placeholder(int)  # Train on this many fixed tasks rather than a stream.
+
 
 # Four layers and 12 tasks per step halve the validation error. Width does not lower it.
 _DEEP = model(widths=(32,) * 4) | train(steps=12_000, tasks=12)
 
 
 def _laptop(method: str, ways: int, shots: int) -> Settings | None:
-    return {**REGRESSION[method], **_DEEP} if method == "minibatch_prox" else REGRESSION.get(method)
+    settings = METHODS[method].regression
+    return settings and {**settings, **(_DEEP if method == "minibatch_prox" else {})}
 
 
 def _paper(method: str, ways: int, shots: int) -> Settings | None:
-    poster = inner(0.02, 15, 32) | train(steps=30_000, tasks=5, shots=50)
+    poster = inner(rate=0.02, steps=15, test_steps=32) | train(steps=30_000, tasks=5, shots=50)
     match method:
         case "minibatch_prox":
             # η = 0.8 and λ = 0.5.
-            return poster | interpolation(0.4) | learner(prox_strength=0.5)
+            return poster | interpolation(rate=0.4) | learner(prox_strength=0.5)
         case "reptile":
-            return poster | interpolation(0.4)
+            return poster | interpolation(rate=0.4)
         case "maml" | "fomaml":
             finn = {"data.family": "finn"} | model(activation="relu")
-            return finn | inner(0.01, 1, 10) | published_adam(70_000, 25)
+            return (
+                finn
+                | inner(rate=0.01, steps=1, test_steps=10)
+                | published_adam(steps=70_000, tasks=25)
+            )
         case "stoch_lwta_ml":
             slides = published_stoch_lwta_ml(1, shots) | model(input_scaling=False)
             return (
@@ -81,7 +59,8 @@ def _paper(method: str, ways: int, shots: int) -> Settings | None:
 
 
 SINUSOID = Family(
-    add_keys=base.add_sinusoid_keys,
+    kind="sinusoid",
+    add_keys=add_sinusoid_keys,
     best="prox_head",
     common={"data.shots": 10, "eval.queries": 200, "eval.episodes": 2000}
     | model(activation="tanh")

@@ -158,7 +158,7 @@ class Model:
 
 
 class Predict(Protocol):
-    """Outputs `[members, n, d]` for inputs `[n, ...]`; members are particles or samples.
+    """Outputs `[samples, n, d]` for inputs `[n, ...]`; a sample is a draw, particle or view.
 
     Normalisation statistics come from the support set, or from the inputs of `context` if given.
     """
@@ -181,12 +181,12 @@ class Learner:
     Attributes:
         init: `(key, support) -> Meta`.
         adapt: `(meta, key, support) -> adapted`, an opaque pytree.
-        predict: `(adapted, key, inputs) -> [members, n, d]`.
+        predict: `(adapted, key, inputs) -> [samples, n, d]`.
         meta_loss: `(meta, key, episode) -> (loss, (state, metrics))`. The gradient of `loss`
             with respect to `meta.params` is the meta-gradient.
         trace: For methods that adapt in steps, `(meta, key, support, observe)` returns
             `observe(adapted)` before the first step and after each one, stacked.
-        averages: Whether the members' logits or their probabilities are averaged to classify.
+        averages: Whether the samples' logits or their probabilities are averaged to classify.
     """
 
     init: Callable[[jax.Array, Batch], Meta]

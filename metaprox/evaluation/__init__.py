@@ -2,7 +2,7 @@
 
 from metaprox.evaluation.calibration import Intervals, Temperature, calibrate
 from metaprox.evaluation.episodes import FixedEpisodes
-from metaprox.evaluation.intervals import Estimate, estimate
+from metaprox.evaluation.estimates import Estimate, estimate
 from metaprox.evaluation.scoring import Evaluation, evaluate, evaluate_steps
 
 __all__ = [

@@ -17,9 +17,9 @@ def nearest_centroid(test: FixedEpisodes) -> Evaluation:
 
     def predict(block: Episode) -> np.ndarray:
         known, asked = (x.inputs.reshape(*x.mask.shape, -1) for x in (block.support, block.query))
-        members = (block.support.targets & block.support.mask[..., None]).astype(known.dtype)
-        counts = members.sum(1, keepdims=True)
-        centroids = known.mT @ (members / np.maximum(counts, 1))
+        in_class = (block.support.targets & block.support.mask[..., None]).astype(known.dtype)
+        counts = in_class.sum(1, keepdims=True)
+        centroids = known.mT @ (in_class / np.maximum(counts, 1))
         logits = 2 * asked @ centroids - np.square(centroids).sum(1, keepdims=True)
         return np.where(counts > 0, logits, -np.inf)
 

@@ -64,7 +64,7 @@ class Temperature:
 class Intervals:
     """Prediction intervals that include noise, for each of d targets.
 
-    The predictive variance is s² = `gain` · (the members' variance) + `noise`. The interval at a
+    The predictive variance is s² = `gain` · (the samples' variance) + `noise`. The interval at a
     level is the mean ± s times that quantile of |error| / s on validation, so its coverage does
     not rest on errors being Gaussian.
 
@@ -90,7 +90,7 @@ class Intervals:
         return cls(gain=gain.tolist(), noise=noise.tolist(), quantiles=quantiles.tolist())
 
     def variance(self, spread: np.ndarray) -> np.ndarray:
-        """The predictive variance, from the members' variance `[..., d]`."""
+        """The predictive variance, from the samples' variance `[..., d]`."""
         return np.asarray(self.gain) * spread + np.asarray(self.noise)
 
     def half_width(self, spread: np.ndarray, *, level: float = 0.9) -> np.ndarray:

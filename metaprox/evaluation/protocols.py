@@ -14,7 +14,7 @@ PROTOCOLS = ("support", "single_query", "transductive")
 def predict_queries(
     learner: Learner, adapted: PyTree, key: jax.Array, episode: Episode, *, protocol: str
 ) -> jax.Array:
-    """The members' outputs `[members, n, d]` on the queries, whose labels are withheld.
+    """The samples' outputs `[samples, n, d]` on the queries, whose labels are withheld.
 
     Normalisation statistics come from the `support` set; from it and that `single_query`, which
     papers call non-transductive; or, `transductive`, from all the queries together.

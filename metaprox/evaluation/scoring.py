@@ -10,8 +10,8 @@ import numpy as np
 from metaprox.core.types import Episode, Learner, Meta, PyTree
 from metaprox.errors import InputError
 from metaprox.evaluation.episodes import FixedEpisodes
-from metaprox.evaluation.intervals import Estimate, estimate
-from metaprox.evaluation.pooling import pool_members
+from metaprox.evaluation.estimates import Estimate, estimate
+from metaprox.evaluation.pooling import pool_samples
 from metaprox.evaluation.protocols import predict_queries
 from metaprox.training.task_axis import map_over
 
@@ -24,7 +24,7 @@ class Evaluation:
 
     Attributes:
         outputs: `[episodes, n, d]`, log-probabilities or predicted values.
-        spread: The members' disagreement: their mutual information with the label
+        spread: The samples' disagreement: their mutual information with the label
             `[episodes, n, 1]`, or their variance `[episodes, n, d]`.
         targets: `[episodes, n, d]`.
         mask: `[episodes, n]`.
@@ -148,8 +148,8 @@ def _predict(
         adapt_key, predict_key = jax.random.split(key)
 
         def predict(adapted: PyTree) -> PyTree:
-            members = predict_queries(learner, adapted, predict_key, episode, protocol=protocol)
-            return pool_members(learner, members, categorical=episode.support.categorical)
+            outputs = predict_queries(learner, adapted, predict_key, episode, protocol=protocol)
+            return pool_samples(learner, outputs, categorical=episode.support.categorical)
 
         if not each_step:
             return predict(learner.adapt(meta, adapt_key, episode.support))

@@ -65,11 +65,11 @@ def embedding_learner(
     Args:
         body: Maps inputs to features `[n, f]`.
         init_head: `(key, f, support) -> head`.
-        readout: `(head, support as features, query features) -> [members, n, d]`.
+        readout: `(head, support as features, query features) -> [samples, n, d]`.
         samples: Forward passes per prediction, each with its own fit, for a stochastic body.
         folds: Train by cross-validation over all of an episode's rows, not on its queries alone.
         running_statistics: Keep an average of the body's statistics in `Meta.state`, to predict by.
-        extra_loss: `(members, head, query) -> scalar`, added to the loss of the members' mean.
+        extra_loss: `(outputs, head, query) -> scalar`, added to the loss of the samples' mean.
     """
 
     def init(key: jax.Array, support: Batch) -> Meta:
@@ -92,33 +92,33 @@ def embedding_learner(
         params, support = adapted
         fixed, weights = body.normalized_by(params["statistics"]), params["body"]
 
-        def members(key: jax.Array) -> jax.Array:
+        def one_pass(key: jax.Array) -> jax.Array:
             known, asked = embed(fixed, weights, key, support, inputs, train=False, context=context)
             return readout(params["head"], known, asked.value)
 
-        return jax.lax.collapse(jax.vmap(members)(jax.random.split(key, samples)), 0, 2)
+        return jax.lax.collapse(jax.vmap(one_pass)(jax.random.split(key, samples)), 0, 2)
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
         head, weights, query = meta.params["head"], meta.params["body"], episode.query
         if folds:
             rows = episode.support.join(query)
             query, output = embed(body, weights, key, rows, rows.inputs[:0], train=True)
-            members = _cross_validate(readout, head, query, folds)
+            outputs = _cross_validate(readout, head, query, folds)
         else:
             known, output = embed(body, weights, key, episode.support, query.inputs, train=True)
-            members = readout(head, known, output.value)
+            outputs = readout(head, known, output.value)
         state = meta.state
         if running_statistics:
             state = optax.incremental_update(output.statistics, state, _STATISTICS_RATE)
-        loss = query.mean(body.loss(members.mean(0), query.targets))
-        total = loss + output.penalty + extra_loss(members, head, query)
+        loss = query.mean(body.loss(outputs.mean(0), query.targets))
+        total = loss + output.penalty + extra_loss(outputs, head, query)
         return total, (state, {"query_loss": loss})
 
     return Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
 
 
 def _cross_validate(readout: Readout, head: PyTree, rows: Batch, folds: int) -> jax.Array:
-    """The members `[members, n, d]` for each of n embedded `rows`, fitted on the other folds."""
+    """The outputs `[samples, n, d]` for each of n embedded `rows`, fitted on the other folds."""
     count = len(rows.mask)
     if folds < 2 or count % folds:
         raise InputError(
@@ -130,8 +130,8 @@ def _cross_validate(readout: Readout, head: PyTree, rows: Batch, folds: int) -> 
         asked, known = jnp.split((start + jnp.arange(count)) % count, [count // folds])
         return readout(head, jax.tree.map(lambda x: x[known], rows), rows.inputs[asked])
 
-    members = jax.vmap(predict_fold, out_axes=1)(jnp.arange(0, count, count // folds))
-    return jax.lax.collapse(members, 1, 3)
+    outputs = jax.vmap(predict_fold, out_axes=1)(jnp.arange(0, count, count // folds))
+    return jax.lax.collapse(outputs, 1, 3)
 
 
 def unit_length(features: jax.Array) -> jax.Array:

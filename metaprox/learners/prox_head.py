@@ -24,7 +24,7 @@ def prox_head(
     Φ is the body's features and a constant. To classify, features have unit length, Y is one-hot
     and the logits are ΦW times a learned scale. To regress, W is the posterior mean of Bayesian
     linear regression with a learned noise σ², whose posterior variance at features φ is
-    σ² φᵀ(ΦᵀΦ + λI)⁻¹φ. The two members are the mean ± its standard deviation, so that their own
+    σ² φᵀ(ΦᵀΦ + λI)⁻¹φ. The two samples are the mean ± its standard deviation, so that their own
     mean and variance are the posterior's.
 
     Args:
@@ -63,13 +63,13 @@ def prox_head(
         std = stop_gradient(jnp.sqrt(leverage[:, None]) * jnp.exp(head["log_noise"]))
         return jnp.stack([mean - std, mean + std])
 
-    def noise_loss(members: jax.Array, head: PyTree, query: Batch) -> Scalar:
+    def noise_loss(outputs: jax.Array, head: PyTree, query: Batch) -> Scalar:
         """The Gaussian likelihood of the queries, which trains σ and nothing else."""
         if query.categorical:
             return 0.0
         noise = jnp.exp(2 * head["log_noise"])
-        variance = noise * stop_gradient(1 + members.var(0) / noise)
-        errors = stop_gradient(members.mean(0) - query.targets)
+        variance = noise * stop_gradient(1 + outputs.var(0) / noise)
+        errors = stop_gradient(outputs.mean(0) - query.targets)
         return query.mean(0.5 * jnp.mean(errors**2 / variance + jnp.log(variance), axis=-1))
 
     return embedding_learner(

@@ -12,8 +12,8 @@ def over_views(learner: Learner, views: Callable[[jax.Array], jax.Array]) -> Lea
     """`learner`, adapting and predicting once for each view of a task.
 
     A view changes the support set and the queries alike, so it poses the same task, even where a
-    turned character is another class. Each view has its own noise, and adds its members to the
-    prediction: `[views × members, n, d]`. Training is unchanged, and there is no `trace`.
+    turned character is another class. Each view has its own noise, and adds its samples to the
+    prediction: `[views × samples, n, d]`. Training is unchanged, and there is no `trace`.
 
     Args:
         learner: The method. Views help if it was trained on inputs like them.
@@ -31,13 +31,13 @@ def over_views(learner: Learner, views: Callable[[jax.Array], jax.Array]) -> Lea
     def predict(
         adapted: PyTree, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
     ) -> jax.Array:
-        def members(view: tuple[PyTree, jax.Array, jax.Array, PyTree]) -> jax.Array:
+        def predict_view(view: tuple[PyTree, jax.Array, jax.Array, PyTree]) -> jax.Array:
             adapted, key, images, others = view
             rows = context and dataclasses.replace(context, inputs=others)
             return learner.predict(adapted, key, images, context=rows)
 
         seen, others = views(inputs), context and views(context.inputs)
         keys = jax.random.split(key, len(seen))
-        return jax.lax.collapse(jax.lax.map(members, (adapted, keys, seen, others)), 0, 2)
+        return jax.lax.collapse(jax.lax.map(predict_view, (adapted, keys, seen, others)), 0, 2)
 
     return dataclasses.replace(learner, adapt=adapt, predict=predict, trace=None)

@@ -2,17 +2,16 @@
 
 import dataclasses
 import functools
-import json
-import os
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from metaprox.errors import InputError
+from metaprox.store.folder import FilePath, Json
+from metaprox.store.metrics import read_rows
+from metaprox.store.run_folder import RunFolder
+from metaprox.store.sweep_folder import SweepFolder
 
-FilePath = str | os.PathLike[str]
-Json = dict[str, Any]
 Status = Literal["finished", "diverged", "missing"]
-_VERSION = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,20 +24,17 @@ class Run:
     @functools.cached_property
     def config(self) -> Json:
         """The run's config; empty before it has started."""
-        return _read(self.path / "config.json")
+        return RunFolder(self.path).read("config.json") or {}
 
     @functools.cached_property
     def results(self) -> Json:
         """What `results.json` holds; empty unless the run has finished."""
-        results = _read(self.path / "results.json")
-        # A run that is being extended still has the results of its former end.
-        finished = results and self.config and results["step"] == self.config["train"]["steps"]
-        return results if finished and not self.diverged else {}
+        return RunFolder(self.path).final_results() or {}
 
     @functools.cached_property
     def diverged(self) -> Json:
         """Where it diverged; empty if it has not."""
-        return _read(self.path / "diverged.json")
+        return RunFolder(self.path).divergence() or {}
 
     @property
     def status(self) -> Status:
@@ -48,7 +44,7 @@ class Run:
     @functools.cached_property
     def details(self) -> Json:
         """A finished run's per-episode `scores` and `tasks`, and the curves of its test."""
-        if details := _read(self.path / self.results["details"]):
+        if details := RunFolder(self.path).read(self.results["details"]):
             return details
         raise InputError(
             f"{self.path} lacks {self.results['details']}, the scores of its episodes. "
@@ -58,9 +54,7 @@ class Run:
     @functools.cached_property
     def rows(self) -> list[Json]:
         """The rows of `metrics.jsonl`, without a last line that is still being written."""
-        file = self.path / "metrics.jsonl"
-        lines = file.read_bytes().split(b"\n")[:-1] if file.is_file() else []
-        return [_parse(line, file) for line in lines]
+        return read_rows(RunFolder(self.path))
 
     @property
     def conditions(self) -> Json:
@@ -82,9 +76,9 @@ def read_runs(folder: FilePath) -> list[Run]:
     path = Path(folder).expanduser()
     if not path.is_dir():
         raise InputError(f"{path} is not a folder." if path.exists() else f"{path} does not exist.")
-    if sweep := _read(path / "sweep.json"):
-        return [Run(path=path / name, values=values) for name, values in sweep["members"].items()]
-    if not _read(path / "run.json"):
+    if members := SweepFolder(path).members():
+        return [Run(path=path / name, values=values) for name, values in members.items()]
+    if not RunFolder(path).read("run.json"):
         raise InputError(f"{path} is neither a run nor a sweep: it has no run.json or sweep.json.")
     return [Run(path=path)]
 
@@ -101,20 +95,3 @@ def require_same_conditions(first: Run, other: Run) -> None:
             f"{first.path} and {other.path} were not tested alike: {'; '.join(differences)}. "
             "On the same data, `metaprox evaluate` can test them with the same eval keys."
         )
-
-
-def _read(file: Path) -> Json:
-    stored = _parse(file.read_bytes(), file) if file.is_file() else {}
-    if (version := stored.get("format_version", _VERSION)) != _VERSION:
-        raise InputError(
-            f"{file} has format version {version}, and this metaprox reads version {_VERSION}. "
-            "Upgrade metaprox."
-        )
-    return stored
-
-
-def _parse(text: bytes, file: Path) -> Json:
-    try:
-        return dict(json.loads(text))
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{file} is damaged: {error}.") from None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metaprox.evaluation.intervals import estimate
+from metaprox.evaluation.estimates import estimate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,17 @@
-"""From a config to a run folder: training, resuming, testing, sweeping and predicting."""
+"""From a config to a run folder: training, resuming, testing and sweeping."""
 
-from metaprox.runs.launch import evaluate_run, train
-from metaprox.runs.prediction.predictor import Predictor, load_predictor
+import importlib
+from typing import Any
+
+from metaprox.runs.results import evaluate_run
 from metaprox.runs.sweeps import sweep
+from metaprox.runs.training import train
 
 __all__ = ["Predictor", "evaluate_run", "load_predictor", "sweep", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # These belong to `metaprox.prediction`, and programs rely on finding them here as well.
+    if name in ("Predictor", "load_predictor"):
+        return getattr(importlib.import_module("metaprox.prediction"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,7 +14,7 @@ import numpy as np
 from metaprox.core import Meta
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
-from metaprox.runs.files import writing
+from metaprox.store.folder import writing
 from metaprox.training import TrainState
 
 _VERSION = 1
@@ -42,6 +42,11 @@ class Checkpoint:
     last: TrainState
     best: Meta
     progress: Progress
+
+    def chosen(self, rule: str) -> Meta:
+        """The parameters that `eval.checkpoint` names; the last ones if none was validated."""
+        validated = self.progress.best_step is not None
+        return self.best if rule == "best" and validated else self.last.meta
 
 
 class Checkpoints:

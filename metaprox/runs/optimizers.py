@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from ml_collections import ConfigDict
 
-from metaprox.configs.methods import solver_keys
+from metaprox.configs.methods import Method, solver_keys
 from metaprox.core import Solver
 from metaprox.core.types import Scalar
 
@@ -30,8 +30,8 @@ def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
 
 def build_solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, Solver]:
     """Takes the solver's keys out of `options`, and builds the training and the test solver."""
-    keys = ConfigDict(solver_keys()).to_dict()
-    keys |= {key: options.pop(key) for key in keys if key in options}
+    defaults = Method(keys=solver_keys()).section()
+    keys = {key: options.pop(key, default) for key, default in defaults.items()}
 
     def first(*values: Any) -> Any:
         return next(value for value in values if value is not None)

@@ -1,27 +1,55 @@
 """Testing a checkpoint, and writing what it scored."""
 
 import dataclasses
-import hashlib
-import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
+import numpy as np
 import optax
 from ml_collections import ConfigDict
 
+from metaprox.configs.checks import check
+from metaprox.configs.methods import method_of
+from metaprox.configs.overrides import override
 from metaprox.core import Meta
+from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, Intervals, Temperature, calibrate, estimate
-from metaprox.runs import logs, plots
-from metaprox.runs.assembly import view_count
+from metaprox.kinds.kind import episode_shape
+from metaprox.kinds.loading import load_data
+from metaprox.runs import plots
+from metaprox.runs.building import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
-from metaprox.runs.data import episode_shape
-from metaprox.runs.files import FORMAT_VERSION
-from metaprox.runs.folder import RunFolder
+from metaprox.runs.loading import load_checkpoint
 from metaprox.runs.scoring import DivergedError, Scorer
+from metaprox.store.folder import FORMAT_VERSION, FilePath, Json
+from metaprox.store.metrics import read_rows
+from metaprox.store.run_folder import RunFolder, details_name, summary
 
-Results = dict[str, Any]
-_DETAILS_ONLY = ("eval", "adaptation_curve", "reliability", "scores", "tasks")
+
+def evaluate_run(
+    workdir: FilePath, overrides: Mapping[str, Any] | None = None, *, dataset: Any = None
+) -> Json:
+    """Tests a run's checkpoint. `results.json` gets the result; `evaluations/` keeps every one.
+
+    Args:
+        workdir: The run's folder.
+        overrides: New values for `eval` keys, or for `data.path` if the data has moved.
+        dataset: The data, if the run was given it in memory.
+    """
+    folder = RunFolder(workdir)
+    config = folder.config()
+    for key, value in (overrides or {}).items():
+        override(config, key, value)
+        if not key.startswith("eval.") and key != "data.path":
+            raise InputError(f"Evaluation can change data.path and the eval keys, but not {key}.")
+    check(config)
+    data = load_data(config, dataset)
+    folder.check_same_data(data.card)
+    scorer = Scorer(config, data)
+    with folder.locked():
+        return write_results(scorer, folder, load_checkpoint(folder))
 
 
 def write_results(
@@ -29,14 +57,14 @@ def write_results(
     folder: RunFolder,
     checkpoint: Checkpoint,
     best_validation: Evaluation | None = None,
-) -> Results:
+) -> Json:
     """Scores the checkpoint on the test episodes, and writes the results and the plots.
 
     `best_validation` spares evaluating `checkpoint.best` on the validation episodes again.
     """
     config, progress = scorer.config, checkpoint.progress
     best = config.eval.checkpoint == "best" and progress.best_step is not None
-    meta = checkpoint.best if best else checkpoint.last.meta
+    meta = checkpoint.chosen(config.eval.checkpoint)
     validation = (best and best_validation) or scorer.evaluate(meta, "validation")
     test = scorer.evaluate(meta, "test")
     if not math.isfinite(test.score.mean + validation.score.mean):
@@ -45,6 +73,7 @@ def write_results(
             f"{folder.path}. Lower eval.steps or the inner learning rate."
         )
     calibration = calibrate(validation)
+    learned = method_of(config.learner.name).learned_share(config.learner)
     details = {
         "format_version": FORMAT_VERSION,
         "dataset": config.data.name,
@@ -53,40 +82,37 @@ def write_results(
         **dataclasses.asdict(test.score),
         **_conditions(config),
         "views": view_count(config, scorer.data.card),
-        "parameters": _trainable(config, meta),
+        "parameters": int(optax.tree.size(meta.params) * learned),
         **_training(progress, best=best),
         "validation": dataclasses.asdict(validation.score) | {"episodes": len(validation.mask)},
         **calibration.metrics(test),
         "baselines": scorer.baselines(),
         "data_fingerprint": scorer.data.card.fingerprint,
-        "details": _details_name(config, progress.step),
+        "details": details_name(config, progress.step),
         "eval": config.eval.to_dict(),
         "adaptation_curve": scorer.adaptation_curve(meta),
         "scores": test.scores.tolist(),
-        **(_over_tasks(test) if scorer.data.card.kind == "table" else {"tasks": None}),
+        **_over_tasks(test, scorer.kind.groups(test)),
     }
     if config.eval.to_dict() == folder.config().eval.to_dict():
         _write_calibration(scorer, folder, meta, calibration)
     _write_plots(scorer, folder, details, test, calibration)
-    folder.write(details["details"], details)
-    # Written last, so that it marks a finished run.
-    folder.write("results.json", _summary(details))
-    return _summary(details)
+    return folder.write_results(details)
 
 
-def finished_results(config: ConfigDict, folder: RunFolder) -> Results | None:
+def finished_results(config: ConfigDict, folder: RunFolder) -> Json | None:
     """The results of exactly this config, if the folder has them and their checkpoint is whole."""
     steps = config.train.steps
     if not folder.has_config(config) or (folder.read("results.json") or {}).get("step") != steps:
         return None
-    details = folder.read(_details_name(config, steps))
-    return _summary(details) if details and Checkpoints(folder.path).is_whole(steps) else None
+    details = folder.read(details_name(config, steps))
+    return summary(details) if details and Checkpoints(folder.path).is_whole(steps) else None
 
 
-def describe(results: Results) -> str:
+def describe(results: Json) -> str:
     """One line with the score and all that it depends on."""
 
-    def shape(sizes: Results) -> str:
+    def shape(sizes: Json) -> str:
         ways = f"{sizes['ways']}-way " if "ways" in sizes else ""
         return f"{ways}{sizes['shots']}-shot"
 
@@ -102,35 +128,20 @@ def describe(results: Results) -> str:
     )
 
 
-def _summary(details: Results) -> Results:
-    return {key: value for key, value in details.items() if key not in _DETAILS_ONLY}
-
-
-def _details_name(config: ConfigDict, step: int) -> str:
-    settings = json.dumps([config.eval.to_dict(), step], sort_keys=True).encode()
-    return f"evaluations/{config.eval.protocol}-{hashlib.sha256(settings).hexdigest()[:8]}.json"
-
-
-def _trainable(config: ConfigDict, meta: Meta) -> int:
-    # Fixed variances are stored beside their means, one for one.
-    fixed_variances = config.learner.get("learn_variance") is False
-    return int(optax.tree.size(meta.params)) // (2 if fixed_variances else 1)
-
-
-def _conditions(config: ConfigDict) -> Results:
+def _conditions(config: ConfigDict) -> Json:
     learner = config.learner
     counts = (config.eval.steps, learner.get("test_steps"), learner.get("inner_steps"))
     return {
         "episodes": config.eval.episodes,
         "protocol": config.eval.protocol,
-        **episode_shape(config, "eval"),
+        **episode_shape(config, "test"),
         "train_shape": episode_shape(config, "train"),
         "adaptation_steps": next((count for count in counts if count is not None), None),
         "eval_seed": config.eval.seed,
     }
 
 
-def _training(progress: Progress, *, best: bool) -> Results:
+def _training(progress: Progress, *, best: bool) -> Json:
     return {
         "step": progress.step,
         "train_seconds": progress.train_seconds,
@@ -140,10 +151,10 @@ def _training(progress: Progress, *, best: bool) -> Results:
     }
 
 
-def _over_tasks(test: Evaluation) -> Results:
-    """A table has few test tasks, and more episodes of the same ones cannot narrow that."""
-    assert test.origin is not None
-    tasks = test.origin[:, 0]
+def _over_tasks(test: Evaluation, tasks: np.ndarray | None) -> Json:
+    """Where there are few test tasks, more episodes of the same ones cannot narrow the doubt."""
+    if tasks is None:
+        return {"tasks": None}
     ci95 = estimate(test.scores, groups=tasks).ci95
     return {
         "test_tasks": len(set(tasks)),
@@ -164,17 +175,17 @@ def _write_calibration(
 def _write_plots(
     scorer: Scorer,
     folder: RunFolder,
-    details: Results,
+    details: Json,
     test: Evaluation,
     calibration: Temperature | Intervals,
 ) -> None:
     figures = {
-        "learning_curve": plots.learning_curve(logs.read_rows(folder), test.metric),
+        "learning_curve": plots.learning_curve(read_rows(folder), test.metric),
         "reliability": plots.reliability(details["reliability"], categorical=test.categorical),
     }
     if curve := details["adaptation_curve"]:
         figures["adaptation"] = plots.adaptation(curve, test.metric)
-    if scorer.data.card.kind == "sinusoid" and isinstance(calibration, Intervals):
+    if scorer.kind.draws_fits and isinstance(calibration, Intervals):
         episodes = scorer.data.episodes(scorer.config, "test", 4).map(lambda _, block: block)
         half_widths = calibration.half_width(test.spread[:4])
         figures["fits"] = plots.fits(episodes, test.outputs, half_widths)

@@ -1,7 +1,5 @@
 """A grid of runs, of which those that differ only in floats and seed share one program."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import copy
@@ -19,15 +17,14 @@ from metaprox.configs import load_config
 from metaprox.configs.checks import check
 from metaprox.configs.overrides import flatten, override_all
 from metaprox.errors import InputError
-from metaprox.runs.assembly import state_shapes
-from metaprox.runs.blueprint import group_key
-from metaprox.runs.data import Data, Dataset, load_data
-from metaprox.runs.files import FORMAT_VERSION
-from metaprox.runs.folder import RunFolder
+from metaprox.kinds.loading import Data, load_data
+from metaprox.runs.building import state_shapes
 from metaprox.runs.hosts import on_each_host, on_first_host
-from metaprox.runs.launch import FilePath, Outcome, train_together
-from metaprox.runs.member import DIVERGED
 from metaprox.runs.scoring import DivergedError, Scorer
+from metaprox.runs.tracing import group_key
+from metaprox.runs.training import Outcome, train_together
+from metaprox.store.folder import FilePath
+from metaprox.store.sweep_folder import SweepFolder
 
 MAX_MEMBERS = 10_000
 # Each open member holds a lock, and systems limit open files.
@@ -54,7 +51,7 @@ def sweep(
     grid: Grid,
     overrides: Mapping[str, Any] | None = None,
     *,
-    dataset: Dataset | None = None,
+    dataset: Any = None,
 ) -> dict[str, Outcome]:
     """Trains and tests what is still missing of a grid, one run folder per member.
 
@@ -68,7 +65,7 @@ def sweep(
     Returns:
         By member name, its results, or the `RunError` that says where it diverged.
     """
-    groups, folder = plan_sweep(source, grid, overrides), RunFolder(workdir)
+    groups, folder = plan_sweep(source, grid, overrides), SweepFolder(workdir)
     outcomes: dict[str, Outcome] = {}
     with contextlib.ExitStack() as lock:
         on_first_host(lock.enter_context, open_sweep(folder, groups, dataset))
@@ -101,13 +98,11 @@ def plan_sweep(
 
 
 @contextlib.contextmanager
-def open_sweep(
-    folder: RunFolder, groups: Sequence[Group], dataset: Dataset | None = None
-) -> Iterator[None]:
+def open_sweep(folder: SweepFolder, groups: Sequence[Group], dataset: Any = None) -> Iterator[None]:
     """Checks the members against their data and folders, then locks and adds to `sweep.json`."""
     if (folder.path / "config.json").exists():
         raise InputError(f"{folder.path} holds a single run. Give the sweep a folder of its own.")
-    earlier = next(iter(_known_members(folder).values()), None)
+    earlier = next(iter(folder.members().values()), None)
     if earlier and earlier.keys() != groups[0][0].values.keys():
         keys = ", ".join(earlier)
         raise InputError(f"{folder.path} holds a sweep over {keys}. Use a new folder.")
@@ -115,29 +110,26 @@ def open_sweep(
         _check_group(folder, group, load_data(group[0].config, dataset))
     members = {member.name: member.values for group in groups for member in group}
     with folder.locked():
-        listed = _known_members(folder) | members
-        folder.write("sweep.json", {"format_version": FORMAT_VERSION, "members": listed})
+        folder.add_members(members)
         yield
 
 
-def run_group(
-    folder: RunFolder, group: Group, dataset: Dataset | None = None
-) -> dict[str, Outcome]:
+def run_group(folder: SweepFolder, group: Group, dataset: Any = None) -> dict[str, Outcome]:
     """Trains the members of one group that have neither finished nor diverged."""
     outcomes: dict[str, Outcome] = {**on_first_host(diverged_members, folder, group)}
     alive = [member for member in group if member.name not in outcomes]
     data = on_each_host(load_data, group[0].config, dataset)
     for start in range(0, len(alive), _MEMBERS_AT_ONCE):
         members = alive[start : start + _MEMBERS_AT_ONCE]
-        folders = [RunFolder(folder.path / member.name) for member in members]
+        folders = [folder.run(member.name) for member in members]
         trained = train_together([member.config for member in members], folders, data)
         outcomes |= {member.name: outcome for member, outcome in zip(members, trained, strict=True)}
     return {member.name: outcomes[member.name] for member in group}
 
 
-def diverged_members(folder: RunFolder, group: Group) -> dict[str, DivergedError]:
+def diverged_members(folder: SweepFolder, group: Group) -> dict[str, DivergedError]:
     """Those that diverged earlier, and would only do so again."""
-    marks = {member.name: folder.read(f"{member.name}/{DIVERGED}") for member in group}
+    marks = {member.name: folder.run(member.name).divergence() for member in group}
     return {
         name: DivergedError(f"Diverged at step {mark['step']}.")
         for name, mark in marks.items()
@@ -145,12 +137,12 @@ def diverged_members(folder: RunFolder, group: Group) -> dict[str, DivergedError
     }
 
 
-def _check_group(folder: RunFolder, group: Group, data: Data) -> None:
+def _check_group(folder: SweepFolder, group: Group, data: Data) -> None:
     # Building a group's objects finds the faults that its config alone does not show.
     Scorer(group[0].config, data)
     state_shapes(group[0].config, data.card)
     for member in group:
-        RunFolder(folder.path / member.name).check_fits(member.config, data.card)
+        folder.run(member.name).check_fits(member.config, data.card)
 
 
 def _config(source: str | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
@@ -160,10 +152,6 @@ def _config(source: str | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDic
     override_all(config, overrides)
     check(config)
     return config
-
-
-def _known_members(folder: RunFolder) -> dict[str, dict[str, Any]]:
-    return (folder.read_versioned("sweep.json") or {}).get("members", {})
 
 
 def _folder_name(values: Mapping[str, Any]) -> str:

@@ -51,7 +51,7 @@ class LearnerChecks:
         shape, targets = outcome.predictions.shape[1:], self._probe.episodes[0].query.targets
         _require(
             shape[1:] == targets.shape,
-            f"predict must give [members, {len(targets)}, {targets.shape[1]}], not {list(shape)}.",
+            f"predict must give [samples, {len(targets)}, {targets.shape[1]}], not {list(shape)}.",
         )
         _require(np.isfinite(outcome.predictions).all(), "The predictions are not finite.")
         returned = jax.tree.map(lambda x: x[0], outcome.state)

@@ -5,10 +5,10 @@ import pytest
 import metaprox
 from metaprox import InputError
 from metaprox.configs.checks import check
-from metaprox.configs.methods import CLASSIFIERS_ONLY, METHODS
+from metaprox.configs.methods import METHODS
 from metaprox.configs.presets import FAMILIES
-from metaprox.runs.assembly import build_learner
-from metaprox.runs.data import DataCard, episode_shape
+from metaprox.kinds.kind import DataCard, episode_shape
+from metaprox.runs.building import build_learner
 from metaprox.runs.optimizers import build_optimizer
 
 
@@ -32,7 +32,7 @@ def test_every_preset_passes_the_checks_and_builds(dataset):
             build_learner(config, card, outputs=tested)
         build_optimizer(config.train)
     cannot_run = {method for method, schedule in refused if not schedule}
-    assert cannot_run == (set(CLASSIFIERS_ONLY) if dataset == "sinusoid" else set())
+    assert cannot_run == ({"matching_nets", "protonets"} if dataset == "sinusoid" else set())
     if dataset not in ("images", "table"):
         assert not refused & {("minibatch_prox", "paper"), ("stoch_lwta_ml", "paper")}
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from metaprox.datasets import storage
-from metaprox.datasets.decoding import decode_all
-from metaprox.datasets.examples import unlabelled_pictures
+from metaprox.datasets.images import storage
+from metaprox.datasets.images.decoding import decode_all
+from metaprox.datasets.images.examples import unlabelled_pictures
 
 
 @pytest.fixture

@@ -4,9 +4,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from metaprox.datasets import cifar, load_images
-from metaprox.datasets.files import list_files
-from metaprox.datasets.splits import published_split
+from metaprox.datasets import load_images
+from metaprox.datasets.images import cifar
+from metaprox.datasets.images.files import list_files
+from metaprox.datasets.images.splits import published_split
 from metaprox.errors import InputError
 
 NAMES = sorted(name for names in published_split("cifar_fs").values() for name in names)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from metaprox.datasets import Preprocessing, decoding, files
-from metaprox.datasets.types import Picture
+from metaprox.datasets import Preprocessing
+from metaprox.datasets.images import decoding, files
+from metaprox.datasets.images.types import Picture
 from metaprox.errors import InputError
 
 RGB = Preprocessing(size=16, channels=3)

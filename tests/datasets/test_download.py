@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from metaprox.datasets import download, omniglot
+from metaprox.datasets.images import download, omniglot
 from metaprox.errors import InputError
 
 CONTENT = bytes(range(256)) * 40

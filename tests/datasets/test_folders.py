@@ -7,9 +7,10 @@ import zipfile
 import numpy as np
 import pytest
 
-from metaprox.datasets import Preprocessing, files, load_images
-from metaprox.datasets.decoding import decode_all
-from metaprox.datasets.examples import labelled_pictures, unlabelled_pictures
+from metaprox.datasets import Preprocessing, load_images
+from metaprox.datasets.images import files
+from metaprox.datasets.images.decoding import decode_all
+from metaprox.datasets.images.examples import labelled_pictures, unlabelled_pictures
 from metaprox.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("cache")

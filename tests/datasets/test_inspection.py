@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from metaprox.datasets import load_images
-from metaprox.datasets.inspection import inspect_images
+from metaprox.datasets.images.inspection import inspect_images
 from metaprox.errors import InputError
 
 

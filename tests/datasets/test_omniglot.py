@@ -4,11 +4,12 @@ import zipfile
 import numpy as np
 import pytest
 
-from metaprox.datasets import load_images, omniglot
-from metaprox.datasets.decoding import decode_all
-from metaprox.datasets.download import Publisher
-from metaprox.datasets.splits import published_split
-from metaprox.datasets.types import SPLITS, Preprocessing
+from metaprox.datasets import load_images
+from metaprox.datasets.images import omniglot
+from metaprox.datasets.images.decoding import decode_all
+from metaprox.datasets.images.download import Publisher
+from metaprox.datasets.images.splits import published_split
+from metaprox.datasets.images.types import SPLITS, Preprocessing
 from metaprox.errors import InputError
 
 NUMBERS = {f"Alphabet_{n}/character01": n for n in (1, 2, 3, 4, 5, 6, 964, 965, 966)}

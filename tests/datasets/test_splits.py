@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from metaprox.datasets.splits import complete_split, published_split
+from metaprox.datasets.images.splits import complete_split, published_split
 
 
 @pytest.mark.parametrize(

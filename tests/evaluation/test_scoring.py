@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from metaprox.core import Meta, Model, Output, Solver
 from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, FixedEpisodes, estimate, evaluate, evaluate_steps
-from metaprox.evaluation.pooling import pool_members
+from metaprox.evaluation.pooling import pool_samples
 from metaprox.evaluation.protocols import PROTOCOLS
 from metaprox.learners import anil, bmaml, platipus, protonets, reptile
 from metaprox.tasks import class_tasks
@@ -156,7 +156,7 @@ def test_errors_and_variances_scale_with_the_square_of_the_unit():
 def test_probabilities_are_pooled_with_their_mutual_information():
     members = RNG.normal(size=(4, 5, 3)).astype("f")
     learner = dataclasses.replace(LEARNER, averages="probabilities")
-    pooled, information = jax.jit(lambda x: pool_members(learner, x, categorical=True))(members)
+    pooled, information = jax.jit(lambda x: pool_samples(learner, x, categorical=True))(members)
     each = softmax(members, axis=-1)
     assert_allclose(np.exp(pooled), each.mean(0), rtol=1e-5)
     expected = stats.entropy(each.mean(0), axis=-1) - stats.entropy(each, axis=-1).mean(0)

@@ -14,7 +14,7 @@ from scipy.special import expit, logsumexp
 from metaprox import layers
 from metaprox.core import Meta, Model, Output, Solver
 from metaprox.errors import InputError
-from metaprox.evaluation.pooling import pool_members
+from metaprox.evaluation.pooling import pool_samples
 from metaprox.learners import abml, bmaml, minibatch_prox, platipus, stoch_lwta_ml, variational_prox
 from metaprox.learners.svgd import svgd
 from metaprox.models import gaussian
@@ -247,5 +247,5 @@ def test_stoch_lwta_ml_averages_the_logits_of_independent_draws(task, adapt):
     assert members.shape == (2000, 6, 1)
     assert_allclose(members.std(0)[:, 0], 0.5 * np.linalg.norm(task.query.x, axis=1), rtol=0.06)
     logits = members[:4].mT
-    pooled, _ = jax.jit(lambda x: pool_members(learner, x, categorical=True))(logits)
+    pooled, _ = jax.jit(lambda x: pool_samples(learner, x, categorical=True))(logits)
     assert_allclose(pooled, logits.mean(0) - logsumexp(logits.mean(0)))

@@ -6,12 +6,10 @@ import inspect
 import pkgutil
 from pathlib import Path
 
-from ml_collections import ConfigDict
-
 import metaprox
 from metaprox.cli.main import COMMANDS
 from metaprox.configs.base import base_config
-from metaprox.configs.methods import method_keys
+from metaprox.configs.methods import METHODS
 from metaprox.configs.overrides import flatten
 from metaprox.configs.presets import FAMILIES, default_config
 
@@ -81,8 +79,8 @@ def _config_keys():
         for key, default in flatten(default_config(kind, "own")).items():
             if key not in shared and key != "learner.name":
                 yield f"config {key} for {kind}: {default!r}"
-    for method, keys in method_keys().items():
-        for key, default in ConfigDict(keys).items():
+    for method, record in METHODS.items():
+        for key, default in record.section().items():
             yield f"config learner.{key} for {method}: {default!r}"
 
 

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 import metaprox
-from metaprox.datasets import load_images, storage
-from metaprox.runs.folder import RunFolder
+from metaprox.datasets import load_images
+from metaprox.datasets.images import storage
+from metaprox.store.run_folder import RunFolder
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
 assert ARCHIVES

@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 import metaprox
-from metaprox.runs.folder import RunFolder
-from metaprox.runs.launch import load_checkpoint
+from metaprox.runs.loading import load_checkpoint
+from metaprox.store.run_folder import RunFolder
 
 PRESET = "sinusoid:minibatch_prox"
 # Both optimisers have a state, which resuming must not lose.

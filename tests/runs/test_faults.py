@@ -14,9 +14,9 @@ from metaprox import InputError, RunError
 from metaprox.cli.main import main
 from metaprox.runs import interrupts
 from metaprox.runs.checkpoints import Checkpoints
-from metaprox.runs.files import Folder
-from metaprox.runs.program import Program
 from metaprox.runs.scoring import Scorer
+from metaprox.runs.stepping import Stepper
+from metaprox.store.folder import Folder
 from tests.runs.small_runs import (
     assert_same_run,
     checkpoint_steps,
@@ -101,8 +101,8 @@ def test_a_row_cut_short_is_written_again(tmp_path, unbroken):
 @pytest.mark.parametrize(
     ("number", "owner", "name", "call", "step"),
     [
-        pytest.param(signal.SIGTERM, Program, "advance", 2, 2, id="SIGTERM in training"),
-        pytest.param(signal.SIGINT, Program, "advance", 2, 2, id="Ctrl-C in training"),
+        pytest.param(signal.SIGTERM, Stepper, "advance", 2, 2, id="SIGTERM in training"),
+        pytest.param(signal.SIGINT, Stepper, "advance", 2, 2, id="Ctrl-C in training"),
         pytest.param(signal.SIGTERM, Checkpoints, "save", 1, 4, id="in a save"),
         pytest.param(signal.SIGINT, Checkpoints, "save", 2, 6, id="in the last save"),
         pytest.param(signal.SIGTERM, Scorer, "baselines", 1, 6, id="in the test"),

@@ -14,7 +14,7 @@ import pytest
 import metaprox
 from metaprox.cli.main import main
 from metaprox.runs import results
-from metaprox.runs.program import Program
+from metaprox.runs.stepping import Stepper
 from tests.runs.small_runs import assert_same_run, checkpoint_steps, config, words
 
 
@@ -23,7 +23,7 @@ def host(folder, port, process):
     joining = [f"--coordinator=127.0.0.1:{port}", "--processes=2", f"--process={process}"]
     seldom, statuses = {"train.checkpoint_every": 100}, {}
     results._write_plots = lambda *_: None
-    advance = Program.advance
+    advance = Stepper.advance
 
     def signalled(program, states, steps):
         if steps and process == 1:
@@ -34,7 +34,7 @@ def host(folder, port, process):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Program, "advance", signalled)
+        patch.setattr(Stepper, "advance", signalled)
         statuses["signal"] = main([*words("train", folder / "shared", seldom), *joining])
     statuses["whole"] = main(words("train", folder / f"only-{process}", seldom))
     statuses["other config"] = main(words("train", folder / "shared", {"seed": 1}))

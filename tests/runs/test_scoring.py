@@ -5,8 +5,8 @@ import pytest
 import metaprox
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
 from metaprox.datasets.tables import from_arrays
-from metaprox.runs.assembly import build_learner, example_support
-from metaprox.runs.data import load_data
+from metaprox.kinds.loading import load_data
+from metaprox.runs.building import build_learner, example_support
 from metaprox.runs.results import describe
 from metaprox.runs.scoring import Scorer
 

@@ -5,10 +5,10 @@ import pytest
 
 import metaprox
 from metaprox import InputError, RunError, Trainer
-from metaprox.runs import program, sweeps
-from metaprox.runs.folder import RunFolder
+from metaprox.runs import stepping, sweeps
 from metaprox.runs.interrupts import Interrupted
-from metaprox.runs.program import Program
+from metaprox.runs.stepping import Stepper
+from metaprox.store.run_folder import RunFolder
 from tests.runs.small_runs import PRESET, assert_same_run, config, contents, read
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -39,7 +39,7 @@ def test_vmapped_members_are_traced_once_and_equal_solo_runs(tmp_path, unbroken,
 
 
 def test_a_repeat_finishes_only_what_is_missing(tmp_path, unbroken, monkeypatch):
-    grid, advance, advanced = {RATE: [1e25, 0.02, 0.01]}, Program.advance, []
+    grid, advance, advanced = {RATE: [1e25, 0.02, 0.01]}, Stepper.advance, []
 
     def counting(self, states, steps):
         advanced.extend([steps] * bool(steps))
@@ -47,7 +47,7 @@ def test_a_repeat_finishes_only_what_is_missing(tmp_path, unbroken, monkeypatch)
             signal.raise_signal(signal.SIGTERM)
         return advance(self, states, steps)
 
-    monkeypatch.setattr(Program, "advance", counting)
+    monkeypatch.setattr(Stepper, "advance", counting)
     with pytest.raises(Interrupted):
         metaprox.sweep(config(SELDOM), tmp_path, grid)
     metaprox.sweep(config(SELDOM), tmp_path, grid)
@@ -85,8 +85,8 @@ def test_members_stay_inside_the_folder_under_different_names():
 
 @pytest.mark.parametrize(("free", "width"), [(None, 1), (1, 1), (2**40, 2)])
 def test_members_are_vmapped_as_far_as_an_accelerator_holds_them(free, width, monkeypatch):
-    monkeypatch.setattr(program, "_free_device_bytes", lambda: free)
-    assert Program([config()] * 2, sweeps.load_data(config())).width == width
+    monkeypatch.setattr(stepping, "_free_device_bytes", lambda: free)
+    assert Stepper([config()] * 2, sweeps.load_data(config())).width == width
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 from PIL import Image
 
 from metaprox import load_config
-from metaprox.runs.data import load_data
+from metaprox.kinds.loading import load_data
 
 
 def test_emitted_episodes_keep_each_class_in_one_split_whatever_the_runs_seed(tmp_path, draw):

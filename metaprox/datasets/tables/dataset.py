@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from typing import ClassVar
 
 import numpy as np
 
@@ -48,6 +49,7 @@ class TableDataset:
             on an equal one.
     """
 
+    kind: ClassVar[str] = "table"
     train: TaskRows
     validation: TaskRows
     test: TaskRows

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from metaprox.datasets import load_images
-from metaprox.datasets.splits import published_split
+from metaprox.datasets.images.splits import published_split
 from metaprox.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("cache")

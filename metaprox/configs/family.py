@@ -1,0 +1,31 @@
+"""The record that describes a dataset's presets."""
+
+import dataclasses
+from collections.abc import Callable
+
+from ml_collections import ConfigDict
+
+from metaprox.configs.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Family:
+    """The presets of a dataset.
+
+    Attributes:
+        kind: The file in `metaprox/kinds` that loads its data.
+        add_keys: Adds the dataset's own keys to a config.
+        best: The method that runs when none is named.
+        common: Settings for every method.
+        laptop: `(method, ways, shots)` to the settings sized for a laptop CPU.
+        paper: Likewise the published settings, or `None` where no paper gives any.
+        record: Go on top of `best`'s settings when no method is named. They take an hour.
+    """
+
+    kind: str
+    add_keys: Callable[[ConfigDict], None]
+    best: str
+    common: Settings
+    laptop: Callable[[str, int, int], Settings | None]
+    paper: Callable[[str, int, int], Settings | None] = lambda *_: None
+    record: Settings | None = None

@@ -1,0 +1,1 @@
+"""Image datasets: the benchmarks and one's own, decoded once and memory-mapped."""

@@ -1,0 +1,99 @@
+"""From a picture in any format and mode to a network's input. Training and prediction share it."""
+
+import io
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from metaprox.datasets.images.types import Picture, Preprocessing
+from metaprox.errors import InputError
+
+# Just under the point where Pillow itself refuses, whose setting belongs to the whole process.
+MAX_PIXELS = 175_000_000
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_BATCH = 256
+# A smaller file is mostly Python's work, which threads would only contend for.
+_THREADED_FILE_SIZE = 20_000
+
+
+def decode_all(
+    pictures: Iterable[Picture], preprocessing: Preprocessing, *, bgr: bool = False
+) -> Iterator[np.ndarray]:
+    """Yields uint8 [size, size, channels] for each picture, and raises at an unreadable one."""
+    for result in try_decoding(pictures, preprocessing, bgr=bgr):
+        if isinstance(result, InputError):
+            raise result
+        yield result
+
+
+def try_decoding(
+    pictures: Iterable[Picture], preprocessing: Preprocessing, *, bgr: bool = False
+) -> Iterator[np.ndarray | InputError]:
+    """Yields each picture's pixels or its error, in order, holding only a few at a time."""
+    remaining = iter(pictures)
+    decode = partial(_pixels_or_error, preprocessing=preprocessing, bgr=bgr)
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        while batch := list(islice(remaining, _BATCH)):
+            is_heavy = any(picture.file_size > _THREADED_FILE_SIZE for picture in batch)
+            with warnings.catch_warnings():
+                # Large photos and odd metadata are ordinary; real damage raises.
+                warnings.filterwarnings("ignore", module="PIL")
+                results = list(pool.map(decode, batch) if is_heavy else map(decode, batch))
+            yield from results
+
+
+def _pixels_or_error(
+    picture: Picture, *, preprocessing: Preprocessing, bgr: bool
+) -> np.ndarray | InputError:
+    try:
+        return _decode(picture.read(), preprocessing, bgr)
+    except InputError as error:
+        return error
+    except UnidentifiedImageError:
+        formats = ", ".join(_FORMATS)
+        return InputError(f"{picture.name} is damaged, or in none of the formats {formats}.")
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
+        return InputError(f"{picture.name} cannot be read as an image: {error}")
+
+
+def _decode(content: bytes | np.ndarray, preprocessing: Preprocessing, bgr: bool) -> np.ndarray:
+    size = preprocessing.size
+    image = Image.fromarray(content) if isinstance(content, np.ndarray) else _open(content, size)
+    if bgr:
+        image = Image.merge("RGB", image.convert("RGB").split()[::-1])
+    # Convert first: Pillow resizes 1-bit and palette images without anti-aliasing.
+    image = image.convert("L" if preprocessing.channels == 1 else "RGB")
+    image = image.resize((size, size), Image.Resampling.LANCZOS)
+    pixels = np.asarray(image).reshape(preprocessing.shape)
+    return 255 - pixels if preprocessing.invert else pixels
+
+
+def _open(content: bytes, size: int) -> Image.Image:
+    """The picture as a viewer shows it: upright, 8 bits a channel, on white."""
+    image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
+    # A JPEG far larger than needed is decoded at a fraction of its size.
+    image.draft(None, (8 * size, 8 * size))
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return _to_eight_bits(image)
+    if image.has_transparency_data:
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB") if image.mode == "LAB" else image
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Scales deep greyscale, which Pillow's own conversion would clip at 255."""
+    values = np.asarray(image)
+    white = 1 if image.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(f"its values are not within 0 to {white}; save it with 8 or 16 bits")
+    return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))

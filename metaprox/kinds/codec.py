@@ -1,0 +1,104 @@
+"""Between a user's examples and a learner's arrays, for prediction."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, Self
+
+import jax
+import numpy as np
+import scipy.special
+
+from metaprox.core import Batch
+from metaprox.evaluation import Temperature
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Columns = dict[str, np.ndarray]
+MAX_SUPPORT_ROWS = 4**7
+MAX_SUPPORT_VALUES = 2**25
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Support:
+    """Labelled examples as stored: `tasks` by name, or under `None`; and any `classes`' names."""
+
+    tasks: dict[str | None, Batch]
+    classes: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Queries:
+    """What to predict.
+
+    Attributes:
+        frame: A row for each query, with the columns that lead the output.
+        tasks: By the support's name for a task, its queries' positions and their inputs.
+    """
+
+    frame: pd.DataFrame
+    tasks: dict[str | None, tuple[np.ndarray, Iterable[np.ndarray]]]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Answers:
+    """What `pool_samples` gives for n queries: `outputs` `[n, d]`, and the samples' `spread`."""
+
+    outputs: np.ndarray
+    spread: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        """The rows of `parts`, one after another, in double precision."""
+        arrays = zip(*((part.outputs, part.spread) for part in parts), strict=True)
+        outputs, spread = (np.concatenate(pieces, dtype=np.float64) for pieces in arrays)
+        return cls(outputs=outputs, spread=spread)
+
+
+class Codec(Protocol):
+    """Encodes examples as training did, and decodes predictions into the user's terms."""
+
+    def support(self, source: Any, *, decimal: str | None) -> Support:
+        """Reads labelled examples."""
+        ...
+
+    def queries(self, source: Any, support: Support, *, decimal: str | None) -> Queries:
+        """Reads examples without labels."""
+        ...
+
+    def columns(
+        self, answers: Answers, support: Support, calibration: Any, *, level: float
+    ) -> Columns:
+        """The output's columns, under the run's `Temperature` or `Intervals`."""
+        ...
+
+
+def class_columns(answers: Answers, classes: Sequence[str], calibration: Temperature) -> Columns:
+    """The likeliest class and its probability, two measures of doubt in nats, and every class."""
+    probabilities = np.exp(calibration.log_probabilities(answers.outputs))
+    return {
+        "prediction": np.array(classes, object)[probabilities.argmax(-1)],
+        "probability": probabilities.max(-1),
+        "entropy": scipy.special.entr(probabilities).sum(-1),
+        "disagreement": answers.spread[:, 0],
+    } | {f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)}
+
+
+def support_limit(inputs: np.ndarray | jax.Array) -> int:
+    """The most support examples of this kind, `[n, ...]`, that one task may have."""
+    return min(MAX_SUPPORT_ROWS, MAX_SUPPORT_VALUES // inputs[0].size)
+
+
+def padded(array: np.ndarray, rows: int) -> np.ndarray:
+    """`array` with zeros, or `False`, up to this many `rows`."""
+    whole = np.zeros((rows, *array.shape[1:]), array.dtype)
+    whole[: len(array)] = array
+    return whole
+
+
+def host_batch(inputs: np.ndarray, targets: np.ndarray, *, rows: int) -> Batch:
+    """A batch padded to `rows`. It is made on the host, where a new shape compiles nothing."""
+    parts = {"inputs": inputs, "targets": targets, "mask": np.ones(len(inputs), bool)}
+    return Batch(**jax.tree.map(lambda part: padded(part, rows), parts))

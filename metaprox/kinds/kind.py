@@ -1,0 +1,87 @@
+"""What a kind of data tells the rest of metaprox."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from metaprox.core import TaskSource
+from metaprox.errors import InputError
+from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
+from metaprox.kinds.codec import Codec
+from metaprox.store.card import DataCard
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Data:
+    """A dataset's card and the task sources of its three splits."""
+
+    card: DataCard
+    train: TaskSource
+    validation: TaskSource
+    test: TaskSource
+
+    def episodes(self, config: ConfigDict, split: str, count: int | None = None) -> FixedEpisodes:
+        """The fixed episodes of a split."""
+        usual = config.eval.episodes if split == "test" else config.train.validation_episodes
+        tasks = getattr(self, split)
+        return FixedEpisodes(tasks, count=count or usual, seed=config.eval.seed, split=split)
+
+
+def support_baselines(
+    data: Data, validation: FixedEpisodes, test: FixedEpisodes
+) -> dict[str, Evaluation]:
+    """The simple predictor that learns from each support set alone."""
+    if data.card.categorical:
+        return {"nearest_centroid": baselines.nearest_centroid(test)}
+    return {"per_task_ridge": baselines.per_task_ridge(validation, test)}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Kind:
+    """A kind of data, as functions.
+
+    Attributes:
+        load: `(config, dataset) -> Data`, where `dataset` is what a caller gave in memory, if any.
+        codec: From a run's card, what encodes new examples and decodes their predictions.
+        baselines: `(data, validation episodes, test episodes) ->` simple predictors, by name.
+        groups: From an evaluation, the task of each episode, where episodes share a few tasks.
+        units: From a run's card, what to multiply each target by to give it its own units.
+        draws_fits: Whether inputs are single numbers, in order, to draw a fit against.
+    """
+
+    load: Callable[[ConfigDict, Any], Data]
+    codec: Callable[[DataCard], Codec]
+    baselines: Callable[[Data, FixedEpisodes, FixedEpisodes], dict[str, Evaluation]] = (
+        support_baselines
+    )
+    groups: Callable[[Evaluation], np.ndarray | None] = lambda _: None
+    units: Callable[[DataCard], list[float] | None] = lambda _: None
+    draws_fits: bool = False
+
+
+def episode_shape(config: ConfigDict, split: str) -> dict[str, int]:
+    """The ways, shots and queries of a split. `train` and `eval` inherit those of `data`."""
+    own = config.train if split == "train" else config.eval
+    shape = {n: own.get(n) or config.data[n] for n in ("ways", "shots") if n in config.data}
+    if split == "validation" and (most := config.train.get("validation_ways")):
+        shape["ways"] = min(shape["ways"], most)
+    return shape | {"queries": own.queries}
+
+
+def load_splits(config: ConfigDict, tasks: Callable[..., TaskSource]) -> dict[str, Any]:
+    """By split, `tasks(split, **shape)`. Where that refuses, it adds which keys to lower."""
+    splits = {}
+    for split, section in (("train", "train"), ("validation", "eval"), ("test", "eval")):
+        shape = episode_shape(config, split)
+        try:
+            splits[split] = tasks(split, **shape)
+        except InputError as error:
+            keys = [f"{section if config[section].get(size) else 'data'}.{size}" for size in shape]
+            keys[-1:] = ["train.queries and eval.queries"]
+            raise InputError(f"In the {split} split: {error} Lower {', or '.join(keys)}.") from None
+    return splits

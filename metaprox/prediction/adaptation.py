@@ -1,0 +1,72 @@
+"""One task on the device: adapt once, then answer its queries in chunks of one size."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable
+
+import jax
+import numpy as np
+
+from metaprox.core import Batch, Learner, Meta
+from metaprox.core.types import PyTree
+from metaprox.errors import InputError, RunError
+from metaprox.evaluation.pooling import pool_samples
+from metaprox.kinds.codec import Answers, padded, support_limit
+from metaprox.tasks.classes import to_inputs
+
+_CHUNK_ROWS = (128, 1024)
+
+
+class AdaptedTask:
+    """A learner adapted to one support set. Every task and chunk gets the same `seed`.
+
+    The support set is on the host, as stored: pixels are not scaled yet.
+    """
+
+    def __init__(
+        self, learner: Learner, meta: Meta, support: Batch, *, seed: int, task: str | None
+    ) -> None:
+        self._name = "The support set" + ("" if task is None else f" of {task!r}")
+        rows, limit = int(support.mask.sum()), support_limit(support.inputs)
+        if rows > limit:
+            raise InputError(
+                f"{self._name} has {rows:,} examples, and the limit for this run is {limit:,}, "
+                "since they pass through the network together. Keep a sample."
+            )
+        adapted = _adapt(learner, meta, seed, support)
+        self._predict = functools.partial(_predict, learner, adapted, seed, support.categorical)
+        # The support set passes through the network with every chunk, so few are better.
+        self._size = np.clip(len(support.mask), *_CHUNK_ROWS)
+
+    def answer(self, queries: Iterable[np.ndarray]) -> Answers:
+        """Predicts inputs, which are read only as they are needed, by the support protocol.
+
+        The chunk's size and the noise depend only on the support set, so a query's answer does
+        not depend on the other queries.
+        """
+        remaining, parts = iter(queries), []
+        while chunk := list(itertools.islice(remaining, self._size)):
+            pooled = self._predict(padded(np.array(chunk), self._size))
+            outputs, spread = (np.asarray(x)[: len(chunk)] for x in pooled)
+            if not (np.isfinite(outputs).all() and np.isfinite(spread).all()):
+                raise RunError(
+                    f"{self._name} gave predictions that are not finite: adaptation diverged. "
+                    "Look for values far outside the range of the training data."
+                )
+            parts.append(Answers(outputs=outputs, spread=spread))
+        return Answers.joined(parts)
+
+
+@jax.jit
+def _adapt(learner: Learner, meta: Meta, seed: int, support: Batch) -> PyTree:
+    support = dataclasses.replace(support, inputs=to_inputs(support.inputs))
+    return learner.adapt(meta, jax.random.split(jax.random.key(seed))[0], support)
+
+
+@jax.jit(static_argnames="categorical")
+def _predict(
+    learner: Learner, adapted: PyTree, seed: int, categorical: bool, inputs: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    outputs = learner.predict(adapted, jax.random.split(jax.random.key(seed))[1], to_inputs(inputs))
+    return pool_samples(learner, outputs, categorical=categorical)

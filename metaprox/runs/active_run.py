@@ -1,0 +1,105 @@
+"""One run's side of the host loop: its rows, its validation, its checkpoints and its test."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from metaprox.core.types import Metrics
+from metaprox.evaluation import Evaluation
+from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
+from metaprox.runs.results import write_results
+from metaprox.runs.scoring import DivergedError, Scorer
+from metaprox.store import metrics as logs
+from metaprox.store.folder import Json
+from metaprox.store.run_folder import RunFolder
+from metaprox.training import TrainState
+
+
+class ActiveRun:
+    """A run in progress, alone or in a sweep. Making one resumes it, or begins it at `start`.
+
+    Attributes:
+        checkpoint: Where it is now, saved or not.
+        diverged: Why it has stopped for good, if it has.
+        row: The metrics of its latest steps.
+    """
+
+    def __init__(self, scorer: Scorer, folder: RunFolder, start: TrainState) -> None:
+        self.config, self._scorer, self._folder = scorer.config, scorer, folder
+        self._checkpoints = Checkpoints(folder.path)
+        self._best_validation: Evaluation | None = None
+        self.diverged: DivergedError | None = None
+        self.row: Json = {}
+        folder.check_fits(self.config, scorer.data.card)
+        fresh = Checkpoint(last=start, best=start.meta, progress=Progress())
+        self.checkpoint = self._checkpoints.restore(start, set_aside=True) or fresh
+        folder.claim(self.config, scorer.data.card)
+        folder.mark_divergence()
+        logs.rewind(folder, self.step)
+
+    @property
+    def step(self) -> int:
+        """The steps taken."""
+        return self.checkpoint.progress.step
+
+    def accept(self, state: TrainState, metrics: Metrics, seconds: float) -> None:
+        """Takes over the result of some steps, unless they diverged; then it saves and retires."""
+        finite = np.logical_and.reduce([np.isfinite(values) for values in metrics.values()])
+        finite[-1] &= all(np.isfinite(x).all() for x in jax.tree.leaves(state))
+        if not finite.all():
+            step = self.step + 1 + int(finite.argmin())
+            message = (
+                f"Training diverged at step {step}: a loss or a gradient is not finite. "
+                f"The checkpoint of step {self.step} is kept in {self._folder.path}. "
+                "Lower the learning rates, or set train.clip_norm."
+            )
+            self._retire(DivergedError(message), step)
+            return
+        spent = self.checkpoint.progress.train_seconds + seconds
+        self._update({"last": state}, step=int(state.step), train_seconds=spent)
+        means = {name: float(values.mean(dtype=float)) for name, values in metrics.items()}
+        self.row = {"step": self.step, **means}
+
+    def validate(self) -> None:
+        """Keeps the parameters if they score at least as well as the best so far."""
+        meta = self.checkpoint.last.meta
+        validation = self._scorer.evaluate(meta, "validation")
+        score, best = validation.score, self.checkpoint.progress.best_mean
+        if not math.isfinite(score.mean):
+            return
+        self.row |= {f"validation_{validation.metric}": score.mean, "validation_ci95": score.ci95}
+        if best is None or (score.mean >= best if validation.categorical else score.mean <= best):
+            self._best_validation = validation
+            self._update(
+                {"best": meta}, best_step=self.step, best_mean=score.mean, best_ci95=score.ci95
+            )
+
+    def log(self) -> None:
+        """Writes the row of the steps just accepted."""
+        logs.append(self._folder, self.row)
+
+    def save(self) -> None:
+        """Writes a checkpoint."""
+        self._checkpoints.save(self.checkpoint)
+
+    def conclude(self) -> Json | DivergedError:
+        """Tests the finished run and writes its results."""
+        if self.diverged:
+            return self.diverged
+        try:
+            return write_results(self._scorer, self._folder, self.checkpoint, self._best_validation)
+        except DivergedError as error:
+            self._retire(error, self.step)
+            return error
+
+    def _retire(self, error: DivergedError, step: int) -> None:
+        self.diverged = error
+        self.save()
+        self._folder.mark_divergence(step=step, last_good_step=self.step)
+
+    def _update(self, fields: dict[str, Any], **progress: Any) -> None:
+        updated = dataclasses.replace(self.checkpoint.progress, **progress)
+        self.checkpoint = dataclasses.replace(self.checkpoint, progress=updated, **fields)

@@ -1,0 +1,171 @@
+"""From a config to a model and a learner. The config's floats may be traced."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from ml_collections import ConfigDict
+
+from metaprox import learners, models
+from metaprox.configs.base import base_config
+from metaprox.configs.methods import METHODS, method_of
+from metaprox.configs.user_code import find_function
+from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
+from metaprox.core.types import PyTree
+from metaprox.errors import InputError
+from metaprox.kinds import DataCard
+from metaprox.runs.optimizers import build_optimizer, build_solvers
+from metaprox.tasks import image_views
+from metaprox.training import TrainState
+
+_LEARNERS = {name: f"metaprox.learners.{name}:{name}" for name in METHODS}
+_MODELS = {name: f"metaprox.models:{name}" for name in ("mlp", "conv4", "resnet12")}
+_STOCHASTIC_SAMPLES = 4
+
+
+def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = None) -> Learner:
+    """The config's method on the config's network.
+
+    A method's function is given what its signature names: a `model` with a head or a `body`
+    without one, `solver`, `test_solver`, `outputs`, `pooled_classes`, and its own config keys.
+
+    Args:
+        config: The run's config.
+        card: What the run knows of its data.
+        outputs: The number of classes it will be used on, if not that of training.
+    """
+    options = config.learner.to_dict()
+    function = find_function(options.pop("name"), _LEARNERS)
+    accepted = inspect.signature(function).parameters
+    outputs = outputs or card.outputs
+    if not _head_fits(outputs, card, accepted, config.learner):
+        raise InputError(
+            f"{config.learner.name} was trained with a head for {card.outputs} classes, so it "
+            f"cannot take {outputs}. These take any number: protonets, matching_nets, prox_head "
+            "with learner.learn_anchor=false, and finetune on images."
+        )
+
+    offered: dict[str, Any] = {"outputs": card.outputs, "pooled_classes": card.pooled_classes}
+    if "model" in accepted:
+        offered["model"] = _first_outputs(build_model(config.model, card.outputs), outputs)
+    else:
+        offered["body"] = build_model(config.model, None)
+    if "solver" in accepted or "test_solver" in accepted:
+        offered["solver"], offered["test_solver"] = build_solvers(options, config.eval.steps)
+    if config.eval.steps is not None and "test_solver" not in accepted:
+        raise InputError(f"{config.learner.name} has no test solver for eval.steps to change.")
+    samples = options.pop("samples", None)
+    stochastic = config.model.activation == "stochastic_lwta" or config.model.weights == "gaussian"
+    if samples := config.eval.samples or samples or (stochastic and _STOCHASTIC_SAMPLES):
+        offered["samples"] = samples
+    if "norm_p" in options:
+        p, q, name = options.pop("norm_p"), options.pop("norm_q"), options["regularizer"]
+        options["regularizer"] = (
+            regularizers.lp_norm(p=p, q=q) if name == "lp_norm" else getattr(regularizers, name)
+        )
+    learner = _call(function, offered, options, Learner)
+    return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
+
+
+def view_count(config: ConfigDict, card: DataCard) -> int:
+    """The views that predictions are averaged over. It refuses those that the images lack."""
+    views = _views(config)
+    if not any(views.keywords.values()):
+        return 1
+    return len(jax.eval_shape(views, jax.ShapeDtypeStruct((1, *card.input_shape), jnp.float32)))
+
+
+def build_model(config: ConfigDict, outputs: int | None) -> Model:
+    """The network of a `model` section, with a linear head unless `outputs` is `None`."""
+    activation = models.Activation(
+        config.activation,
+        block_size=config.block_size,
+        temperature=config.temperature,
+        kl=config.kl,
+        kl_weight=config.winner_kl_weight,
+    )
+    standard = base_config().model.keys()
+    offered = {key: config[key] for key in standard}
+    offered |= {
+        "activation": activation,
+        "dtype": None if config.dtype == "float32" else config.dtype,
+    }
+    own = {key: value for key, value in config.items() if key not in standard}
+    model = _call(find_function(config.name, _MODELS), offered, own, Model)
+    if config.center:
+        model = models.centered(model)
+    if outputs is not None:
+        model = with_head(model, outputs, zero=config.zero_head)
+    if config.weights == "point":
+        return model
+    return models.gaussian(
+        model, initial_std=config.initial_std, kl=config.kl, kl_weight=config.weight_kl_weight
+    )
+
+
+def named_functions(config: ConfigDict) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The functions that `learner.name` and `model.name` stand for."""
+    return find_function(config.learner.name, _LEARNERS), find_function(config.model.name, _MODELS)
+
+
+def state_shapes(config: ConfigDict, card: DataCard) -> TrainState:
+    """The shapes and types of a run's state, found without its data and without compiling."""
+
+    def blank() -> TrainState:
+        meta = build_learner(config, card).init(jax.random.key(0), example_support(card))
+        optimizer_state = build_optimizer(config.train).init(meta.params)
+        return TrainState(meta=meta, optimizer_state=optimizer_state, step=jnp.int32(0))
+
+    return jax.eval_shape(blank)
+
+
+def example_support(card: DataCard) -> Batch:
+    """A support set of the right shapes and types, for finding the shapes of parameters."""
+    targets = jnp.zeros((1, card.outputs), bool if card.categorical else float)
+    return Batch(inputs=jnp.zeros((1, *card.input_shape)), targets=targets, mask=jnp.ones(1, bool))
+
+
+def _views(config: ConfigDict) -> functools.partial[jax.Array]:
+    options = {key: config.eval[key] for key in ("turn", "flip", "shift") if key in config.eval}
+    return functools.partial(image_views, **options)
+
+
+def _head_fits(outputs: int, card: DataCard, accepted: Collection[str], own: ConfigDict) -> bool:
+    """Whether a method with these arguments, trained on `card`, can take `outputs` classes."""
+    if method_of(own.name).exact_head(own):
+        return outputs == card.outputs
+    starts_new_head = "pooled_classes" in accepted and card.pooled_classes is not None
+    keeps_head = "model" in accepted or ("outputs" in accepted and not starts_new_head)
+    return outputs <= card.outputs or not keeps_head
+
+
+def _first_outputs(model: Model, count: int) -> Model:
+    """`model` with only the first `count` columns of its head in use."""
+
+    def apply(params: PyTree, key: jax.Array, inputs: jax.Array, **mode: Any) -> Output:
+        output = model.apply(params, key, inputs, **mode)
+        return dataclasses.replace(output, value=output.value[:, :count])
+
+    return dataclasses.replace(model, apply=apply)
+
+
+def _call(
+    function: Callable[..., Any], offered: dict[str, Any], options: dict[str, Any], kind: type
+) -> Any:
+    """Calls `function` with those of `offered` that it takes, and with all of `options`."""
+    name, signature = getattr(function, "__name__", function), inspect.signature(function)
+    arguments = {key: value for key, value in offered.items() if key in signature.parameters}
+    try:
+        signature.bind(**arguments, **options)
+    except TypeError as error:
+        raise InputError(f"The config does not fit {name}: {error}.") from None
+    built = function(**arguments, **options)
+    if not isinstance(built, kind):
+        raise InputError(
+            f"{name} must return a metaprox.{kind.__name__}, not a {type(built).__name__}."
+        )
+    return built

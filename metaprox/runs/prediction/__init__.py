@@ -1,1 +1,0 @@
-"""Adapting a finished run to new labelled examples, and predicting with it."""

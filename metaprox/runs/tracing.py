@@ -1,0 +1,110 @@
+"""Splits a config into what is compiled into a program and what is passed to it."""
+
+import dataclasses
+import json
+from collections.abc import Hashable
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from ml_collections import ConfigDict
+
+from metaprox.configs.base import base_config
+from metaprox.configs.overrides import flatten
+from metaprox.core import Learner, TaskSource
+from metaprox.errors import InputError
+from metaprox.kinds import DataCard
+from metaprox.runs.building import build_learner, named_functions
+from metaprox.runs.optimizers import build_optimizer
+from metaprox.tasks import Augmented
+from metaprox.training import Trainer
+
+Traced = dict[str, Any]
+
+_SHIPPED_MODEL_KEYS = frozenset(flatten({"model": base_config().model}))
+_UNCOMPILED_KEYS = (
+    "data.path",
+    "eval.checkpoint",
+    "eval.curve_episodes",
+    "eval.episodes",
+    "eval.protocol",
+    "eval.seed",
+    "train.checkpoint_every",
+    "train.devices",
+    "train.member_chunk",
+    "train.validate_every",
+    "train.validation_episodes",
+)
+
+
+def traced_values(config: ConfigDict) -> Traced:
+    """The values that reach a program as arguments: the floats, the seed and the run's length."""
+    floats = {
+        key: np.float32(value)
+        for key, value in flatten(config).items()
+        if isinstance(value, float) and not key.startswith("data.")
+        # Flax modules branch on their options, as `nn.Dropout` does on its rate.
+        if not key.startswith("model.") or key in _SHIPPED_MODEL_KEYS
+    }
+    return floats | {"seed": np.int32(config.seed), "train.steps": np.int32(config.train.steps)}
+
+
+def group_key(config: ConfigDict) -> Hashable:
+    """Equal for the configs that differ only in floats and seed, and so can train together."""
+    return _without(config, *traced_values(config)), config.train.steps
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class StaticConfig:
+    """Builds a run's objects from its traced values. Equal ones share their compilations."""
+
+    identity: Hashable
+    ways: int | None
+    config: ConfigDict = dataclasses.field(compare=False)
+    card: DataCard = dataclasses.field(compare=False)
+
+    @classmethod
+    def of(cls, config: ConfigDict, card: DataCard, *, ways: int | None = None) -> Self:
+        """The static part of `config` as it is now, for evaluating on so many `ways`."""
+        static = _without(config, *traced_values(config), *_UNCOMPILED_KEYS)
+        identity = (static, named_functions(config), card.outputs, card.pooled_classes)
+        return cls(identity=identity, ways=ways, config=ConfigDict(config.to_dict()), card=card)
+
+    def trainer(self, values: Traced, mesh: Mesh | None = None) -> Trainer:
+        """The trainer, whose tasks are shared among the devices of `mesh`."""
+        config = self._with(values)
+        return Trainer(
+            learner=build_learner(config, self.card),
+            optimizer=build_optimizer(config.train),
+            tasks_per_step=config.train.tasks,
+            chunk_size=config.train.task_chunk,
+            mesh=mesh,
+        )
+
+    def augmented(self, values: Traced, tasks: TaskSource) -> TaskSource:
+        """The training `tasks`, with the config's augmentation."""
+        augment = self._with(values).get("augment")
+        if not augment or not (augment.shift or augment.flip or augment.jitter is not None):
+            return tasks
+        return Augmented(
+            source=tasks, shift=augment.shift, flip=augment.flip, jitter=augment.jitter
+        )
+
+    def evaluated_learner(self, values: Traced) -> Learner:
+        """The learner for its `ways`."""
+        return build_learner(self._with(values), self.card, outputs=self.ways)
+
+    def _with(self, values: Traced) -> ConfigDict:
+        loose = ConfigDict(self.config.to_dict(), type_safe=False)
+        with loose.ignore_type():
+            loose.update_from_flattened_dict(values)
+        return loose
+
+
+def _without(config: ConfigDict, *keys: str) -> str:
+    def refuse(value: Any) -> None:
+        raise InputError(f"A config holds numbers, text, booleans and tuples, not {value!r}.")
+
+    return json.dumps(flatten(config) | dict.fromkeys(keys, "..."), sort_keys=True, default=refuse)

@@ -1,0 +1,27 @@
+"""The description of its data that a run stores."""
+
+import dataclasses
+from typing import Any
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DataCard:
+    """What a run keeps about its data, which is enough to predict without it.
+
+    Attributes:
+        kind: The name of its `Kind`.
+        fingerprint: A hash of the pixels or cells, and of the split.
+        input_shape: The shape of one input.
+        outputs: The number of classes or targets in a training episode.
+        categorical: Whether the targets are classes.
+        pooled_classes: For images, the number of training classes.
+        encoding: As JSON, what its kind needs to read new examples, such as a table's `Schema`.
+    """
+
+    kind: str
+    fingerprint: str
+    input_shape: list[int]
+    outputs: int
+    categorical: bool
+    pooled_classes: int | None = None
+    encoding: dict[str, Any] | None = None

@@ -1,0 +1,94 @@
+"""A folder's lock, and writes that are whole or absent."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from metaprox.errors import InputError, RunError
+
+FORMAT_VERSION = 1
+
+FilePath = str | os.PathLike[str]
+Json = dict[str, Any]
+
+
+@contextlib.contextmanager
+def writing(path: Path, errors: type[Exception] = OSError) -> Iterator[None]:
+    """Turns a failure to write `path`, such as a full disk, into one clear message."""
+    try:
+        yield
+    except errors as error:
+        # Orbax passes the system's error on as part of a long text.
+        quoted = re.search(r"(?:os_error_code='|Errno )(\d+)", str(error))
+        cause = os.strerror(int(quoted[1])) if quoted else str(error).partition("\n")[0]
+        raise RunError(
+            f"Cannot write {path}: {cause}. What was saved before is whole, and once this is "
+            "put right the same command resumes."
+        ) from error
+
+
+class Folder:
+    """A folder of JSON and other files, which one process writes at a time."""
+
+    def __init__(self, path: FilePath) -> None:
+        self.path = Path(path).expanduser().resolve()
+
+    def read(self, name: str) -> Any:
+        """The contents of a JSON file, or `None` if there is none. It refuses a newer format."""
+        file = self.path / name
+        if not file.is_file():
+            return None
+        try:
+            stored = dict(json.loads(file.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{file} is damaged: {error}.") from None
+        if (version := stored.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise InputError(
+                f"{file} has format version {version}, and this metaprox reads version "
+                f"{FORMAT_VERSION}. Upgrade metaprox."
+            )
+        return stored
+
+    def read_versioned(self, name: str) -> Any:
+        """Likewise, for a file that marks the folder as metaprox's."""
+        if (stored := self.read(name)) is not None and "format_version" not in stored:
+            raise InputError(f"{self.path / name} was not written by metaprox. Use a new folder.")
+        return stored
+
+    def write(self, name: str, contents: Any) -> None:
+        """Writes a JSON file."""
+        self.replace(name, json.dumps(contents, indent=2, ensure_ascii=False).encode() + b"\n")
+
+    def replace(self, name: str, contents: bytes) -> None:
+        """Writes a file, which is at all times either the old one or the whole new one."""
+        file = self.path / name
+        partial = file.with_name(f".{file.name}.partial")
+        with writing(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(contents)
+            partial.replace(file)
+
+    def append(self, name: str, contents: bytes) -> None:
+        """Adds to the end of a file."""
+        with writing(self.path / name), (self.path / name).open("ab") as file:
+            file.write(contents)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other processes out. The system frees the lock however this one ends."""
+        with writing(self.path):
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            except filelock.Timeout:
+                raise InputError(f"Another process is using {self.path}.") from None
+            except (FileExistsError, NotADirectoryError, PermissionError) as error:
+                raise InputError(f"Cannot use {self.path} as a folder: {error.strerror}.") from None
+        with lock:
+            yield
