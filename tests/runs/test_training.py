@@ -8,7 +8,7 @@ import metaprox
 from metaprox import InputError, RunError
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
 from metaprox.datasets.tables import from_arrays
-from metaprox.runs import launch
+from metaprox.runs import loading
 from metaprox.runs.results import describe
 from metaprox.runs.scoring import Scorer
 from metaprox.store.run_folder import RunFolder
@@ -96,7 +96,7 @@ def test_a_diverged_run_names_the_step_and_keeps_a_finite_checkpoint(tmp_path):
         assert [row["step"] for row in rows(tmp_path)] == checkpoint_steps(tmp_path) == [1]
     assert read(tmp_path, "diverged.json") == {"step": 2, "last_good_step": 1}
     assert not (tmp_path / "results.json").exists()
-    kept = launch.load_checkpoint(RunFolder(tmp_path)).last.meta.params
+    kept = loading.load_checkpoint(RunFolder(tmp_path)).last.meta.params
     assert 1e20 < np.abs(kept["head"]["kernel"]).max() < np.inf
 
 
