@@ -8,7 +8,7 @@ import metaprox
 from metaprox import InputError, RunError
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
 from metaprox.datasets.tables import from_arrays
-from metaprox.runs import loading
+from metaprox.runs import loading, training
 from metaprox.runs.results import describe
 from metaprox.runs.scoring import Scorer
 from metaprox.store.run_folder import RunFolder
@@ -59,7 +59,7 @@ def test_a_finished_run_is_neither_compiled_nor_written_again(finished, monkeypa
     own = read(finished)
     assert metaprox.evaluate_run(finished, {"eval.episodes": 30})["episodes"] == 30
     before = contents(finished)
-    monkeypatch.delattr(launch, "Stepper")
+    monkeypatch.delattr(training, "Stepper")
     assert metaprox.train(config(), finished) == own
     assert contents(finished) == before
 
