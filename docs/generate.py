@@ -6,29 +6,17 @@ What stands between `<!-- from NAME -->` and `<!-- end -->` in a page is replace
 
 import importlib
 import inspect
+import pkgutil
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from metaprox import preset
-from metaprox.configs import base, images, measured, methods, sinusoid
-from metaprox.configs import table as table_presets
+import metaprox
+from metaprox.configs import base, measured, methods
+from metaprox.configs.presets import FAMILIES
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS.parent / "experiments" / "results"
-_PACKAGES = (
-    *("core", "layers", "models", "learners", "tasks", "training", "evaluation"),
-    *(
-        "datasets",
-        "datasets.tables",
-        "configs",
-        "kinds",
-        "runs",
-        "prediction",
-        "reports",
-        "testing",
-    ),
-)
 _KEY = re.compile(r'^ +"?([\w.]+)"?(?: =|:) (.+?),?  # (.+)$', re.MULTILINE)
 _SECTION_ALIASES = {"config.": "", "test.": "eval."}
 _INSERT = re.compile(r"(<!-- from (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -54,10 +42,17 @@ def table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def source_with_helpers(function: Callable[..., object]) -> str:
+    """The source of `function`, and of the functions named `*_keys` that it calls."""
+    used = inspect.getclosurevars(function).globals
+    helpers = [helper for name, helper in used.items() if name.endswith("_keys")]
+    return "".join(map(source_with_helpers, helpers)) + inspect.getsource(function)
+
+
 def keys_of(function: Callable[..., object], prefix: str = "") -> str:
     """The table of the keys that `function` sets, each on a line that ends in its meaning."""
     rows = []
-    for key, default, meaning in _KEY.findall(inspect.getsource(function)):
+    for key, default, meaning in _KEY.findall(source_with_helpers(function)):
         for alias, section in _SECTION_ALIASES.items():
             key = re.sub(f"^{re.escape(alias)}", section, key)
         shown = "unset" if re.fullmatch(r"placeholder.*|int|float|str", default) else f"`{default}`"
@@ -82,11 +77,12 @@ def method_table() -> str:
 
 def config_page() -> str:
     """All of `config.md`."""
+    datasets: dict[Callable[..., object], list[str]] = {}
+    for name, family in FAMILIES.items():
+        datasets.setdefault(family.add_keys, []).append(f"`{name}`")
     sections = {
         "Every run": keys_of(base.base_config),
-        "Sinusoids": keys_of(sinusoid.add_sinusoid_keys),
-        "Images": keys_of(images.add_image_keys),
-        "Tables": keys_of(table_presets.add_table_keys),
+        **{", ".join(names): keys_of(add_keys) for add_keys, names in datasets.items()},
         "The inner solver": keys_of(methods.solver_keys, "learner."),
         "Methods": _METHODS_INTRODUCTION + method_table(),
     }
@@ -110,7 +106,7 @@ def preset_table() -> str:
             entry["processor"],
         )
         for name, entry in measured.measurements().items()
-        if measured.measurement(preset(name))
+        if measured.measurement(metaprox.preset(name))
     ]
     costs = ("Parameters", "Steps", "Seconds", "Peak MB", "Processor")
     return table(("Preset", "Test score", "Episodes", *costs), rows)
@@ -118,8 +114,10 @@ def preset_table() -> str:
 
 def api_entries() -> str:
     """An instruction to mkdocstrings for each public name."""
+    found = pkgutil.walk_packages(metaprox.__path__, "metaprox.")
+    packages = [importlib.import_module(each.name) for each in found if each.ispkg]
     sections = []
-    for package in (importlib.import_module(f"metaprox.{name}") for name in _PACKAGES):
+    for package in (package for package in packages if hasattr(package, "__all__")):
         lines = [f"## `{package.__name__}`\n\n"]
         for name in (name for name in package.__all__ if name in vars(package)):
             path = f"{package.__name__}.{name}"
