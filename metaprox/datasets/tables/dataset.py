@@ -80,10 +80,18 @@ def encode_splits(
             "Classification needs at least two classes."
         )
 
+    inputs = encode_inputs(schema, features)
+    return dataset_of(schema, inputs, encode_targets(schema, targets), splits)
+
+
+def dataset_of(
+    schema: Schema, inputs: np.ndarray, targets: np.ndarray, splits: list[Split]
+) -> TableDataset:
+    """Deals encoded rows into the training, validation and test `splits`."""
     train, validation, test = encoded = [
         TaskRows(
-            inputs=encode_inputs(schema, features[split.rows]),
-            targets=encode_targets(schema, targets[split.rows]),
+            inputs=inputs[split.rows],
+            targets=targets[split.rows],
             counts=split.counts,
             names=split.names,
         )

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from metaprox.datasets.tables.columns import Kind, infer_kind, read_measurements
-from metaprox.datasets.tables.dataset import TableDataset, encode_splits
+from metaprox.datasets.tables.dataset import TableDataset, dataset_of, encode_splits
 from metaprox.datasets.tables.labels import positions, read_labels, refuse_respellings
 from metaprox.datasets.tables.limits import check_limit
 from metaprox.datasets.tables.numerals import NumberReader
 from metaprox.datasets.tables.reading import FilePath, read_table, unnamed_column
+from metaprox.datasets.tables.rows import encode_table
 from metaprox.datasets.tables.schema import Schema
 from metaprox.datasets.tables.splits import split_tasks
 from metaprox.datasets.tables.table import Table, listing
@@ -33,6 +34,7 @@ def load_table(
     decimal: str | None = None,
     split_seed: int = 0,
     min_rows: int = 2,
+    schema: Schema | None = None,
 ) -> TableDataset:
     """Reads a CSV, TSV or Parquet file, splits it 60/20/20 by task and encodes it.
 
@@ -47,6 +49,7 @@ def load_table(
         decimal: The decimal mark, "." or ",". By default, the one that the file proves.
         split_seed: Decides the split, together with the task names.
         min_rows: The rows that an episode takes from a task. A smaller task is refused.
+        schema: Encode with a trained run's columns, categories, classes and scales, and fit none.
 
     Returns:
         The three splits, with inputs float32 `[rows, features]`; a text feature is one-hot.
@@ -55,6 +58,8 @@ def load_table(
         InputError: Names the row and column of a bad cell, or whatever else is wrong.
     """
     targets, features = _names(target_columns), _names(feature_columns)
+    if schema:
+        targets, features = schema.target_columns, schema.feature_columns
     table = read_table(path, expected=(task_column, *targets, *features))
     if not task_column or not targets:
         raise InputError(
@@ -64,11 +69,8 @@ def load_table(
     features = features or _other_columns(table, (task_column, *targets))
     _refuse_double_roles(table, (task_column, *targets, *features))
     categorical = {table.find(name) for name in _names(categorical_columns)}
-    numbers = NumberReader(table, decimal=decimal)
+    numbers = NumberReader(table, decimal=decimal, usual=schema.decimal if schema else None)
 
-    if classify is None and table.find(targets[0]) in categorical:
-        classify = True
-    target_values, classes = _read_targets(table, targets, classify, numbers)
     order = None
     if order_column:
         kind = infer_kind(table, order_column)
@@ -81,6 +83,17 @@ def load_table(
         min_rows=min_rows,
     )
 
+    if schema:
+        rows = encode_table(table, schema, numbers, labelled=True)
+        assert rows.targets is not None
+        if schema.classes:
+            advice = f"The run knows only the classes {listing(schema.classes)}."
+            table.refuse(targets[0], ~rows.targets.any(1), advice)
+        return dataset_of(schema, rows.inputs, rows.targets, splits)
+
+    if classify is None and table.find(targets[0]) in categorical:
+        classify = True
+    target_values, classes = _read_targets(table, targets, classify, numbers)
     values = np.empty((len(table.rows), len(features)), order="F")
     kinds: list[Kind] = []
     categories: list[tuple[str, ...]] = [()] * len(features)

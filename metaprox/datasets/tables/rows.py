@@ -12,6 +12,7 @@ from metaprox.datasets.tables.labels import positions, read_labels, respell
 from metaprox.datasets.tables.numerals import NumberReader
 from metaprox.datasets.tables.reading import FilePath, read_table, table_from_frame
 from metaprox.datasets.tables.schema import Schema
+from metaprox.datasets.tables.table import Table
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,8 +55,12 @@ def read_rows(
         types = None if table.separator else pd.ArrowDtype
         frame = pa.table(table.columns).to_pandas(types_mapper=types)
     numbers = NumberReader(table, decimal=decimal, usual=schema.decimal)
+    return dataclasses.replace(encode_table(table, schema, numbers, labelled=labelled), frame=frame)
 
-    values = np.empty((len(frame), len(schema.feature_columns)), order="F")
+
+def encode_table(table: Table, schema: Schema, numbers: NumberReader, *, labelled: bool) -> Rows:
+    """A table's rows as `schema` encodes them, with an empty `frame`."""
+    values = np.empty((len(table.rows), len(schema.feature_columns)), order="F")
     for index, name in enumerate(schema.feature_columns):
         kind, known = schema.feature_kinds[index], schema.feature_categories[index]
         if kind == "text":
@@ -75,4 +80,4 @@ def read_rows(
     if table.has(schema.task_column):
         tasks = np.asarray(read_labels(table, schema.task_column), dtype=object)
     inputs = encode_inputs(schema, values)
-    return Rows(frame=frame, inputs=inputs, targets=targets, labels=labels, tasks=tasks)
+    return Rows(frame=pd.DataFrame(), inputs=inputs, targets=targets, labels=labels, tasks=tasks)

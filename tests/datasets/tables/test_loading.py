@@ -152,3 +152,15 @@ def test_gapminder():
     assert dataset.schema.feature_mean == (1979.5,)
     (split,) = (split for split in splits(dataset) if "Afghanistan" in split.names)
     np.testing.assert_allclose(original_targets(dataset, split)[:2, 0], [28.801, 30.332], rtol=1e-6)
+
+
+def test_a_given_schema_encodes_another_file_and_is_not_refitted(load, text):
+    first = load(text)
+    assert load(text, schema=first.schema).fingerprint == first.fingerprint
+    other = load(text.replace("clay", "peat").replace(",100", ",900"), schema=first.schema)
+    assert other.schema == first.schema
+    assert other.test.inputs[0, :3].tolist() == [0, 0, 0]
+    assert original_targets(other, other.test)[0, 0] == pytest.approx(9002, abs=3)
+    classes = load(text, target_columns=("soil",)).schema
+    with pytest.raises(InputError, match="row 2, column 'soil' holds 'peat'"):
+        load(text.replace("clay", "peat"), schema=classes)
