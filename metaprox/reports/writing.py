@@ -1,14 +1,18 @@
 """A run or a sweep as CSV, Markdown, LaTeX and one HTML page."""
 
+import base64
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from metaprox.errors import InputError
+from metaprox.reports import plots
 from metaprox.reports.formats import markdown
 from metaprox.reports.reading import FilePath, read_runs
-from metaprox.reports.selection import contests
+from metaprox.reports.selection import Contest, contests
 from metaprox.reports.summary import Section, count_members, summarise
+
+_MOST_CURVES = 30
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -97,7 +101,6 @@ def _latex(status: str, sections: Sequence[Section]) -> Iterator[str]:
 def _page(name: str, status: str, sections: Sequence[Section]) -> str:
     import jinja2
 
-    from metaprox.reports import curves
     from metaprox.reports.heat_map import heat_map
 
     environment = jinja2.Environment(
@@ -107,7 +110,22 @@ def _page(name: str, status: str, sections: Sequence[Section]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    drawn = [(s, heat_map(s.contest), curves.plots(s.contest)) for s in sections]
+    drawn = [(s, heat_map(s.contest), _pictures(s.contest)) for s in sections]
     return environment.get_template("page.html").render(
-        name=name, status=status, sections=drawn, colours=curves.COLOURS, grey=curves.GREY
+        name=name, status=status, sections=drawn, colours=plots.COLOURS, grey=plots.GREY
     )
+
+
+def _pictures(contest: Contest) -> dict[str, str]:
+    """By title, in base 64: the best settings' learning, and the winner's test."""
+    settings = contest.settings[:_MOST_CURVES]
+    # Finished seeds where there are any, so that the mean does not jump where a seed stops.
+    rows = [[run.rows for run in setting.finished or setting.runs] for setting in settings]
+    finished = sum(bool(setting.finished) for setting in settings) or len(settings)
+    found = plots.learning(rows, leading=min(finished, len(plots.COLOURS)))
+    if contest.winner:
+        found |= plots.testing([run.details for run in contest.winner.finished])
+    return {
+        title: base64.b64encode(plots.render(plot, form="svg")).decode()
+        for title, plot in found.items()
+    }

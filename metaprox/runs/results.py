@@ -18,7 +18,7 @@ from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, Intervals, Temperature, calibrate, estimate
 from metaprox.kinds.kind import episode_shape
 from metaprox.kinds.loading import load_data
-from metaprox.runs import plots
+from metaprox.reports import plots
 from metaprox.runs.building import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.loading import load_checkpoint
@@ -179,15 +179,12 @@ def _write_plots(
     test: Evaluation,
     calibration: Temperature | Intervals,
 ) -> None:
-    figures = {
-        "learning_curve": plots.learning_curve(read_rows(folder), test.metric),
-        "reliability": plots.reliability(details["reliability"], categorical=test.categorical),
-    }
-    if curve := details["adaptation_curve"]:
-        figures["adaptation"] = plots.adaptation(curve, test.metric)
+    figures = {title.lower(): [plot] for title, plot in plots.testing([details]).items()}
+    if curves := plots.learning([[read_rows(folder)]]):
+        figures["learning_curve"] = list(curves.values())
     if scorer.kind.draws_fits and isinstance(calibration, Intervals):
         episodes = scorer.data.episodes(scorer.config, "test", 4).map(lambda _, block: block)
         half_widths = calibration.half_width(test.spread[:4])
         figures["fits"] = plots.fits(episodes, test.outputs, half_widths)
-    for name, png in figures.items():
-        folder.replace(f"plots/{name}.png", png)
+    for name, row in figures.items():
+        folder.replace(f"plots/{name}.png", plots.render(*row))

@@ -3,8 +3,8 @@ import pytest
 import scipy.stats
 
 from metaprox import InputError
-from metaprox.reports.curves import band
 from metaprox.reports.heat_map import heat_map
+from metaprox.reports.plots import band
 from metaprox.reports.reading import read_runs
 from metaprox.reports.selection import contests
 from metaprox.reports.summary import summarise
