@@ -205,7 +205,7 @@ METHODS = {
         regression=train(steps=20_000, learning_rate=2e-3),
         classification=learner(inner_learning_rate=0.4),
     ),
-    "protonets": _EMBEDDING,
+    "protonets": _EMBEDDING.having(keys={"refinements": 0}),
     "finetune": _EMBEDDING.having(
         keys=_SOLVER,
         regression=inner(rate=0.01, steps=300, inner_optimizer="adam") | train(steps=500),

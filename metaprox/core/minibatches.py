@@ -1,5 +1,6 @@
 """Minibatches from repeated reshuffles of a task's rows."""
 
+import dataclasses
 from collections.abc import Callable
 
 import jax
@@ -39,7 +40,7 @@ def minibatches(
 
     def at(step: jax.Array) -> Batch:
         chosen = jax.lax.dynamic_slice(sequence, (step * taken,), (size,))
-        mask = batch.mask[chosen] & (jnp.arange(size) < real)
-        return Batch(inputs=batch.inputs[chosen], targets=batch.targets[chosen], mask=mask)
+        rows = jax.tree.map(lambda x: x[chosen], batch)
+        return dataclasses.replace(rows, mask=rows.mask & (jnp.arange(size) < real))
 
     return at

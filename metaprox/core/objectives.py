@@ -30,11 +30,11 @@ def batch_loss(model: Model, params: PyTree, key: jax.Array, batch: Batch) -> ja
     For a stochastic model this is the negative evidence lower bound.
     """
     output = model.apply(params, key, batch.inputs, train=True, context=batch.mask)
-    return batch.mean(model.loss(output.value, batch.targets)) + output.penalty
+    return batch.mean(model.row_losses(output.value, batch)) + output.penalty
 
 
 def query_loss(model: Model, params: PyTree, key: jax.Array, episode: Episode) -> jax.Array:
     """`batch_loss` on the queries, normalised by the support set as they will be at test time."""
     query = episode.query
     output = apply_in_context(model, params, key, query.inputs, episode.support, train=True)
-    return query.mean(model.loss(output.value, query.targets)) + output.penalty
+    return query.mean(model.row_losses(output.value, query)) + output.penalty

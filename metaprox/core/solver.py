@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Callable
 
 import jax
@@ -11,7 +10,7 @@ import optax
 
 from metaprox.core.minibatches import minibatches
 from metaprox.core.types import Batch, Observe, PyTree, Scalar
-from metaprox.errors import InputError
+from metaprox.core.paths import merged, unfrozen
 
 Objective = Callable[[PyTree, jax.Array, Batch], jax.Array]
 
@@ -62,7 +61,7 @@ class Solver:
 
     def init(self, params: PyTree) -> optax.OptState:
         """A fresh optimiser state for `params`."""
-        return self.optimizer.init(self._free(params))
+        return self.optimizer.init(unfrozen(params, self.frozen))
 
     def freezing(self, pattern: str) -> "Solver":
         """This solver, with the parameters that match `pattern` frozen as well."""
@@ -94,11 +93,8 @@ class Solver:
             batch, shuffle_key, steps=self.steps, size=self.batch_size, balanced=self.balanced
         )
 
-        def merge(free: PyTree) -> PyTree:
-            return jax.tree.map(lambda old, new: old if new is None else new, start, free)
-
         def loss_on(rows: Batch, step: jax.Array, free: PyTree) -> jax.Array:
-            return objective(merge(free), jax.random.fold_in(noise_key, step), rows)
+            return objective(merged(start, free), jax.random.fold_in(noise_key, step), rows)
 
         def descend(now: Solution, step: jax.Array) -> Solution:
             rows = minibatch(step)
@@ -122,10 +118,10 @@ class Solver:
                 now = descend(now, step)
             else:
                 now = jax.lax.cond(now.steps == step, descend, lambda now, _: now, now, step)
-            return now, observe and observe(merge(now.params))
+            return now, observe and observe(merged(start, now.params))
 
         first = Solution(
-            params=self._free(start),
+            params=unfrozen(start, self.frozen),
             state=self.init(start) if state is None else state,
             loss=jnp.zeros(()),
             steps=jnp.zeros((), int),
@@ -134,21 +130,7 @@ class Solver:
         last, observations = jax.lax.scan(body, first, jnp.arange(self.steps))
         if observe:
             observations = jax.tree.map(_prepend, observe(start), observations)
-        return dataclasses.replace(last, params=merge(last.params), observations=observations)
-
-    def _free(self, params: PyTree) -> PyTree:
-        """`params` with `None` in place of the frozen ones."""
-        if not self.frozen:
-            return params
-        paths = [_name(path) for path, _ in jax.tree.leaves_with_path(params)]
-        frozen = {path for path in paths if re.search(self.frozen, path)}
-        if not frozen:
-            raise InputError(f"frozen={self.frozen!r} matches none of: {', '.join(paths)}.")
-        return jax.tree.map_with_path(lambda p, x: None if _name(p) in frozen else x, params)
-
-
-def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
+        return dataclasses.replace(last, params=merged(start, last.params), observations=observations)
 
 
 def _prepend(first: jax.Array, rest: jax.Array) -> jax.Array:

@@ -30,11 +30,14 @@ class Batch:
         targets: `[n, d]`. Booleans are one-hot labels of `d` classes; floats are regression
             targets. Losses and metrics follow from that dtype.
         mask: `[n]` booleans that mark the real rows. Padding must be finite.
+        classes: For tasks of fewer than `d` ways, `[n, d]` booleans that mark the real classes.
+            Every row has its own copy, so that rows can be indexed like the other arrays.
     """
 
     inputs: jax.Array
     targets: jax.Array
     mask: jax.Array
+    classes: jax.Array | None = None
 
     @classmethod
     def from_values(cls, inputs: ArrayLike, targets: ArrayLike) -> Batch:
@@ -64,6 +67,14 @@ class Batch:
         """The mean of `values` `[n]` over the real rows."""
         return jnp.sum(values, where=self.mask) / jnp.maximum(self.mask.sum(), 1)
 
+    def restrict(self, logits: jax.Array) -> jax.Array:
+        """`logits` `[..., n, d]`, with no probability left for classes that the task lacks."""
+        return logits if self.classes is None else jnp.where(self.classes, logits, -1e9)
+
+    def without_labels(self) -> Batch:
+        """These rows, with targets that are all zero or `False`."""
+        return dataclasses.replace(self, targets=jnp.zeros_like(self.targets))
+
     def join(self, other: Batch) -> Batch:
         """These rows, followed by those of `other`."""
         return jax.tree.map(lambda *parts: jnp.concatenate(parts), self, other)
@@ -79,11 +90,13 @@ class Episode:
         query: The rows to be scored on.
         origin: Where a finite source drew the task from: the index of each label's class
             `[ways]`, or the index of the task `[1]`.
+        unlabelled: Further rows of the task, without their labels, for a learner's `refine`.
     """
 
     support: Batch
     query: Batch
     origin: jax.Array | None = None
+    unlabelled: Batch | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -151,6 +164,10 @@ class Model:
     apply: Apply
     loss: Loss = row_loss
 
+    def row_losses(self, outputs: jax.Array, batch: Batch) -> jax.Array:
+        """The `loss` `[n]` of `outputs` on `batch`, among the classes that its task has."""
+        return self.loss(batch.restrict(outputs), batch.targets)
+
     def normalized_by(self, statistics: PyTree) -> Model:
         """This model, fixed to the `statistics` of one of its outputs, or to an average of them."""
         fixed = {"statistics": statistics} if jax.tree.leaves(statistics) else {}
@@ -181,12 +198,16 @@ class Learner:
     Attributes:
         init: `(key, support) -> Meta`.
         adapt: `(meta, key, support) -> adapted`, an opaque pytree.
-        predict: `(adapted, key, inputs) -> [samples, n, d]`.
+        predict: `(adapted, key, inputs, *, context=None) -> [samples, n, d]`. A `context` batch,
+            if given, supplies the normalisation statistics in place of the support set.
         meta_loss: `(meta, key, episode) -> (loss, (state, metrics))`. The gradient of `loss`
             with respect to `meta.params` is the meta-gradient.
         trace: For methods that adapt in steps, `(meta, key, support, observe)` returns
             `observe(adapted)` before the first step and after each one, stacked.
         averages: Whether the samples' logits or their probabilities are averaged to classify.
+        refine: For methods that learn from rows without labels, `(adapted, key, unlabelled) ->
+            adapted`. It gets an episode's `unlabelled` rows, and the queries too only under the
+            `transductive` protocol.
     """
 
     init: Callable[[jax.Array, Batch], Meta]
@@ -195,6 +216,7 @@ class Learner:
     meta_loss: MetaLoss
     trace: Callable[[Meta, jax.Array, Batch, Observe], PyTree] | None = None
     averages: Literal["logits", "probabilities"] = "logits"
+    refine: Callable[[PyTree, jax.Array, Batch], PyTree] | None = None
 
 
 class TaskSource(Protocol):

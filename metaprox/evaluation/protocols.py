@@ -1,9 +1,8 @@
 """The three answers to: which rows normalise a query?"""
 
-import dataclasses
+import functools
 
 import jax
-import jax.numpy as jnp
 
 from metaprox.core.types import Batch, Episode, Learner, PyTree
 from metaprox.errors import require_choice
@@ -17,18 +16,26 @@ def predict_queries(
     """The samples' outputs `[samples, n, d]` on the queries, whose labels are withheld.
 
     Normalisation statistics come from the `support` set; from it and that `single_query`, which
-    papers call non-transductive; or, `transductive`, from all the queries together.
+    papers call non-transductive; or, `transductive`, from all the queries together. Only then
+    may a learner's `refine` see the queries.
     """
     require_choice("The protocol", protocol, PROTOCOLS)
-    queries = dataclasses.replace(episode.query, targets=jnp.zeros_like(episode.query.targets))
-    if protocol == "support":
-        return learner.predict(adapted, key, queries.inputs)
-    if protocol == "transductive":
-        return learner.predict(adapted, key, queries.inputs, context=queries)
+    queries = episode.query.without_labels()
+    if learner.refine:
+        offered = [episode.unlabelled, queries if protocol == "transductive" else None]
+        if batches := [batch.without_labels() for batch in offered if batch]:
+            unlabelled = functools.reduce(Batch.join, batches)
+            adapted = learner.refine(adapted, jax.random.fold_in(key, 0), unlabelled)
 
     def alone(query: Batch) -> jax.Array:
         query = jax.tree.map(lambda x: x[None], query)
         context = episode.support.join(query)
         return learner.predict(adapted, key, query.inputs, context=context)[:, 0]
 
-    return jax.lax.map(alone, queries).swapaxes(0, 1)
+    if protocol == "support":
+        outputs = learner.predict(adapted, key, queries.inputs)
+    elif protocol == "transductive":
+        outputs = learner.predict(adapted, key, queries.inputs, context=queries)
+    else:
+        outputs = jax.lax.map(alone, queries).swapaxes(0, 1)
+    return queries.restrict(outputs)

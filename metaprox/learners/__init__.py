@@ -15,7 +15,7 @@ from metaprox.learners.platipus import platipus
 from metaprox.learners.protonets import protonets
 from metaprox.learners.prox_head import prox_head
 from metaprox.learners.reptile import reptile
-from metaprox.learners.stepwise import descend, gradient_learner
+from metaprox.learners.stepwise import descend, gradient_learner, predict_samples, stepwise_learner
 from metaprox.learners.stoch_lwta_ml import stoch_lwta_ml
 from metaprox.learners.variational_prox import variational_prox
 from metaprox.learners.views import over_views
@@ -36,9 +36,11 @@ __all__ = [
     "minibatch_prox",
     "over_views",
     "platipus",
+    "predict_samples",
     "protonets",
     "prox_head",
     "reptile",
+    "stepwise_learner",
     "stoch_lwta_ml",
     "variational_prox",
 ]

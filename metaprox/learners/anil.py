@@ -47,7 +47,7 @@ def anil(
 
     def head_loss(head: PyTree, key: jax.Array, features: Batch) -> jax.Array:
         values = apply_head(head, features.inputs)[:, : features.targets.shape[-1]]
-        return features.mean(body.loss(values, features.targets))
+        return features.mean(body.row_losses(values, features))
 
     def solve(meta: Meta, key: jax.Array, support: Batch, observe: Observe | None) -> Solution:
         def whole(head: PyTree) -> PyTree:

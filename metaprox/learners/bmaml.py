@@ -98,7 +98,7 @@ def bmaml(
             output = apply_in_context(
                 model, particle["model"], key, query.inputs, support, train=True
             )
-            losses = model.loss(output.value, query.targets)
+            losses = model.row_losses(output.value, query)
             return query.mean(losses), _row_energy(particle, losses, query), output.penalty
 
         losses, row_energies, penalties = jax.vmap(score)(

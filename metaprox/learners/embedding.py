@@ -58,6 +58,7 @@ def embedding_learner(
     samples: int,
     folds: int | None = None,
     running_statistics: bool = False,
+    semi_supervised: bool = False,
     extra_loss: Callable[[jax.Array, PyTree, Batch], Scalar] = lambda *_: 0.0,
 ) -> Learner:
     """A learner with `Meta.params = {"body", "head"}` that adapts in closed form.
@@ -69,6 +70,7 @@ def embedding_learner(
         samples: Forward passes per prediction, each with its own fit, for a stochastic body.
         folds: Train by cross-validation over all of an episode's rows, not on its queries alone.
         running_statistics: Keep an average of the body's statistics in `Meta.state`, to predict by.
+        semi_supervised: Unlabelled rows join the support set, as real rows of no class.
         extra_loss: `(outputs, head, query) -> scalar`, added to the loss of the samples' mean.
     """
 
@@ -100,21 +102,28 @@ def embedding_learner(
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
         head, weights, query = meta.params["head"], meta.params["body"], episode.query
+        support = episode.support
+        if semi_supervised and episode.unlabelled:
+            support = support.join(episode.unlabelled)
         if folds:
-            rows = episode.support.join(query)
+            rows = support.join(query)
             query, output = embed(body, weights, key, rows, rows.inputs[:0], train=True)
             outputs = _cross_validate(readout, head, query, folds)
         else:
-            known, output = embed(body, weights, key, episode.support, query.inputs, train=True)
+            known, output = embed(body, weights, key, support, query.inputs, train=True)
             outputs = readout(head, known, output.value)
         state = meta.state
         if running_statistics:
             state = optax.incremental_update(output.statistics, state, _STATISTICS_RATE)
-        loss = query.mean(body.loss(outputs.mean(0), query.targets))
+        loss = query.mean(body.row_losses(outputs.mean(0), query))
         total = loss + output.penalty + extra_loss(outputs, head, query)
         return total, (state, {"query_loss": loss})
 
-    return Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
+    def refine(adapted: Adapted, key: jax.Array, unlabelled: Batch) -> Adapted:
+        return Adapted(adapted.params, adapted.support.join(unlabelled))
+
+    learner = Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
+    return dataclasses.replace(learner, refine=refine) if semi_supervised else learner
 
 
 def _cross_validate(readout: Readout, head: PyTree, rows: Batch, folds: int) -> jax.Array:

@@ -54,7 +54,7 @@ def finetune(
                 raise InputError("With pooled_classes, finetune needs episodes with an origin.")
             labels = jnp.take(episode.origin, rows.targets.argmax(-1))
             targets = jax.nn.one_hot(labels, pooled_classes, dtype=bool)
-            rows = dataclasses.replace(rows, targets=targets)
+            rows = dataclasses.replace(rows, targets=targets, classes=None)
         loss = batch_loss(model, meta.params, key, rows)
         return loss, (meta.state, {"support_loss": loss})
 

@@ -7,13 +7,15 @@ from metaprox.core.types import Batch, Learner, Model, PyTree
 from metaprox.learners.embedding import allow_for_absent_classes, embedding_learner, require_labels
 
 
-def protonets(body: Model, *, samples: int = 1) -> Learner:
+def protonets(body: Model, *, refinements: int = 0, samples: int = 1) -> Learner:
     """Classifies by the logits −‖f(x) − c_k‖², where c_k is the mean feature of class k.
 
     It takes any number of classes at test time.
 
     Args:
         body: f, from inputs to features.
+        refinements: Steps of soft k-means (Ren et al., 2018), in which each unlabelled row joins
+            the mean of every class, weighted by its probability of that class.
         samples: Forward passes per prediction, for a stochastic body.
     """
 
@@ -22,11 +24,19 @@ def protonets(body: Model, *, samples: int = 1) -> Learner:
         return ()
 
     def readout(head: PyTree, support: Batch, queries: jax.Array) -> jax.Array:
-        membership = (support.targets & support.mask[:, None]).astype(queries.dtype)
-        counts = membership.sum(0)
-        prototypes = (membership / jnp.maximum(counts, 1)).T @ support.inputs
-        # ‖f(x)‖² is the same for every class, so the softmax does not need it.
-        logits = 2 * queries @ prototypes.T - jnp.sum(prototypes**2, axis=-1)
-        return allow_for_absent_classes(logits, support)[None]
+        def logits(weights: jax.Array, features: jax.Array) -> jax.Array:
+            prototypes = (weights / jnp.maximum(weights.sum(0), 1)).T @ support.inputs
+            # ‖f(x)‖² is the same for every class, so the softmax does not need it.
+            return 2 * features @ prototypes.T - jnp.sum(prototypes**2, axis=-1)
 
-    return embedding_learner(body, init_head, readout, samples=samples)
+        labels = support.targets & support.mask[:, None]
+        unlabelled = (support.mask & ~labels.any(1))[:, None]
+        weights = labels.astype(queries.dtype)
+        for _ in range(refinements):
+            guesses = jax.nn.softmax(logits(weights, support.inputs), where=labels.any(0))
+            weights = jnp.where(unlabelled, guesses, labels)
+        return allow_for_absent_classes(logits(weights, queries), support)[None]
+
+    return embedding_learner(
+        body, init_head, readout, samples=samples, semi_supervised=refinements > 0
+    )

@@ -40,7 +40,15 @@ def stepwise_learner(
     meta_loss: MetaLoss,
     averages: Literal["logits", "probabilities"] = "logits",
 ) -> Learner:
-    """A learner whose `adapt` and `trace` both run `solve(meta, key, support, observe)`."""
+    """A learner that adapts in steps, and whose `Meta.params` may hold more than a model's.
+
+    Args:
+        init: `(key, support) -> Meta`.
+        solve: `(meta, key, support, observe) -> Solution`, which both `adapt` and `trace` run.
+        predict: Is given the solution's parameters; usually `predict_samples(model, 1)`.
+        meta_loss: `(meta, key, episode) -> (loss, (state, metrics))`.
+        averages: As for `Learner`.
+    """
 
     def adapt(meta: Meta, key: jax.Array, support: Batch) -> Adapted:
         return Adapted(solve(meta, key, support, None).params, support)

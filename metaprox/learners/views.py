@@ -40,4 +40,13 @@ def over_views(learner: Learner, views: Callable[[jax.Array], jax.Array]) -> Lea
         keys = jax.random.split(key, len(seen))
         return jax.lax.collapse(jax.lax.map(predict_view, (adapted, keys, seen, others)), 0, 2)
 
-    return dataclasses.replace(learner, adapt=adapt, predict=predict, trace=None)
+    def refine(adapted: PyTree, key: jax.Array, unlabelled: Batch) -> PyTree:
+        def refine_view(view: tuple[PyTree, jax.Array]) -> PyTree:
+            assert learner.refine
+            return learner.refine(view[0], key, dataclasses.replace(unlabelled, inputs=view[1]))
+
+        return jax.lax.map(refine_view, (adapted, views(unlabelled.inputs)))
+
+    return dataclasses.replace(
+        learner, adapt=adapt, predict=predict, trace=None, refine=learner.refine and refine
+    )

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from metaprox.core import Meta
+from metaprox.core.paths import by_path, with_leaves
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.store.folder import writing
@@ -149,23 +150,19 @@ def _orbax() -> tuple[Any, Any]:
     return orbax, orbax.Checkpointer(handler, multiprocessing_options=alone)
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=":")
-
-
 def _by_path(tree: PyTree) -> dict[str, np.ndarray]:
     """Arrays by name, which outlasts the classes that hold them. Orbax takes no empty ones."""
-    return {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(tree) if x.size}
+    return {name: np.asarray(x) for name, x in by_path(tree, separator=":").items() if x.size}
 
 
 def _from_paths(like: PyTree, arrays: dict[str, np.ndarray]) -> PyTree:
-    def stored(path: jax.tree_util.KeyPath, wanted: Any) -> np.ndarray:
-        array = arrays.get(_name(path)) if wanted.size else np.zeros(wanted.shape, wanted.dtype)
+    def stored(name: str, wanted: Any) -> np.ndarray:
+        array = arrays.get(name) if wanted.size else np.zeros(wanted.shape, wanted.dtype)
         if array is None or array.shape != wanted.shape:
-            raise InputError(f"The checkpoint has no {_name(path)} of shape {wanted.shape}.")
+            raise InputError(f"The checkpoint has no {name} of shape {wanted.shape}.")
         return array
 
-    return jax.tree.map_with_path(stored, like)
+    return with_leaves(like, [stored(*leaf) for leaf in by_path(like, separator=":").items()])
 
 
 def _digest(arrays: dict[str, Any]) -> str:

@@ -2,8 +2,20 @@
 
 from metaprox.tasks.augmentation import Augmented, image_views
 from metaprox.tasks.classes import class_tasks
+from metaprox.tasks.mixture import Mixture
 from metaprox.tasks.pool import Pool
+from metaprox.tasks.reshaping import SemiSupervised, Varied
 from metaprox.tasks.sinusoids import Sinusoids
 from metaprox.tasks.tables import table_tasks
 
-__all__ = ["Augmented", "Pool", "Sinusoids", "class_tasks", "image_views", "table_tasks"]
+__all__ = [
+    "Augmented",
+    "Mixture",
+    "Pool",
+    "SemiSupervised",
+    "Sinusoids",
+    "Varied",
+    "class_tasks",
+    "image_views",
+    "table_tasks",
+]

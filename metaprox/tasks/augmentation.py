@@ -35,10 +35,14 @@ class Augmented:
             episode,
             support=self._augment(support_key, episode.support),
             query=self._augment(query_key, episode.query),
+            unlabelled=episode.unlabelled
+            and self._augment(jax.random.fold_in(query_key, 0), episode.unlabelled),
         )
 
     def _augment(self, key: jax.Array, batch: Batch) -> Batch:
         images = batch.inputs
+        if images.ndim != 4:
+            raise InputError(f"Augmentation needs images [n, h, w, c], not {images.shape}.")
         draws = jax.random.uniform(key, (len(images), 7), minval=-1, maxval=1)
         flips, moves, warps = jnp.split(draws, [1, 3], axis=1)
         if self.flip:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +34,7 @@ def class_tasks(
     outliers: float = 0.0,
     stream: bool = False,
     names: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
 ) -> "ClassTasks":
     """Episodes of `ways` different classes, with `shots + queries` different images of each.
 
@@ -50,6 +52,8 @@ def class_tasks(
         stream: Leave `images` on the host and fetch each episode's, for a set too large for the
             device. The episodes are the same.
         names: The classes' names, for error messages.
+        groups: Each class's group, such as its alphabet. An episode then takes one group, drawn
+            uniformly from those with at least `ways` classes, and turns all of it alike.
     """
     counts = np.asarray(counts)
     symmetries = _SYMMETRIES[rotated, mirrored]
@@ -72,11 +76,34 @@ def class_tasks(
         starts=jax.device_put((np.cumsum(counts) - counts).astype(np.int32)),
         counts=jax.device_put(counts.astype(np.int32)),
         outliers=outliers,
+        groups=None if groups is None else _Groups.of(groups, ways),
         ways=ways,
         shots=shots,
         queries=queries,
         symmetries=symmetries,
     )
+
+
+class _Groups(NamedTuple):
+    """The indices of the `classes`, group after group, and each group's run of them."""
+
+    classes: jax.Array
+    starts: jax.Array
+    sizes: jax.Array
+
+    @classmethod
+    def of(cls, groups: Sequence[str], ways: int) -> "_Groups":
+        _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        if ways > sizes.max():
+            raise InputError(f"No group has {ways} classes: the largest has {sizes.max()}.")
+        large, starts = sizes >= ways, np.cumsum(sizes) - sizes
+        arrays = (np.argsort(group, kind="stable"), starts[large], sizes[large])
+        return cls(*(jax.device_put(x.astype(np.int32)) for x in arrays))
+
+    def sample(self, key: jax.Array, ways: int) -> jax.Array:
+        group_key, class_key = jax.random.split(key)
+        group = jax.random.randint(group_key, (), 0, len(self.sizes))
+        return self.classes[self.starts[group] + distinct(class_key, self.sizes[group], ways)]
 
 
 @jax.tree_util.register_dataclass
@@ -88,6 +115,7 @@ class ClassTasks:
     starts: jax.Array
     counts: jax.Array
     outliers: Scalar
+    groups: _Groups | None
     ways: int = dataclasses.field(metadata={"static": True})
     shots: int = dataclasses.field(metadata={"static": True})
     queries: int = dataclasses.field(metadata={"static": True})
@@ -101,7 +129,12 @@ class ClassTasks:
     def sample(self, key: jax.Array) -> Episode:
         """Draws one episode. Its `origin`, modulo the number of stored classes, indexes them."""
         class_key, image_key = jax.random.split(key)
-        origin = distinct(class_key, self.classes, self.ways)
+        if self.groups is None:
+            origin = distinct(class_key, self.classes, self.ways)
+        else:
+            group_key, turn_key = jax.random.split(class_key)
+            turn = jax.random.randint(turn_key, (), 0, len(self.symmetries))
+            origin = turn * len(self.counts) + self.groups.sample(group_key, self.ways)
         symmetry, stored = jnp.divmod(origin, len(self.counts))
         counts = self.counts[stored]
         with_outliers = counts + jnp.round(self.outliers * counts).astype(counts.dtype)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
+from metaprox.core.paths import merged, unfrozen
 from metaprox.core.types import Learner, Meta, Metrics, PyTree, TaskSource
 from metaprox.training.task_axis import mean_over_tasks
 
@@ -34,6 +35,8 @@ class Trainer:
         tasks_per_step: The meta-batch.
         chunk_size: Tasks per vmap. By default 1 on a CPU, and all of them elsewhere.
         mesh: Share each step's tasks among its devices.
+        frozen: A regular expression. Parameters whose path, such as `body/conv_0/kernel`,
+            contains a match get no meta-gradient and never change.
     """
 
     learner: Learner
@@ -41,12 +44,16 @@ class Trainer:
     tasks_per_step: int
     chunk_size: int | None = None
     mesh: Mesh | None = None
+    frozen: str | None = None
 
     def init(self, key: jax.Array, tasks: TaskSource) -> TrainState:
         """The state before the first step."""
-        meta = self.learner.init(key, tasks.sample(key).support)
-        step = jnp.zeros((), jnp.int32)
-        return TrainState(meta=meta, optimizer_state=self.optimizer.init(meta.params), step=step)
+        return self.start_from(self.learner.init(key, tasks.sample(key).support))
+
+    def start_from(self, meta: Meta) -> TrainState:
+        """The state before the first step, with parameters of one's own."""
+        optimizer_state = self.optimizer.init(unfrozen(meta.params, self.frozen))
+        return TrainState(meta=meta, optimizer_state=optimizer_state, step=jnp.zeros((), jnp.int32))
 
     def gradient(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> tuple[Meta, Metrics]:
         """Over one meta-batch, the mean meta-gradient and handed-back state, and mean metrics."""
@@ -55,12 +62,14 @@ class Trainer:
             episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
             episode = tasks.sample(episode_key)
 
-            def loss(params: PyTree) -> PyTree:
+            def loss(free: PyTree) -> PyTree:
                 return self.learner.meta_loss(
-                    Meta(params=params, state=meta.state), learner_key, episode
+                    Meta(params=merged(meta.params, free), state=meta.state), learner_key, episode
                 )
 
-            gradient, (state, metrics) = jax.grad(loss, has_aux=True)(meta.params)
+            gradient, (state, metrics) = jax.grad(loss, has_aux=True)(
+                unfrozen(meta.params, self.frozen)
+            )
             return Meta(params=gradient, state=state), metrics
 
         return mean_over_tasks(
@@ -78,9 +87,10 @@ class Trainer:
     ) -> tuple[TrainState, Metrics]:
         """One meta-step. Pass the same `key` at every step."""
         mean, metrics = self.gradient(state.meta, jax.random.fold_in(key, state.step), tasks)
-        params = state.meta.params
-        updates, optimizer_state = self.optimizer.update(mean.params, state.optimizer_state, params)
-        meta = Meta(params=optax.apply_updates(params, updates), state=mean.state)
+        free = unfrozen(state.meta.params, self.frozen)
+        updates, optimizer_state = self.optimizer.update(mean.params, state.optimizer_state, free)
+        params = merged(state.meta.params, optax.apply_updates(free, updates))
+        meta = Meta(params=params, state=mean.state)
         state = TrainState(meta=meta, optimizer_state=optimizer_state, step=state.step + 1)
         return state, metrics | {"gradient_norm": jnp.asarray(optax.tree.norm(mean.params))}
 

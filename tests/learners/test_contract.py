@@ -53,6 +53,7 @@ BUILDERS = {
     "stoch_lwta_ml": lambda: learners.stoch_lwta_ml(competing(MODEL), SGD, samples=2),
     "variational_prox": lambda: learners.variational_prox(MODEL, SGD, prox_strength=1e-4),
 }
+PIECES = {"descend", "gradient_learner", "predict_samples", "stepwise_learner"}
 EQUIVARIANT = {"finetune", "matching_nets", "over_views", "protonets", "prox_head"}
 
 
@@ -72,7 +73,7 @@ def competing(model):
 
 
 def test_every_exported_method_is_checked():
-    assert set(BUILDERS) == set(learners.__all__) - {"descend", "gradient_learner"}
+    assert set(BUILDERS) == set(learners.__all__) - PIECES
 
 
 @pytest.mark.parametrize("name", BUILDERS)
