@@ -25,6 +25,7 @@ from .evaluation import FixedEpisodes as FixedEpisodes
 from .evaluation import evaluate as evaluate
 from .prediction import load_predictor as load_predictor
 from .runs import evaluate_run as evaluate_run
+from .runs import load_run as load_run
 from .runs import sweep as sweep
 from .runs import train as train
 from .training import Trainer as Trainer

@@ -29,6 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(_overview())
         return 0
     logging.basicConfig(format="metaprox: %(message)s")
+    logging.getLogger("metaprox").setLevel(logging.INFO)
     try:
         if name not in COMMANDS:
             known = ", ".join(COMMANDS)

@@ -1,6 +1,7 @@
 """`metaprox predict`."""
 
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -14,6 +15,7 @@ def _flags(values: flags.FlagValues) -> None:
         "workdir": "The folder of a finished run.",
         "support": "Labelled examples: a folder or zip with a subfolder per class, or a table.",
         "query": "What to predict: an image, a folder or zip of images, or a table.",
+        "unlabelled": "Further examples without labels, for a semi-supervised run.",
         "output": "The CSV file to write.",
         "decimal": "The decimal mark, . or , for a table whose numbers leave it open.",
     }.items():
@@ -29,13 +31,17 @@ def _predict(arguments: Arguments) -> None:
         raise InputError(f"--output must name a .csv file, not {output}.")
     _refuse_overwrite(given.support, "the support table", output)
     _refuse_overwrite(given.query, "the query table", output)
+    _refuse_overwrite(given.unlabelled, "the unlabelled table", output)
     start_jax()
     from metaprox.datasets.tables.writing import write_csv
     from metaprox.prediction import load_predictor
 
     predictor = load_predictor(given.workdir)
     _refuse_overwrite(predictor.config.data.get("path"), "the run's training table", output)
-    frame = predictor.predict(given.support, given.query, level=given.level, decimal=given.decimal)
+    options: dict[str, Any] = {
+        name: given[name].value for name in ("level", "decimal", "unlabelled")
+    }
+    frame = predictor.predict(given.support, given.query, **options)
     write_csv(frame, output)
     print(f"Wrote {len(frame):,} prediction{'s' * (len(frame) > 1)} to {output}")
 

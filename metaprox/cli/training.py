@@ -17,6 +17,8 @@ from metaprox.configs.measured import measurement
 from metaprox.configs.overrides import override_all
 from metaprox.configs.presets import is_record, preset
 from metaprox.errors import InputError, RunError
+from metaprox.store.run_folder import RunFolder
+from metaprox.store.sweep_folder import SweepFolder
 
 _CLUSTERS = ("slurm", "gcetpu", "gketpu", "ompi", "k8s")
 
@@ -39,10 +41,16 @@ def _train_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer("process", None, about, lower_bound=0, flag_values=values)
 
 
+def _evaluate_flags(values: flags.FlagValues) -> None:
+    _workdir_flag(values)
+    about = "Another dataset to test on, whose keys are set with --config.data.KEY=VALUE."
+    flags.DEFINE_string("on", None, about, flag_values=values)
+
+
 def _sweep_flags(values: flags.FlagValues) -> None:
     _train_flags(values)
     flags.DEFINE_string("grid", None, "KEY=V1,V2;KEY=V1,V2.", flag_values=values)
-    flags.DEFINE_bool("dry_run", False, "List the members and stop.", flag_values=values)
+    flags.DEFINE_bool("dry_run", False, "Check and list the members, and stop.", flag_values=values)
     about = "Submit Slurm jobs with these settings, such as partition=gpu,time=60, and return."
     flags.DEFINE_string("slurm", None, about, flag_values=values)
     about = "With --slurm: the most members in one job. By default, all that share a program."
@@ -93,8 +101,6 @@ def _stored_config(arguments: Arguments) -> ConfigDict:
             f"--config is missing, and {arguments.flags.workdir} holds no run to resume. "
             f"Usage: metaprox train {TRAIN.usage}"
         )
-    from metaprox.store.run_folder import RunFolder
-
     config = RunFolder(arguments.flags.workdir).config()
     override_all(config, arguments.overrides)
     return config
@@ -116,7 +122,8 @@ def _evaluate(arguments: Arguments) -> None:
     start_jax()
     from metaprox.runs import evaluate_run
 
-    _print_results(evaluate_run(arguments.flags.workdir, arguments.overrides))
+    given = arguments.flags
+    _print_results(evaluate_run(given.workdir, arguments.overrides, on=given.on))
 
 
 def _sweep(arguments: Arguments) -> int:
@@ -131,6 +138,8 @@ def _sweep(arguments: Arguments) -> int:
 
     groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
     if values.dry_run:
+        start_jax()
+        sweeps.check_sweep(SweepFolder(values.workdir) if values.workdir else None, groups)
         for number, group in enumerate(groups, 1):
             print(f"Program {number}:", *(member.name for member in group), sep="\n  ")
         return 0
@@ -183,10 +192,10 @@ TRAIN = Command(
     overrides=True,
 )
 EVALUATE = Command(
-    usage="--workdir=DIR [--config.eval.KEY=VALUE ...]",
-    summary="Tests a run again, with other episodes or another protocol.",
+    usage="--workdir=DIR [--on=DATASET] [--config.eval.KEY=VALUE ...]",
+    summary="Tests a run again, with other episodes, another protocol or another dataset.",
     run=_evaluate,
-    define_flags=_workdir_flag,
+    define_flags=_evaluate_flags,
     required=("workdir",),
     overrides=True,
 )

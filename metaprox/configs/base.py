@@ -13,8 +13,11 @@ def base_config() -> ConfigDict:
     config.seed = 0  # Initial parameters and training episodes; never the split or the tests.
 
     config.data = data = ConfigDict()
-    data.name = ""  # The dataset.
+    data.name = ""  # The dataset, or your own tasks as `FILE.py:FUNCTION`.
     data.shots = 1  # Support rows per class, or per task without classes.
+    data.min_shots = placeholder(int)  # Vary each class's shots, from this up to the shots.
+    data.min_ways = placeholder(int)  # Vary each episode's ways, from this up to the ways.
+    data.unlabelled = 0  # Further rows without labels in each episode, counted like shots.
 
     config.model = model = ConfigDict()
     model.name = "mlp"  # `mlp`, `conv4`, `resnet12`, or your own `FILE.py:FUNCTION`.
@@ -36,7 +39,10 @@ def base_config() -> ConfigDict:
     model.dtype = "float32"  # What the body computes in: `float32` or `bfloat16`.
 
     config.train = train = ConfigDict()
-    train.steps = 1000  # Outer steps. Raising it extends a run.
+    train.steps = 1000  # Outer steps. Raising it extends a run, and 0 only tests.
+    train.init_from = placeholder(str)  # A run folder to take the starting parameters from.
+    train.frozen = placeholder(str)  # A regular expression of parameter paths not to train.
+    train.callback = placeholder(str)  # `FILE.py:FUNCTION`, called with each logged row.
     train.tasks = 4  # Tasks per outer step.
     train.shots = placeholder(int)  # Shots in training; by default `data.shots`.
     train.queries = 5  # Queries in training, counted like shots.

@@ -8,8 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from metaprox.configs.methods import METHODS, method_of
-from metaprox.configs.overrides import flatten
-from metaprox.configs.presets import default_config
+from metaprox.configs.overrides import flatten, put
+from metaprox.configs.presets import default_config, shipped_keys
 from metaprox.errors import InputError, did_you_mean, require_choice
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "rms", "momentum")
@@ -27,18 +27,17 @@ _CHOICES = {
 }
 # A number is positive unless its key is here.
 _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
-    (r"(.*[._])?seed", "from 0 to 2³¹ − 1", lambda x: 0 <= x < 2**31),
+    (r"(.*[._])?seed|train.steps", "from 0 to 2³¹ − 1", lambda x: 0 <= x < 2**31),
     (
         r".*ways|eval.episodes|train.validation_episodes|model.block_size",
         "at least 2",
         lambda x: x >= 2,
     ),
-    (r"train.steps", "from 1 to 2³¹ − 1", lambda x: 1 <= x < 2**31),
     (r"eval.curve_episodes", "0, or at least 2", lambda x: x == 0 or x >= 2),
     (r"data.outliers|augment.jitter|learner.initial_spread", "from 0 to 1", lambda x: 0 <= x <= 1),
     (
-        r".*(_weight|_decay)|train.queries|eval.steps|(augment|eval).shift|learner.(prox_strength"
-        r"|test_steps|inner_tolerance|damping|multi_step_until|initial_step)",
+        r".*(_weight|_decay)|train.queries|data.unlabelled|eval.steps|(augment|eval).shift"
+        r"|learner.(prox_strength|refinements|test_steps|inner_tolerance|damping|multi_step_until|initial_step)",
         "0 or more",
         lambda x: x >= 0,
     ),
@@ -55,14 +54,17 @@ def check(config: ConfigDict) -> None:
             + did_you_mean(str(method), METHODS)
         )
     defaults = flatten(default_config(str(flat.get("data.name")), method))
+    lacking = [key for key in defaults if key not in flat]
+    if lacking := [key for key in lacking if defaults[key] not in (None, 0, ())]:
+        raise InputError(f"The config lacks {lacking[0]}. Start yours from `metaprox.preset(...)`.")
     for key, default in defaults.items():
-        if key not in flat:
-            raise InputError(f"The config lacks {key}. Start yours from `metaprox.preset(...)`.")
+        if key not in flat:  # A config that was written by hand may be older than an option.
+            put(config, key, flat.setdefault(key, default))
         if flat[key] is None and default not in (None, ()):
             raise InputError(f"{key} needs a value.")
     for key, value in flat.items():
-        # The options of a user's own learner or model mean what that user says.
-        if key in defaults or not key.startswith(("learner.", "model.")):
+        # The options of a user's own code mean what that user says.
+        if key in defaults or (key in shipped_keys() and not key.startswith("learner.")):
             _check_value(key, value)
     _check_combination(config, method)
 
@@ -76,11 +78,11 @@ def _check_value(key: str, value: Any) -> None:
     elif key == "model.depths":
         if not all(isinstance(depth, int) and depth >= 0 for depth in value):
             raise InputError(f"model.depths must be whole numbers from 0, not {value}.")
-    elif key == "learner.frozen" and value:
+    elif key.endswith(".frozen") and value:
         try:
             re.compile(value)
         except re.error as error:
-            raise InputError(f"learner.frozen is not a regular expression: {error}.") from None
+            raise InputError(f"{key} is not a regular expression: {error}.") from None
     elif isinstance(value, int | float) and not isinstance(value, bool):
         wanted, allows = next(rule[1:] for rule in _RANGES if re.fullmatch(rule[0], key))
         if not (math.isfinite(value) and allows(value)):
@@ -102,5 +104,9 @@ def _check_combination(config: ConfigDict, method: str) -> None:
         raise InputError(f"{method} learns from queries, so train.queries must be at least 1.")
     if objection := record.objection(config.learner):
         raise InputError(f"{method} {objection}.")
+    for size in ("ways", "shots"):
+        fewest, most = config.data[f"min_{size}"], config.data.get(size)
+        if fewest and most and fewest > most:
+            raise InputError(f"data.min_{size} is {fewest}, above data.{size}, which is {most}.")
     if config.train.weight_decay and config.train.optimizer not in ("adamw", "muon"):
         raise InputError("train.weight_decay needs train.optimizer=adamw or muon.")

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.methods import METHODS
 from metaprox.configs.settings import section
+from metaprox.configs.user_code import own_sections
 from metaprox.errors import InputError, did_you_mean
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
@@ -27,15 +28,21 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def override(config: ConfigDict, key: str, value: Any) -> None:
-    """Sets a dotted `key` that `config` has. Text is read as that key's type, or as `None`."""
-    keys = flatten(config)
+    """Sets a dotted `key` that `config` has. Text is read as that key's type, or as `None`.
+
+    A section that names own code takes new keys too, which that code must accept.
+    """
+    keys, (owner, _, name) = flatten(config), key.rpartition(".")
+    if key not in keys and owner in own_sections(config):
+        literal = _literal_or_text(value) if isinstance(value, str) else value
+        put(config, key, tuple(literal) if isinstance(literal, list) else literal)
+        return
     if key not in keys:
         owners = [name for name, own in METHODS.items() if key in section("learner", own.keys)]
         if owners:
             method = keys.get("learner.name")
             raise InputError(f"{method} has no key {key!r}. These do: {', '.join(owners)}.")
         raise InputError(f"This config has no key {key!r}.{did_you_mean(key, keys)}")
-    owner, _, name = key.rpartition(".")
     fields = config[owner] if owner else config
     kind = fields.get_type(name)
     try:
@@ -45,9 +52,21 @@ def override(config: ConfigDict, key: str, value: Any) -> None:
 
 
 def override_all(config: ConfigDict, overrides: Mapping[str, Any]) -> None:
-    """`override` with each key and value, in order."""
-    for key, value in overrides.items():
-        override(config, key, value)
+    """`override` with each key and value, names first, since those decide which keys exist."""
+    for key in sorted(overrides, key=lambda key: not key.endswith(".name")):
+        override(config, key, overrides[key])
+
+
+def put(config: ConfigDict, key: str, value: Any) -> None:
+    """Sets a dotted `key`, whether or not `config` has it, and whatever its type was."""
+    owner, _, rest = key.partition(".")
+    with config.unlocked(), config.ignore_type():
+        if not rest:
+            config[key] = value
+            return
+        if owner not in config:
+            config[owner] = ConfigDict()
+        put(config[owner], rest, value)
 
 
 def _parse(text: str, kind: type) -> Any:
@@ -77,4 +96,4 @@ def _literal_or_text(text: str) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
-        return text
+        return {"true": True, "false": False}.get(text, text)

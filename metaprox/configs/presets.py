@@ -1,5 +1,6 @@
 """From a preset's name to its config."""
 
+import functools
 import re
 
 from ml_collections import ConfigDict
@@ -8,6 +9,8 @@ from metaprox.configs import omniglot, photographs, sinusoid, table
 from metaprox.configs.base import base_config
 from metaprox.configs.family import Family
 from metaprox.configs.methods import METHODS, method_of
+from metaprox.configs.overrides import flatten
+from metaprox.configs.user_code import is_own
 from metaprox.errors import InputError, did_you_mean
 
 FAMILIES = {
@@ -20,6 +23,8 @@ FAMILIES = {
     "images": photographs.IMAGES,
     "table": table.TABLE,
 }
+# Your own tasks have no presets: they replace the data of any other.
+_OWN = Family(kind="own", add_keys=lambda _: None, best="", common={}, laptop=lambda *_: None)
 _SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
 
 
@@ -81,9 +86,18 @@ def default_config(dataset: str, method: str) -> ConfigDict:
     return config
 
 
+@functools.cache
+def shipped_keys() -> frozenset[str]:
+    """The keys of all shipped datasets and methods. Any other key is a user's own."""
+    of_data = (key for dataset in FAMILIES for key in flatten(default_config(dataset, "")))
+    return frozenset([*of_data, *(f"learner.{key}" for m in METHODS.values() for key in m.keys)])
+
+
 def family_of(dataset: str) -> Family:
     """The presets of a dataset."""
-    family = FAMILIES.get("images" if dataset.startswith("tfds/") else dataset)
+    if dataset.startswith("tfds/"):
+        return FAMILIES["images"]
+    family = _OWN if is_own(dataset) else FAMILIES.get(dataset)
     if family is None:
         raise InputError(
             f"Unknown preset {dataset!r}.{did_you_mean(dataset, FAMILIES)} "

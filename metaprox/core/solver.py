@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 
 from metaprox.core.minibatches import minibatches
-from metaprox.core.types import Batch, Observe, PyTree, Scalar
 from metaprox.core.paths import merged, unfrozen
+from metaprox.core.types import Batch, Observe, PyTree, Scalar
 
 Objective = Callable[[PyTree, jax.Array, Batch], jax.Array]
 
@@ -130,7 +130,9 @@ class Solver:
         last, observations = jax.lax.scan(body, first, jnp.arange(self.steps))
         if observe:
             observations = jax.tree.map(_prepend, observe(start), observations)
-        return dataclasses.replace(last, params=merged(start, last.params), observations=observations)
+        return dataclasses.replace(
+            last, params=merged(start, last.params), observations=observations
+        )
 
 
 def _prepend(first: jax.Array, rest: jax.Array) -> jax.Array:

@@ -33,17 +33,17 @@ class FixedEpisodes:
         if self.count < 2:
             raise InputError(f"An interval needs at least 2 episodes, not {self.count}.")
 
+    def block(self, start: int) -> tuple[jax.Array, Episode]:
+        """The 25 episodes from number `start`, stacked, and a key for the learner on each."""
+        return _sample_block(self.tasks, self.seed, _STREAMS[self.split], start)
+
     def map(self, function: Callable[[jax.Array, Episode], PyTree]) -> PyTree:
         """Calls `function(keys, episodes)` on blocks of episodes; joins the results on the host.
 
         All blocks have one size, so that one compilation serves any count and any split.
         """
-        blocks = [
-            jax.device_get(
-                function(*_sample_block(self.tasks, self.seed, _STREAMS[self.split], start))
-            )
-            for start in range(0, self.count, _BLOCK)
-        ]
+        starts = range(0, self.count, _BLOCK)
+        blocks = [jax.device_get(function(*self.block(start))) for start in starts]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *blocks)
 
 

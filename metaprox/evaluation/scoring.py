@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -129,6 +130,17 @@ def evaluate_steps(
         dataclasses.replace(whole, outputs=whole.outputs[:, step], spread=whole.spread[:, step])
         for step in range(whole.outputs.shape[1])
     ]
+
+
+def trace_evaluation(
+    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, **options: Any
+) -> None:
+    """Finds the faults that `evaluate` would, without compiling. `meta` may be only shapes."""
+    block = jax.eval_shape(lambda: episodes.block(0))
+    settings = (options["protocol"], options["chunk_size"], False)
+    outputs, _ = _predict.eval_shape(learner, meta, *settings, *block)
+    if outputs.shape != (wanted := block[1].query.targets.shape):
+        raise InputError(f"predict must give outputs [samples, {wanted[1]}, {wanted[2]}].")
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))

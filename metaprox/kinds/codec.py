@@ -11,12 +11,14 @@ import numpy as np
 import scipy.special
 
 from metaprox.core import Batch
+from metaprox.errors import InputError, did_you_mean, list_some
 from metaprox.evaluation import Temperature
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Columns = dict[str, np.ndarray]
+QueriesByTask = dict[str | None, tuple[np.ndarray, Iterable[np.ndarray]]]
 MAX_SUPPORT_ROWS = 4**7
 MAX_SUPPORT_VALUES = 2**25
 
@@ -35,11 +37,33 @@ class Queries:
 
     Attributes:
         frame: A row for each query, with the columns that lead the output.
-        tasks: By the support's name for a task, its queries' positions and their inputs.
+        tasks: By name, or under `None`, the positions of a task's queries and their inputs.
+        task_column: What names the tasks, for messages.
     """
 
     frame: pd.DataFrame
-    tasks: dict[str | None, tuple[np.ndarray, Iterable[np.ndarray]]]
+    tasks: QueriesByTask
+    task_column: str = "task"
+
+    def paired_with(self, support: Support) -> QueriesByTask:
+        """`tasks`, by the support's names. If either side names no task, there is only one."""
+        if None in self.tasks or None in support.tasks:
+            sides = (len(support.tasks), "support", "query"), (len(self.tasks), "query", "support")
+            count, many, other = max(sides)
+            if count > 1:
+                raise InputError(
+                    f"The {many} table has {count:,} tasks, but the {other} table has no column "
+                    f"{self.task_column!r} to match them by. Add it, or drop it from both to make "
+                    "one task."
+                )
+            return dict(zip(support.tasks, self.tasks.values(), strict=True))
+        if lacking := [str(task) for task in self.tasks if task not in support.tasks]:
+            raise InputError(
+                f"The support table has no rows for the query's {self.task_column} "
+                f"{list_some(list(map(repr, lacking)))}."
+                + did_you_mean(lacking[0], list(map(str, support.tasks)))
+            )
+        return self.tasks
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,7 +88,7 @@ class Codec(Protocol):
         """Reads labelled examples."""
         ...
 
-    def queries(self, source: Any, support: Support, *, decimal: str | None) -> Queries:
+    def queries(self, source: Any, *, decimal: str | None) -> Queries:
         """Reads examples without labels."""
         ...
 

@@ -1,8 +1,12 @@
 """Images, in classes: a benchmark, or a folder for each class."""
 
+import contextlib
 import dataclasses
 import functools
-import os
+import itertools
+import logging
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,58 +14,104 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox.core import TaskSource
-from metaprox.datasets import ImageDataset, Preprocessing, load_images
-from metaprox.datasets.images.decoding import decode_all
-from metaprox.datasets.images.examples import labelled_pictures, unlabelled_pictures
-from metaprox.datasets.images.files import existing, single_file
-from metaprox.datasets.images.types import Picture, RawSplit
-from metaprox.errors import InputError
-from metaprox.kinds import Data, DataCard, Kind, Queries, Support, load_splits
-from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch, support_limit
-from metaprox.tasks import class_tasks
+from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing, load_images
+from metaprox.errors import InputError, list_some
+from metaprox.kinds import Data, DataCard, Kind, load_splits
+from metaprox.kinds.image_codec import ImageCodec
+from metaprox.kinds.kind import episode_shape
+from metaprox.tasks import Mixture, class_tasks
 
 _HOST_DEVICE_BYTES = 2**30
 
 
-def _load(config: ConfigDict, dataset: ImageDataset | None) -> Data:
+def _load(config: ConfigDict, dataset: ImageDataset | None, like: DataCard | None) -> Data:
     data = config.data
-    dataset = dataset or load_images(
-        data.name,
-        path=data.path,
-        split=data.split,
-        size=data.image_size,
-        channels=data.channels,
-        invert=data.invert,
-        channel_order=data.channel_order,
-        split_seed=data.split_seed,
-        min_classes=data.ways,
-    )
+    given = {"size": data.image_size, "channels": data.channels, "invert": data.invert}
+    encoding = (like and like.encoding) or {}
+    options = encoding | {key: value for key, value in given.items() if value is not None}
+    options |= {key: data[key] for key in ("path", "split", "channel_order", "split_seed")}
+    dataset = dataset or load_images(data.name, min_classes=data.ways, **options)
+    held_out = {split: getattr(dataset, split).names for split in ("validation", "test")}
+    others = [_further(str(entry), config, dataset.preprocessing) for entry in data.mix]
+    trained = [dataset.train, *(_without(other.train, held_out) for other in others)]
+    weights = _mix_weights(data)
 
     def tasks(split: str, **shape: Any) -> TaskSource:
-        classes = getattr(dataset, split)
-        if split == "train":
-            augment = config.augment
-            shape |= {"rotated": augment.rotated_classes, "mirrored": augment.mirrored_classes}
-            shape |= {"outliers": data.outliers}
-        else:
+        if split != "train":
             # Rotated test classes are part of Vinyals's protocol, and of no other.
-            shape |= {"rotated": data.split == "vinyals"}
-        stream = classes.images.nbytes > _device_bytes() if data.stream is None else data.stream
-        return class_tasks(
-            classes.images, classes.counts, names=classes.names, stream=stream, **shape
-        )
+            rotated = data.split == "vinyals"
+            return _class_tasks(getattr(dataset, split), data, rotated=rotated, **shape)
+        augment = config.augment
+        shape |= {"rotated": augment.rotated_classes, "mirrored": augment.mirrored_classes}
+        sources = [_class_tasks(each, data, outliers=data.outliers, **shape) for each in trained]
+        return Mixture(sources=sources, weights=weights) if others else sources[0]
 
     splits = load_splits(config, tasks)
     card = DataCard(
         kind="images",
         fingerprint=dataset.fingerprint,
         input_shape=list(dataset.preprocessing.shape),
-        outputs=splits["train"].ways,
+        outputs=episode_shape(config, "train")["ways"],
         categorical=True,
         pooled_classes=splits["train"].classes,
         encoding=dataclasses.asdict(dataset.preprocessing),
+        training_classes=[name for classes in trained for name in classes.names],
+        mixed_fingerprints=[other.fingerprint for other in others],
     )
-    return Data(card=card, **splits)
+    within = {"within_alphabet": data.within_alphabet}
+    return Data(card=card, options=within, held_out=held_out, **splits)
+
+
+def _class_tasks(classes: ImageClasses, data: ConfigDict, **options: Any) -> TaskSource:
+    if data.within_alphabet:
+        options["groups"] = [name.rpartition("/")[0] for name in classes.names]
+        if not all(options["groups"]):
+            raise InputError(
+                "data.within_alphabet needs classes in parent folders, as ALPHABET/CHARACTER."
+            )
+    stream = classes.images.nbytes > _device_bytes() if data.stream is None else data.stream
+    return class_tasks(
+        classes.images, classes.counts, names=classes.names, stream=stream, **options
+    )
+
+
+def _further(entry: str, config: ConfigDict, preprocessing: Preprocessing) -> ImageDataset:
+    """One dataset of `data.mix`, preprocessed as the main one is."""
+    name, _, path = entry.partition("=")
+    options = dataclasses.asdict(preprocessing) | {"split_seed": config.data.split_seed}
+    try:
+        return load_images(name, path=path or None, min_classes=config.data.ways, **options)
+    except InputError as error:
+        raise InputError(f"In data.mix, whose entries are NAME or NAME=PATH: {error}") from None
+
+
+def _without(classes: ImageClasses, held_out: Mapping[str, Sequence[str]]) -> ImageClasses:
+    """Benchmarks that are cut from one source, as CIFAR-FS and FC100 are, share classes."""
+    kept = ~np.isin(classes.names, [name for names in held_out.values() for name in names])
+    if kept.all():
+        return classes
+    logging.getLogger(__name__).warning(
+        "Leaving %d classes of data.mix out of training, as the main dataset holds them out: %s.",
+        np.sum(~kept),
+        list_some(list(itertools.compress(classes.names, ~kept))),
+    )
+    return ImageClasses(
+        images=classes.images[np.repeat(kept, classes.counts)],
+        counts=classes.counts[kept],
+        names=tuple(itertools.compress(classes.names, kept)),
+    )
+
+
+def _mix_weights(data: ConfigDict) -> list[float]:
+    count = 1 + len(data.mix)
+    with contextlib.suppress(ValueError):
+        weights = [float(weight) for weight in data.mix_weights] or [1.0] * count
+        if len(weights) == count and all(0 < weight < math.inf for weight in weights):
+            return weights
+    raise InputError(
+        f"data.mix_weights must be {count} positive numbers, one for data.name and one for each "
+        f"of data.mix, not {data.mix_weights}."
+    )
 
 
 @functools.cache
@@ -69,84 +119,6 @@ def _device_bytes() -> int:
     """The most that one split may take on the device, leaving room for the others and the model."""
     statistics = jax.local_devices()[0].memory_stats()
     return statistics["bytes_limit"] // 3 if statistics else _HOST_DEVICE_BYTES
-
-
-class ImageCodec:
-    """Reads images, from files or arrays, through the preprocessing of training."""
-
-    def __init__(self, card: DataCard) -> None:
-        self._preprocessing = Preprocessing(**(card.encoding or {}))
-
-    def support(self, source: Any, **_: Any) -> Support:
-        """From a folder of classes, or `(images, labels)`."""
-        known = _labelled(source)
-        images = np.array(list(decode_all(known.pictures, self._preprocessing)))
-        labels = np.array(known.labels, object)
-        if len(classes := sorted(set(labels))) < 2:
-            raise InputError(
-                f"The support set has only the class {classes[0]!r}. Give examples of at least "
-                "two; a folder has one subfolder per class."
-            )
-        rows = _balanced([np.flatnonzero(labels == c) for c in classes], support_limit(images))
-        batch = host_batch(images[rows], labels[rows, None] == classes, rows=len(rows))
-        return Support(tasks={None: batch}, classes=classes)
-
-    def queries(self, source: Any, support: Support, **_: Any) -> Queries:
-        """From a file, a folder or a sequence. They are decoded only as they are needed."""
-        import pandas as pd  # Slow to import, and training does without it.
-
-        pictures = _pictures(source, "query")
-        # As objects, because a file's name need not be valid text.
-        frame = pd.DataFrame({"file": [picture.name for picture in pictures]}, dtype=object)
-        inputs = decode_all(pictures, self._preprocessing)
-        return Queries(frame=frame, tasks={None: (np.arange(len(frame)), inputs)})
-
-    def columns(self, answers: Answers, support: Support, calibration: Any, **_: Any) -> Columns:
-        """The class, and the probability of each."""
-        return class_columns(answers, support.classes, calibration)
-
-
-def _balanced(by_class: list[np.ndarray], limit: int) -> np.ndarray:
-    """Repeats the rows of small classes until all are equal, as far as `limit` rows allow.
-
-    Training never saw unequal shots, and most methods would favour the classes with more.
-    """
-    counts = np.array([len(rows) for rows in by_class])
-    shots = min(counts.max(), counts.min() + (limit - counts.sum()) // len(by_class))
-    return np.concatenate([np.resize(rows, max(len(rows), shots)) for rows in by_class])
-
-
-def _labelled(support: Any) -> RawSplit:
-    if isinstance(support, str | os.PathLike):
-        return labelled_pictures(support)
-    if not isinstance(support, tuple) or len(support) != 2:
-        raise InputError("Give the support images as a folder of classes, or as (images, labels).")
-    pictures, labels = _pictures(support[0], "support"), np.asarray(support[1])
-    if labels.shape != (len(pictures),):
-        raise InputError(
-            f"There are {len(pictures)} support images, but the labels have shape {labels.shape}."
-        )
-    return RawSplit(labels=labels.astype(str).tolist(), pictures=pictures)
-
-
-def _pictures(source: Any, role: str) -> list[Picture]:
-    if isinstance(source, str | os.PathLike):
-        return unlabelled_pictures(source)
-    if not (pictures := [_picture(item, f"{role}[{index}]") for index, item in enumerate(source)]):
-        raise InputError(f"There are no {role} images.")
-    return pictures
-
-
-def _picture(item: Any, name: str) -> Picture:
-    if isinstance(item, str | os.PathLike):
-        return single_file(existing(item)).picture()
-    pixels = np.asarray(item)
-    if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
-        raise InputError(
-            f"{name} is {pixels.dtype} of shape {pixels.shape}. An image is a path, or uint8 of "
-            "shape [height, width] or [height, width, 1 or 3]; put a single one in a list."
-        )
-    return Picture(name, lambda: pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
 
 
 KIND = Kind(load=_load, codec=ImageCodec)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,20 +15,41 @@ from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
 from metaprox.kinds.codec import Codec
 from metaprox.store.card import DataCard
 
+SPLITS = ("train", "validation", "test")
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Data:
-    """A dataset's card and the task sources of its three splits."""
+    """A dataset, as task sources.
+
+    Attributes:
+        card: What a run keeps of it.
+        train: The source to meta-train on.
+        validation: The one that chooses the checkpoint and fits the calibration.
+        test: The one to score on.
+        shapes: By split, its ways, shots and queries; by default those that the config asks for.
+        options: What else sets these episodes apart. Results are compared only on equal ones.
+        held_out: The names of the validation and the test classes, by split, where they have any.
+        reshape: Gives a source the config's variable ways and shots, and its unlabelled rows.
+    """
 
     card: DataCard
     train: TaskSource
     validation: TaskSource
     test: TaskSource
+    shapes: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    held_out: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    reshape: Callable[[TaskSource], TaskSource] = lambda source: source
+
+    def tasks(self, split: str) -> TaskSource:
+        """The source that a run draws a split's episodes from."""
+        return self.reshape(getattr(self, split))
 
     def episodes(self, config: ConfigDict, split: str, count: int | None = None) -> FixedEpisodes:
         """The fixed episodes of a split."""
         usual = config.eval.episodes if split == "test" else config.train.validation_episodes
-        tasks = getattr(self, split)
+        tasks = self.tasks(split)
         return FixedEpisodes(tasks, count=count or usual, seed=config.eval.seed, split=split)
 
 
@@ -46,7 +67,8 @@ class Kind:
     """A kind of data, as functions.
 
     Attributes:
-        load: `(config, dataset) -> Data`, where `dataset` is what a caller gave in memory, if any.
+        load: `(config, dataset, like) -> Data`. `dataset` is what a caller gave in memory, and
+            `like` the card of a run of this kind whose encoding to use; either may be `None`.
         codec: From a run's card, what encodes new examples and decodes their predictions.
         baselines: `(data, validation episodes, test episodes) ->` simple predictors, by name.
         groups: From an evaluation, the task of each episode, where episodes share a few tasks.
@@ -54,7 +76,7 @@ class Kind:
         draws_fits: Whether inputs are single numbers, in order, to draw a fit against.
     """
 
-    load: Callable[[ConfigDict, Any], Data]
+    load: Callable[[ConfigDict, Any, DataCard | None], Data]
     codec: Callable[[DataCard], Codec]
     baselines: Callable[[Data, FixedEpisodes, FixedEpisodes], dict[str, Evaluation]] = (
         support_baselines
@@ -68,7 +90,7 @@ def episode_shape(config: ConfigDict, split: str) -> dict[str, int]:
     """The ways, shots and queries of a split. `train` and `eval` inherit those of `data`."""
     own = config.train if split == "train" else config.eval
     shape = {n: own.get(n) or config.data[n] for n in ("ways", "shots") if n in config.data}
-    if split == "validation" and (most := config.train.get("validation_ways")):
+    if split == "validation" and "ways" in shape and (most := config.train.get("validation_ways")):
         shape["ways"] = min(shape["ways"], most)
     return shape | {"queries": own.queries}
 
@@ -76,8 +98,8 @@ def episode_shape(config: ConfigDict, split: str) -> dict[str, int]:
 def load_splits(config: ConfigDict, tasks: Callable[..., TaskSource]) -> dict[str, Any]:
     """By split, `tasks(split, **shape)`. Where that refuses, it adds which keys to lower."""
     splits = {}
-    for split, section in (("train", "train"), ("validation", "eval"), ("test", "eval")):
-        shape = episode_shape(config, split)
+    for split in SPLITS:
+        shape, section = episode_shape(config, split), "train" if split == "train" else "eval"
         try:
             splits[split] = tasks(split, **shape)
         except InputError as error:

@@ -1,23 +1,71 @@
 """From a config to its kind of data, and to the data."""
 
+import copy
+import dataclasses
 import importlib
+import logging
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from metaprox.configs.presets import family_of
-from metaprox.errors import InputError
-from metaprox.kinds.kind import Data, Kind
+from metaprox.configs.user_code import blaming, find_function, is_own, own_files
+from metaprox.core import TaskSource
+from metaprox.errors import InputError, list_some
+from metaprox.kinds.kind import SPLITS, Data, DataCard, Kind, episode_shape
+from metaprox.tasks import SemiSupervised, Varied
 
 
-def kind_of(config: ConfigDict) -> Kind:
-    """The kind of `data.name`. Only its file is imported: a table's needs pandas, which is slow."""
-    return importlib.import_module(f"metaprox.kinds.{family_of(config.data.name).kind}").KIND
+def kind_of(config: ConfigDict, card: DataCard | None = None) -> Kind:
+    """The kind that `data.name` has or is. A run's `card` spares opening a file of own tasks."""
+    name, shipped = config.data.name, family_of(config.data.name).kind
+    named = find_function(name) if is_own(name) and not (card and card.kind == shipped) else None
+    # Only this kind's file is imported: a table's needs pandas, which is slow.
+    module = f"metaprox.kinds.{shipped}"
+    return named if isinstance(named, Kind) else importlib.import_module(module).KIND
 
 
-def load_data(config: ConfigDict, dataset: Any = None) -> Data:
-    """Opens the config's dataset, or uses `dataset`, and checks that every episode fits."""
-    name = config.data.name
-    if dataset is not None and dataset.kind != family_of(name).kind:
+def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None = None) -> Data:
+    """Opens the config's dataset, or uses `dataset`, and checks that every episode fits.
+
+    If `like` is the card of a run on the same kind of data, the data is encoded as for that run.
+    """
+    name, kind = config.data.name, family_of(config.data.name).kind
+    if dataset is not None and dataset.kind != kind:
         raise InputError(f"This dataset needs the `{dataset.kind}` preset, not `{name}`.")
-    return kind_of(config).load(config, dataset)
+    options = {key: config.data[key] for key in ("min_ways", "min_shots", "unlabelled")}
+    # Unlabelled rows are loaded as further queries.
+    unlabelled, asked = options["unlabelled"], copy.deepcopy(config)
+    asked.train.queries += unlabelled
+    asked.eval.queries += unlabelled
+    with blaming(*filter(None, [own_files(config).get("data")])):
+        data = kind_of(config).load(asked, dataset, like if like and like.kind == kind else None)
+    loaded = data.shapes or {split: episode_shape(asked, split) for split in SPLITS}
+    shapes = {split: {**s, "queries": s["queries"] - unlabelled} for split, s in loaded.items()}
+    has_ways = "ways" in shapes["test"]
+    if options["min_ways"] and not has_ways:
+        raise InputError(f"{name} has no ways for data.min_ways to vary.")
+    if shapes["test"]["queries"] < 1:
+        raise InputError(f"data.unlabelled takes all of the queries that {name} gives.")
+
+    def reshape(source: TaskSource) -> TaskSource:
+        if options["min_ways"] or options["min_shots"]:
+            fewest = {key: options[key] for key in ("min_ways", "min_shots")}
+            source = Varied(source=source, **fewest)
+        if unlabelled:
+            source = SemiSupervised(source=source, rows=unlabelled, per_class=has_ways)
+        return source
+
+    chosen = {key: value for key, value in {**options, **data.options}.items() if value}
+    return dataclasses.replace(data, shapes=shapes, options=chosen, reshape=reshape)
+
+
+def warn_of_seen_classes(run: object, card: DataCard, data: Data) -> None:
+    """Says if the `run` with this card was trained on classes that `data` tests on."""
+    if seen := sorted(set(card.training_classes) & set(data.held_out.get("test", ()))):
+        logging.getLogger(__name__).warning(
+            "%s was trained on %d of the test classes, so the score flatters it: %s.",
+            run,
+            len(seen),
+            list_some(seen),
+        )

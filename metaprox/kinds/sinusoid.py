@@ -9,7 +9,7 @@ from metaprox.kinds.kind import support_baselines
 from metaprox.tasks import Pool, Sinusoids
 
 
-def _load(config: ConfigDict, dataset: None) -> Data:
+def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
     family, pool = config.data.family, config.data.pool
 
     def tasks(split: str, **shape: int) -> TaskSource:

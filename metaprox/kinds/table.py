@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from metaprox.core import TaskSource
 from metaprox.datasets.tables import Schema, TableDataset, load_table
 from metaprox.datasets.tables.rows import Rows, read_rows
-from metaprox.errors import InputError, did_you_mean, list_some
+from metaprox.errors import InputError, list_some
 from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
 from metaprox.kinds import Data, DataCard, Kind, Queries, Support, load_splits
 from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch
@@ -22,8 +22,9 @@ from metaprox.tasks import table_tasks
 _FEWEST_ROWS = 16
 
 
-def _load(config: ConfigDict, dataset: TableDataset | None) -> Data:
-    data = config.data
+def _load(config: ConfigDict, dataset: TableDataset | None, like: DataCard | None) -> Data:
+    data, schema = config.data, Schema.from_json(like.encoding or {}) if like else None
+    in_order = bool(data.ordered or data.order_column)
     if dataset is None and not data.path:
         raise InputError("Set data.path to the CSV, TSV or Parquet file.")
     dataset = dataset or load_table(
@@ -37,12 +38,15 @@ def _load(config: ConfigDict, dataset: TableDataset | None) -> Data:
         decimal=data.decimal,
         split_seed=data.split_seed,
         min_rows=data.shots + 1,
+        schema=schema,
     )
+    if schema and dataset.schema != schema:
+        raise InputError("This table was not encoded as the run's. Give `load_table` its schema.")
 
     def tasks(split: str, **shape: Any) -> TaskSource:
         rows = getattr(dataset, split)
         # A method that trains without queries would otherwise never see a task's later rows.
-        ordered = bool((data.ordered or data.order_column) and shape["queries"])
+        ordered = in_order and shape["queries"] > 0
         return table_tasks(
             rows.inputs, rows.targets, rows.counts, names=rows.names, ordered=ordered, **shape
         )
@@ -55,7 +59,7 @@ def _load(config: ConfigDict, dataset: TableDataset | None) -> Data:
         categorical=dataset.schema.classes is not None,
         encoding=dataset.schema.to_json(),
     )
-    return Data(card=card, **load_splits(config, tasks))
+    return Data(card=card, options={"ordered": in_order}, **load_splits(config, tasks))
 
 
 def _baselines(data: Data, validation: FixedEpisodes, test: FixedEpisodes) -> dict[str, Evaluation]:
@@ -104,28 +108,11 @@ class RowCodec:
         }
         return Support(tasks=tasks, classes=classes)
 
-    def queries(self, source: Any, support: Support, *, decimal: str | None) -> Queries:
-        """Pairs the rows with the support's tasks. If either side names none, there is one."""
+    def queries(self, source: Any, *, decimal: str | None) -> Queries:
+        """The rows of each task, behind their own columns."""
         asked = _read(source, self.schema, labelled=False, decimal=decimal)
-        tasks, column = _by_task(asked), self.schema.task_column
-        if None in tasks or None in support.tasks:
-            sides = (len(support.tasks), "support", "query"), (len(tasks), "query", "support")
-            if (most := max(sides))[0] > 1:
-                raise InputError(
-                    f"The {most[1]} table has {most[0]:,} tasks, but the {most[2]} table has no "
-                    f"column {column!r} to match them by. Add it, or drop it from both to make one "
-                    "task."
-                )
-            tasks = dict(zip(support.tasks, tasks.values(), strict=True))
-        if lacking := [str(task) for task in tasks if task not in support.tasks]:
-            raise InputError(
-                f"The support table has no rows for the query's {column} "
-                f"{list_some(list(map(repr, lacking)))}."
-                + did_you_mean(lacking[0], list(map(str, support.tasks)))
-            )
-        return Queries(
-            frame=asked.frame, tasks={task: (at, asked.inputs[at]) for task, at in tasks.items()}
-        )
+        tasks = {task: (rows, asked.inputs[rows]) for task, rows in _by_task(asked).items()}
+        return Queries(frame=asked.frame, tasks=tasks, task_column=self.schema.task_column)
 
     def columns(
         self, answers: Answers, support: Support, calibration: Any, *, level: float

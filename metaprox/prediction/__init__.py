@@ -1,5 +1,5 @@
 """Adapting a finished run to new labelled examples, and predicting with it."""
 
-from metaprox.prediction.predictor import Predictor, load_predictor
+from metaprox.prediction.predictor import AdaptedPredictor, Predictor, load_predictor
 
-__all__ = ["Predictor", "load_predictor"]
+__all__ = ["AdaptedPredictor", "Predictor", "load_predictor"]

@@ -12,7 +12,7 @@ from metaprox.core import Batch, Learner, Meta
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError, RunError
 from metaprox.evaluation.pooling import pool_samples
-from metaprox.kinds.codec import Answers, padded, support_limit
+from metaprox.kinds.codec import Answers, host_batch, padded, support_limit
 from metaprox.tasks.classes import to_inputs
 
 _CHUNK_ROWS = (128, 1024)
@@ -21,20 +21,33 @@ _CHUNK_ROWS = (128, 1024)
 class AdaptedTask:
     """A learner adapted to one support set. Every task and chunk gets the same `seed`.
 
-    The support set is on the host, as stored: pixels are not scaled yet.
+    The support set and any `unlabelled` inputs are on the host, with pixels not yet scaled.
     """
 
     def __init__(
-        self, learner: Learner, meta: Meta, support: Batch, *, seed: int, task: str | None
+        self,
+        learner: Learner,
+        meta: Meta,
+        support: Batch,
+        unlabelled: Iterable[np.ndarray],
+        *,
+        seed: int,
+        task: str | None,
     ) -> None:
         self._name = "The support set" + ("" if task is None else f" of {task!r}")
         rows, limit = int(support.mask.sum()), support_limit(support.inputs)
-        if rows > limit:
+        further = np.array(list(itertools.islice(unlabelled, limit)))
+        if rows + len(further) > limit:
+            count = f"{rows:,} examples{' and too many unlabelled ones' * bool(len(further))}"
             raise InputError(
-                f"{self._name} has {rows:,} examples, and the limit for this run is {limit:,}, "
+                f"{self._name} has {count}, and the limit for this run is {limit:,}, "
                 "since they pass through the network together. Keep a sample."
             )
         adapted = _adapt(learner, meta, seed, support)
+        if len(further):
+            no_labels = np.zeros((len(further), support.targets.shape[1]), support.targets.dtype)
+            batch = host_batch(further, no_labels, rows=len(further))
+            adapted = _refine(learner, adapted, seed, batch)
         self._predict = functools.partial(_predict, learner, adapted, seed, support.categorical)
         # The support set passes through the network with every chunk, so few are better.
         self._size = np.clip(len(support.mask), *_CHUNK_ROWS)
@@ -62,6 +75,13 @@ class AdaptedTask:
 def _adapt(learner: Learner, meta: Meta, seed: int, support: Batch) -> PyTree:
     support = dataclasses.replace(support, inputs=to_inputs(support.inputs))
     return learner.adapt(meta, jax.random.split(jax.random.key(seed))[0], support)
+
+
+@jax.jit
+def _refine(learner: Learner, adapted: PyTree, seed: int, unlabelled: Batch) -> PyTree:
+    assert learner.refine
+    unlabelled = dataclasses.replace(unlabelled, inputs=to_inputs(unlabelled.inputs))
+    return learner.refine(adapted, jax.random.key(seed), unlabelled)
 
 
 @jax.jit(static_argnames="categorical")

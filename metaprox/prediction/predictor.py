@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import functools
 import logging
+from collections.abc import Callable
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 
 from metaprox.errors import InputError
-from metaprox.kinds.codec import Answers, Columns
+from metaprox.kinds.codec import Answers, Codec, Columns, Queries, Support
 from metaprox.kinds.loading import kind_of
 from metaprox.prediction.adaptation import AdaptedTask
-from metaprox.runs.building import build_learner
-from metaprox.runs.loading import load_calibration, load_checkpoint
+from metaprox.runs import Run, load_run
 from metaprox.store.folder import FilePath
-from metaprox.store.run_folder import RunFolder
 
 
 def load_predictor(workdir: FilePath) -> Predictor:
@@ -33,7 +31,13 @@ def load_predictor(workdir: FilePath) -> Predictor:
         >>> predictor = metaprox.load_predictor("runs/omniglot")
         >>> predictor.predict("labelled", "unlabelled")[["file", "prediction", "probability"]]
     """
-    return Predictor(RunFolder(workdir))
+    run = load_run(workdir)
+    if run.results and run.results["step"] != run.step:
+        logging.getLogger(__name__).warning(
+            "%s has trained on since it was calibrated. Finish training, or evaluate it again.",
+            workdir,
+        )
+    return Predictor(run)
 
 
 class Predictor:
@@ -45,22 +49,41 @@ class Predictor:
         config: The run's config.
     """
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.config, card = folder.config(), folder.card()
-        checkpoint, self._calibration = load_checkpoint(folder), load_calibration(folder)
-        tested = folder.read("results.json")
-        if tested and tested["step"] != checkpoint.progress.step:
-            logging.getLogger(__name__).warning(
-                "%s has trained on since it was calibrated. Finish training, or evaluate it again.",
-                folder.path,
-            )
-        self._codec = kind_of(self.config).codec(card)
-        self._meta = jax.device_put(checkpoint.chosen(self.config.eval.checkpoint))
-        # One learner for each number of classes, so that a later call compiles nothing.
-        self._learner = functools.cache(functools.partial(build_learner, self.config, card))
+    def __init__(self, run: Run) -> None:
+        self.config, self._run, self._calibration = run.config, run, run.calibration
+        self._codec = kind_of(run.config, run.card).codec(run.card)
+
+    def adapt(
+        self, support: Any, *, unlabelled: Any = None, decimal: str | None = None
+    ) -> AdaptedPredictor:
+        """Adapts on `support` once, to predict many times. The arguments are as for `predict`."""
+        known = self._codec.support(support, decimal=decimal)
+        further = {}
+        if unlabelled is not None:
+            if not self._run.learner.refine:
+                raise InputError(f"This run's {self.config.learner.name} uses no unlabelled rows.")
+            further = self._codec.queries(unlabelled, decimal=decimal).paired_with(known)
+
+        @functools.cache
+        def adapted_to(task: str | None) -> AdaptedTask:
+            batch, seed = known.tasks[task], self.config.eval.seed
+            learner = self._run.learner_for(batch.targets.shape[1])
+            rows = further[task][1] if task in further else ()
+            return AdaptedTask(learner, self._run.meta, batch, rows, seed=seed, task=task)
+
+        # Of several tasks, each waits for its first query: most may never have one.
+        if len(known.tasks) == 1:
+            adapted_to(*known.tasks)
+        return AdaptedPredictor(adapted_to, known, self._codec, self._calibration)
 
     def predict(
-        self, support: Any, query: Any, *, level: float = 0.9, decimal: str | None = None
+        self,
+        support: Any,
+        query: Any,
+        *,
+        level: float = 0.9,
+        decimal: str | None = None,
+        unlabelled: Any = None,
     ) -> pd.DataFrame:
         """Adapts on `support`, and predicts each query as if it were the only one.
 
@@ -73,6 +96,7 @@ class Predictor:
                 or `[m, features]`.
             level: The fraction of targets that a regression's intervals should hold.
             decimal: The decimal mark, for a table whose numbers leave it open.
+            unlabelled: Further examples, given like `query`, for a semi-supervised learner.
 
         Returns:
             A row for each query, in order. For images: `file`, `prediction`, `probability`,
@@ -84,18 +108,49 @@ class Predictor:
             InputError: The examples cannot be read, or do not fit the run.
             RunError: Adaptation diverged.
         """
-        if not 0 < level < 1:
-            raise InputError(f"The level must lie between 0 and 1, as 0.9 does, not {level:g}.")
-        known = self._codec.support(support, decimal=decimal)
-        asked, parts = self._codec.queries(query, known, decimal=decimal), []
-        for task, (_, inputs) in asked.tasks.items():
-            batch = known.tasks[task]
-            learner = self._learner(outputs=batch.targets.shape[1])
-            adapted = AdaptedTask(learner, self._meta, batch, seed=self.config.eval.seed, task=task)
-            parts.append(adapted.answer(inputs))
-        order = np.concatenate([rows for rows, _ in asked.tasks.values()]).argsort()
-        columns = self._codec.columns(Answers.joined(parts), known, self._calibration, level=level)
+        _check_level(level)
+        asked = self._codec.queries(query, decimal=decimal)  # Its faults need not wait.
+        return self.adapt(support, unlabelled=unlabelled, decimal=decimal)._answer(asked, level)
+
+
+class AdaptedPredictor:
+    """A run that is adapted to a support set. Get one from `Predictor.adapt`.
+
+    Attributes:
+        classes: The names of the classes, if it classifies.
+    """
+
+    def __init__(
+        self,
+        adapted_to: Callable[[str | None], AdaptedTask],
+        support: Support,
+        codec: Codec,
+        calibration: Any,
+    ) -> None:
+        self.classes = list(support.classes)
+        self._adapted_to, self._support = adapted_to, support
+        self._codec, self._calibration = codec, calibration
+
+    def predict(
+        self, query: Any, *, level: float = 0.9, decimal: str | None = None
+    ) -> pd.DataFrame:
+        """What `Predictor.predict` gives, without adapting again."""
+        _check_level(level)
+        return self._answer(self._codec.queries(query, decimal=decimal), level)
+
+    def _answer(self, asked: Queries, level: float) -> pd.DataFrame:
+        tasks = asked.paired_with(self._support)
+        answers = Answers.joined(
+            self._adapted_to(task).answer(inputs) for task, (_, inputs) in tasks.items()
+        )
+        order = np.concatenate([rows for rows, _ in tasks.values()]).argsort()
+        columns = self._codec.columns(answers, self._support, self._calibration, level=level)
         return _beside(asked.frame, {name: values[order] for name, values in columns.items()})
+
+
+def _check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"The level must lie between 0 and 1, as 0.9 does, not {level:g}.")
 
 
 def _beside(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:

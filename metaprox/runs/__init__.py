@@ -3,11 +3,12 @@
 import importlib
 from typing import Any
 
-from metaprox.runs.results import evaluate_run
+from metaprox.runs.loading import Run, load_run
 from metaprox.runs.sweeps import sweep
+from metaprox.runs.testing import evaluate_run
 from metaprox.runs.training import train
 
-__all__ = ["Predictor", "evaluate_run", "load_predictor", "sweep", "train"]
+__all__ = ["Predictor", "Run", "evaluate_run", "load_predictor", "load_run", "sweep", "train"]
 
 
 def __getattr__(name: str) -> Any:

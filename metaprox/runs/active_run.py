@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +19,8 @@ from metaprox.store.folder import Json
 from metaprox.store.run_folder import RunFolder
 from metaprox.training import TrainState
 
+Callback = Callable[[Path, Json], Any]
+
 
 class ActiveRun:
     """A run in progress, alone or in a sweep. Making one resumes it, or begins it at `start`.
@@ -27,12 +31,15 @@ class ActiveRun:
         row: The metrics of its latest steps.
     """
 
-    def __init__(self, scorer: Scorer, folder: RunFolder, start: TrainState) -> None:
+    def __init__(
+        self, scorer: Scorer, folder: RunFolder, start: TrainState, callback: Callback | None
+    ) -> None:
+        self._callback = callback
         self.config, self._scorer, self._folder = scorer.config, scorer, folder
         self._checkpoints = Checkpoints(folder.path)
         self._best_validation: Evaluation | None = None
         self.diverged: DivergedError | None = None
-        self.row: Json = {}
+        self.row: Json = {"step": 0}
         folder.check_fits(self.config, scorer.data.card)
         fresh = Checkpoint(last=start, best=start.meta, progress=Progress())
         self.checkpoint = self._checkpoints.restore(start, set_aside=True) or fresh
@@ -44,6 +51,13 @@ class ActiveRun:
     def step(self) -> int:
         """The steps taken."""
         return self.checkpoint.progress.step
+
+    @property
+    def steps_left(self) -> int:
+        """The steps that it has yet to take."""
+        steps = self.config.train.steps
+        stopped = self.checkpoint.progress.stopped_short_of == steps
+        return 0 if self.diverged or stopped else steps - self.step
 
     def accept(self, state: TrainState, metrics: Metrics, seconds: float) -> None:
         """Takes over the result of some steps, unless they diverged; then it saves and retires."""
@@ -59,27 +73,30 @@ class ActiveRun:
             self._retire(DivergedError(message), step)
             return
         spent = self.checkpoint.progress.train_seconds + seconds
-        self._update({"last": state}, step=int(state.step), train_seconds=spent)
+        self._update(
+            {"last": state}, step=int(state.step), train_seconds=spent, stopped_short_of=None
+        )
         means = {name: float(values.mean(dtype=float)) for name, values in metrics.items()}
         self.row = {"step": self.step, **means}
 
-    def validate(self) -> None:
-        """Keeps the parameters if they score at least as well as the best so far."""
-        meta = self.checkpoint.last.meta
-        validation = self._scorer.evaluate(meta, "validation")
-        score, best = validation.score, self.checkpoint.progress.best_mean
-        if not math.isfinite(score.mean):
-            return
-        self.row |= {f"validation_{validation.metric}": score.mean, "validation_ci95": score.ci95}
-        if best is None or (score.mean >= best if validation.categorical else score.mean <= best):
-            self._best_validation = validation
-            self._update(
-                {"best": meta}, best_step=self.step, best_mean=score.mean, best_ci95=score.ci95
-            )
-
-    def log(self) -> None:
-        """Writes the row of the steps just accepted."""
+    def record(self, *, validate: bool, save: bool) -> None:
+        """Logs the row of the steps just accepted, and shows it to the callback."""
+        if validate:
+            self._validate()
+        # The row comes first: resuming drops a row without a checkpoint, but cannot redo one.
         logs.append(self._folder, self.row)
+        try:
+            answer = self._callback and self._callback(self._folder.path, dict(self.row))
+        except Exception:
+            self.save()
+            raise
+        # Only a boolean counts, so that a lambda may return whatever its logger does.
+        if stop := isinstance(answer, bool | np.bool_) and answer and self.steps_left > 0:
+            self._update({}, stopped_short_of=self.config.train.steps)
+            if not validate:
+                self._validate()
+        if save or stop:
+            self.save()
 
     def save(self) -> None:
         """Writes a checkpoint."""
@@ -94,6 +111,20 @@ class ActiveRun:
         except DivergedError as error:
             self._retire(error, self.step)
             return error
+
+    def _validate(self) -> None:
+        """Keeps the parameters if they score at least as well as the best so far."""
+        meta = self.checkpoint.last.meta
+        validation = self._scorer.evaluate(meta, "validation")
+        score, best = validation.score, self.checkpoint.progress.best_mean
+        if not math.isfinite(score.mean):
+            return
+        self.row |= {f"validation_{validation.metric}": score.mean, "validation_ci95": score.ci95}
+        if best is None or (score.mean >= best if validation.categorical else score.mean <= best):
+            self._best_validation = validation
+            self._update(
+                {"best": meta}, best_step=self.step, best_mean=score.mean, best_ci95=score.ci95
+            )
 
     def _retire(self, error: DivergedError, step: int) -> None:
         self.diverged = error

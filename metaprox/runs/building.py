@@ -8,19 +8,21 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from metaprox import learners, models
 from metaprox.configs.base import base_config
 from metaprox.configs.methods import METHODS, method_of
-from metaprox.configs.user_code import find_function
+from metaprox.configs.presets import shipped_keys
+from metaprox.configs.user_code import call, find_function
 from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
 from metaprox.runs.optimizers import build_optimizer, build_solvers
 from metaprox.tasks import image_views
-from metaprox.training import TrainState
+from metaprox.training import Trainer, TrainState
 
 _LEARNERS = {name: f"metaprox.learners.{name}:{name}" for name in METHODS}
 _MODELS = {name: f"metaprox.models:{name}" for name in ("mlp", "conv4", "resnet12")}
@@ -67,8 +69,27 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         options["regularizer"] = (
             regularizers.lp_norm(p=p, q=q) if name == "lp_norm" else getattr(regularizers, name)
         )
+    if config.learner.name not in METHODS and not any(
+        p.kind is p.VAR_KEYWORD for p in accepted.values()
+    ):
+        # An own learner need not take the keys of the preset that it started from.
+        offered |= {
+            key: options.pop(key) for key in list(options) if f"learner.{key}" in shipped_keys()
+        }
     learner = _call(function, offered, options, Learner)
     return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
+
+
+def build_trainer(config: ConfigDict, card: DataCard, mesh: Mesh | None = None) -> Trainer:
+    """The config's trainer, whose tasks are shared among the devices of `mesh`."""
+    return Trainer(
+        learner=build_learner(config, card),
+        optimizer=build_optimizer(config.train),
+        tasks_per_step=config.train.tasks,
+        chunk_size=config.train.task_chunk,
+        mesh=mesh,
+        frozen=config.train.frozen,
+    )
 
 
 def view_count(config: ConfigDict, card: DataCard) -> int:
@@ -116,9 +137,8 @@ def state_shapes(config: ConfigDict, card: DataCard) -> TrainState:
     """The shapes and types of a run's state, found without its data and without compiling."""
 
     def blank() -> TrainState:
-        meta = build_learner(config, card).init(jax.random.key(0), example_support(card))
-        optimizer_state = build_optimizer(config.train).init(meta.params)
-        return TrainState(meta=meta, optimizer_state=optimizer_state, step=jnp.int32(0))
+        trainer = build_trainer(config, card)
+        return trainer.start_from(trainer.learner.init(jax.random.key(0), example_support(card)))
 
     return jax.eval_shape(blank)
 
@@ -126,7 +146,8 @@ def state_shapes(config: ConfigDict, card: DataCard) -> TrainState:
 def example_support(card: DataCard) -> Batch:
     """A support set of the right shapes and types, for finding the shapes of parameters."""
     targets = jnp.zeros((1, card.outputs), bool if card.categorical else float)
-    return Batch(inputs=jnp.zeros((1, *card.input_shape)), targets=targets, mask=jnp.ones(1, bool))
+    inputs = jnp.zeros((1, *card.input_shape), card.input_type)
+    return Batch(inputs=inputs, targets=targets, mask=jnp.ones(1, bool))
 
 
 def _views(config: ConfigDict) -> functools.partial[jax.Array]:
@@ -156,16 +177,7 @@ def _first_outputs(model: Model, count: int) -> Model:
 def _call(
     function: Callable[..., Any], offered: dict[str, Any], options: dict[str, Any], kind: type
 ) -> Any:
-    """Calls `function` with those of `offered` that it takes, and with all of `options`."""
-    name, signature = getattr(function, "__name__", function), inspect.signature(function)
-    arguments = {key: value for key, value in offered.items() if key in signature.parameters}
-    try:
-        signature.bind(**arguments, **options)
-    except TypeError as error:
-        raise InputError(f"The config does not fit {name}: {error}.") from None
-    built = function(**arguments, **options)
-    if not isinstance(built, kind):
-        raise InputError(
-            f"{name} must return a metaprox.{kind.__name__}, not a {type(built).__name__}."
-        )
+    if not isinstance(built := call(function, offered, options), kind):
+        name, found = getattr(function, "__name__", function), type(built).__name__
+        raise InputError(f"{name} must return a metaprox.{kind.__name__}, not a {found}.")
     return built

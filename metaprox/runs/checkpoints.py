@@ -27,13 +27,17 @@ _logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Progress:
-    """How far a run has come, and its best validation score so far."""
+    """How far a run has come, and its best validation score so far.
+
+    `stopped_short_of` is the `train.steps` of a run that its callback has stopped.
+    """
 
     step: int = 0
     train_seconds: float = 0.0
     best_step: int | None = None
     best_mean: float | None = None
     best_ci95: float | None = None
+    stopped_short_of: int | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -152,7 +156,8 @@ def _orbax() -> tuple[Any, Any]:
 
 def _by_path(tree: PyTree) -> dict[str, np.ndarray]:
     """Arrays by name, which outlasts the classes that hold them. Orbax takes no empty ones."""
-    return {name: np.asarray(x) for name, x in by_path(tree, separator=":").items() if x.size}
+    arrays = {name: np.asarray(x) for name, x in by_path(tree, separator=":").items() if x.size}
+    return arrays or {"nothing": np.zeros(1)}
 
 
 def _from_paths(like: PyTree, arrays: dict[str, np.ndarray]) -> PyTree:

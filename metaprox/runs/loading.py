@@ -1,10 +1,124 @@
-"""What a run has learned, from its folder alone."""
+"""A trained run, opened from its folder."""
 
-from metaprox.errors import InputError
-from metaprox.evaluation import Intervals, Temperature
-from metaprox.runs.building import state_shapes
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from metaprox.configs.checks import check
+from metaprox.configs.overrides import override
+from metaprox.core import Learner, Meta
+from metaprox.errors import InputError, require_choice
+from metaprox.evaluation import Evaluation, Intervals, Temperature
+from metaprox.kinds.kind import episode_shape
+from metaprox.kinds.loading import load_data
+from metaprox.runs.building import build_learner, state_shapes
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
+from metaprox.runs.scoring import Scorer
+from metaprox.store.folder import FilePath, Json
+from metaprox.store.metrics import read_rows
 from metaprox.store.run_folder import RunFolder
+
+
+def load_run(workdir: FilePath) -> "Run":
+    """Opens a run, finished or not, without the data that it was trained on.
+
+    Raises:
+        InputError: The folder is not a run, or has no checkpoint yet.
+
+    Example:
+        >>> run = metaprox.load_run("runs/sinusoid")
+        >>> adapted = run.learner.adapt(run.meta, key, support)
+        >>> run.learner.predict(adapted, key, inputs)
+    """
+    return Run(RunFolder(workdir))
+
+
+class Run:
+    """What a run has learned, as pure functions and arrays. Get one from `load_run`.
+
+    Attributes:
+        config: Its config.
+        card: What it knows of its data.
+        meta: The parameters that it tests: the best on validation, unless `eval.checkpoint` says
+            otherwise.
+        step: The steps that it has taken.
+    """
+
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder, self._checkpoint = folder, load_checkpoint(folder)
+        self.config, self.card = folder.config(), folder.card()
+        self.meta: Meta = jax.device_put(self._checkpoint.chosen(self.config.eval.checkpoint))
+        self.step = self._checkpoint.progress.step
+        # One learner for each number of classes, so that a later call compiles nothing.
+        self._learners = functools.cache(functools.partial(build_learner, self.config, self.card))
+
+    @property
+    def learner(self) -> Learner:
+        """The method on its network, for as many classes as the run is tested on."""
+        trained, tested = (episode_shape(self.config, s).get("ways") for s in ("train", "test"))
+        # Own tasks may have ignored the config's ways.
+        follows = self.card.categorical and trained == self.card.outputs
+        return self.learner_for(tested if tested and follows else self.card.outputs)
+
+    def learner_for(self, classes: int) -> Learner:
+        """The same for another number of classes, if its head allows that."""
+        return self._learners(outputs=classes)
+
+    @property
+    def results(self) -> Json | None:
+        """What `results.json` holds, once the run has been tested."""
+        return self._folder.read("results.json")
+
+    @property
+    def rows(self) -> list[Json]:
+        """The rows of `metrics.jsonl`."""
+        return read_rows(self._folder)
+
+    @property
+    def calibration(self) -> Temperature | Intervals:
+        """What it fitted on its validation episodes."""
+        return load_calibration(self._folder)
+
+    def evaluate(
+        self,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        split: str = "test",
+        dataset: Any = None,
+    ) -> Evaluation:
+        """Its predictions on the `test` or the `validation` episodes. This writes nothing.
+
+        `overrides` and `dataset` are as for `evaluate_run`.
+        """
+        require_choice("The split", split, ("validation", "test"))
+        scorer = scorer_of(self._folder, overrides or {}, dataset)
+        return scorer.evaluate(self._checkpoint.chosen(scorer.config.eval.checkpoint), split)
+
+
+def scorer_of(folder: RunFolder, overrides: Mapping[str, Any], dataset: Any) -> Scorer:
+    """Scores on a run's own data, with other `eval` keys or from another `data.path`."""
+    config = changed_for_testing(folder.config(), overrides, also="data.path")
+    data = load_data(config, dataset)
+    folder.check_same_data(data.card)
+    return Scorer(config, data)
+
+
+def changed_for_testing(
+    config: ConfigDict, overrides: Mapping[str, Any], *, also: str
+) -> ConfigDict:
+    """`config`, with new values for `eval` keys and for those that start with `also`."""
+    for key, value in overrides.items():
+        override(config, key, value)
+        if not key.startswith(("eval.", also)) or key == "data.name":
+            raise InputError(
+                f"Evaluation can change data.path and the eval keys, but not {key}. With --on, it "
+                "tests on other data and takes that data's keys."
+            )
+    check(config)
+    return config
 
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint:

@@ -24,12 +24,12 @@ class _Leg(NamedTuple):
 
 
 def train_runs(runs: Sequence[ActiveRun], stepper: Stepper, signals: DeferredSignals) -> None:
-    """Trains runs that share `stepper` until each has finished or diverged.
+    """Trains runs that share `stepper` until each has finished, diverged or been stopped.
 
     Only the first host has `runs`; the others take the steps that it asks for.
     """
     states = on_first_host(lambda: [run.checkpoint.last for run in runs])
-    leg = on_first_host(_next_leg, runs, stepper.width)
+    leg = on_first_host(_first_leg, runs, stepper.width)
     bar = tqdm(
         total=sum(run.config.train.steps for run in runs),
         initial=sum(run.step for run in runs),
@@ -42,7 +42,7 @@ def train_runs(runs: Sequence[ActiveRun], stepper: Stepper, signals: DeferredSig
         for index, (state, metrics) in advanced.items():
             run, before = runs[index], runs[index].step
             _record(run, state, metrics, seconds / len(advanced))
-            bar.total -= (run.config.train.steps - before) if run.diverged else 0
+            bar.total -= 0 if run.steps_left else run.config.train.steps - run.step
             bar.set_postfix(_summary(runs), refresh=False)
             bar.update(run.step - before)
         return _next_leg(runs, stepper.width)
@@ -67,10 +67,10 @@ def _periods(train: ConfigDict) -> tuple[int, int]:
 def _next_leg(runs: Sequence[ActiveRun], width: int) -> _Leg | None:
     """Takes the runs that are furthest behind to the next step where something is due."""
     train = runs[0].config.train
-    steps = {index: run.step for index, run in enumerate(runs) if not run.diverged}
-    step = min(steps.values(), default=train.steps)
-    if step >= train.steps:
+    steps = {index: run.step for index, run in enumerate(runs) if run.steps_left}
+    if not steps:
         return None
+    step = min(steps.values())
     due = ((step // period + 1) * period for period in (train.log_every, *_periods(train)))
     behind = [index for index in steps if steps[index] == step]
     return _Leg(behind[:width], min(train.steps, *due) - step)
@@ -78,16 +78,17 @@ def _next_leg(runs: Sequence[ActiveRun], width: int) -> _Leg | None:
 
 def _record(run: ActiveRun, state: TrainState, metrics: Metrics, seconds: float) -> None:
     run.accept(state, metrics, seconds)
-    if run.diverged:
-        return
-    validate_every, checkpoint_every = _periods(run.config.train)
-    last = run.step == run.config.train.steps
-    if last or run.step % validate_every == 0:
-        run.validate()
-    # The row comes first: resuming drops a row without a checkpoint, but cannot redo the reverse.
-    run.log()
-    if last or run.step % checkpoint_every == 0:
-        run.save()
+    if not run.diverged:
+        periods = _periods(run.config.train)
+        validate, save = (not run.steps_left or run.step % every == 0 for every in periods)
+        run.record(validate=validate, save=save)
+
+
+def _first_leg(runs: Sequence[ActiveRun], width: int) -> _Leg | None:
+    for run in runs:
+        if not run.config.train.steps and run.checkpoint.progress.best_step is None:
+            run.record(validate=True, save=True)
+    return _next_leg(runs, width)
 
 
 def _save(runs: Sequence[ActiveRun]) -> int:
@@ -99,7 +100,7 @@ def _save(runs: Sequence[ActiveRun]) -> int:
 
 def _summary(runs: Sequence[ActiveRun]) -> dict[str, float | None]:
     if len(runs) > 1:
-        return {"members": len(runs), "diverged": sum(bool(m.diverged) for m in runs)}
+        return {"members": len(runs), "diverged": sum(bool(run.diverged) for run in runs)}
     row, best = runs[0].row, runs[0].checkpoint.progress.best_mean
     shown = {"loss": row.get("query_loss", row.get("support_loss")), "best_validation": best}
     return {name: value for name, value in shown.items() if value is not None}

@@ -2,54 +2,23 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from metaprox.configs.checks import check
 from metaprox.configs.methods import method_of
-from metaprox.configs.overrides import override
+from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
-from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, Intervals, Temperature, calibrate, estimate
-from metaprox.kinds.kind import episode_shape
-from metaprox.kinds.loading import load_data
 from metaprox.reports import plots
 from metaprox.runs.building import view_count
-from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
-from metaprox.runs.loading import load_checkpoint
+from metaprox.runs.checkpoints import Checkpoint, Checkpoints
 from metaprox.runs.scoring import DivergedError, Scorer
-from metaprox.store.folder import FORMAT_VERSION, FilePath, Json
+from metaprox.store.folder import FORMAT_VERSION, Json
 from metaprox.store.metrics import read_rows
 from metaprox.store.run_folder import RunFolder, details_name, summary
-
-
-def evaluate_run(
-    workdir: FilePath, overrides: Mapping[str, Any] | None = None, *, dataset: Any = None
-) -> Json:
-    """Tests a run's checkpoint. `results.json` gets the result; `evaluations/` keeps every one.
-
-    Args:
-        workdir: The run's folder.
-        overrides: New values for `eval` keys, or for `data.path` if the data has moved.
-        dataset: The data, if the run was given it in memory.
-    """
-    folder = RunFolder(workdir)
-    config = folder.config()
-    for key, value in (overrides or {}).items():
-        override(config, key, value)
-        if not key.startswith("eval.") and key != "data.path":
-            raise InputError(f"Evaluation can change data.path and the eval keys, but not {key}.")
-    check(config)
-    data = load_data(config, dataset)
-    folder.check_same_data(data.card)
-    scorer = Scorer(config, data)
-    with folder.locked():
-        return write_results(scorer, folder, load_checkpoint(folder))
 
 
 def write_results(
@@ -62,37 +31,19 @@ def write_results(
 
     `best_validation` spares evaluating `checkpoint.best` on the validation episodes again.
     """
-    config, progress = scorer.config, checkpoint.progress
-    best = config.eval.checkpoint == "best" and progress.best_step is not None
-    meta = checkpoint.chosen(config.eval.checkpoint)
-    validation = (best and best_validation) or scorer.evaluate(meta, "validation")
+    config, meta = scorer.config, checkpoint.chosen(scorer.config.eval.checkpoint)
+    validation = (meta is checkpoint.best and best_validation) or scorer.evaluate(
+        meta, "validation"
+    )
     test = scorer.evaluate(meta, "test")
-    if not math.isfinite(test.score.mean + validation.score.mean):
-        raise DivergedError(
-            f"Adaptation diverged in testing, with the checkpoint of step {progress.step} in "
-            f"{folder.path}. Lower eval.steps or the inner learning rate."
-        )
+    _require_finite(validation, folder)
     calibration = calibrate(validation)
-    learned = method_of(config.learner.name).learned_share(config.learner)
     details = {
-        "format_version": FORMAT_VERSION,
-        "dataset": config.data.name,
-        "method": config.learner.name.rpartition(":")[2],
-        "metric": test.metric,
-        **dataclasses.asdict(test.score),
-        **_conditions(config),
-        "views": view_count(config, scorer.data.card),
-        "parameters": int(optax.tree.size(meta.params) * learned),
-        **_training(progress, best=best),
+        **record_of_test(scorer, folder, meta, test, calibration),
+        **record_of_training(folder, config, checkpoint),
+        "train_shape": scorer.data.shapes["train"],
         "validation": dataclasses.asdict(validation.score) | {"episodes": len(validation.mask)},
-        **calibration.metrics(test),
-        "baselines": scorer.baselines(),
-        "data_fingerprint": scorer.data.card.fingerprint,
-        "details": details_name(config, progress.step),
-        "eval": config.eval.to_dict(),
-        "adaptation_curve": scorer.adaptation_curve(meta),
-        "scores": test.scores.tolist(),
-        **_over_tasks(test, scorer.kind.groups(test)),
+        "details": details_name(config, checkpoint.progress.step),
     }
     if config.eval.to_dict() == folder.config().eval.to_dict():
         _write_calibration(scorer, folder, meta, calibration)
@@ -100,13 +51,67 @@ def write_results(
     return folder.write_results(details)
 
 
+def record_of_test(
+    scorer: Scorer,
+    folder: RunFolder,
+    meta: Meta,
+    test: Evaluation,
+    calibration: Temperature | Intervals,
+) -> Json:
+    """What `meta` scored on the `test` episodes, and under which conditions."""
+    _require_finite(test, folder)
+    config, data = scorer.config, scorer.data
+    steps = (config.eval.steps, config.learner.get("test_steps"), config.learner.get("inner_steps"))
+    return {
+        "format_version": FORMAT_VERSION,
+        "dataset": short_name(config.data.name),
+        "method": short_name(config.learner.name),
+        "metric": test.metric,
+        **dataclasses.asdict(test.score),
+        "episodes": config.eval.episodes,
+        "protocol": config.eval.protocol,
+        **data.shapes["test"],
+        "episode_options": dict(data.options),
+        "adaptation_steps": next((count for count in steps if count is not None), None),
+        "eval_seed": config.eval.seed,
+        "views": view_count(config, data.card),
+        **calibration.metrics(test),
+        "baselines": scorer.baselines(),
+        "data_fingerprint": data.card.fingerprint,
+        "eval": config.eval.to_dict(),
+        "adaptation_curve": scorer.adaptation_curve(meta),
+        "scores": test.scores.tolist(),
+        **_over_tasks(test, scorer.kind.groups(test)),
+    }
+
+
+def record_of_training(folder: RunFolder, config: ConfigDict, checkpoint: Checkpoint) -> Json:
+    """How the parameters that `config` tests came about."""
+    progress, learner = checkpoint.progress, config.learner
+    best = config.eval.checkpoint == "best" and progress.best_step is not None
+    size = optax.tree.size(checkpoint.best.params)
+    unusual = {
+        "planned_steps": progress.stopped_short_of,
+        "warm_start": folder.read("warm_start.json"),
+        "mixed_with": [entry.partition("=")[0] for entry in folder.config().data.get("mix", ())],
+    }
+    return {
+        "parameters": int(size * method_of(learner.name).learned_share(learner)),
+        "step": progress.step,
+        "train_seconds": progress.train_seconds,
+        "device": jax.local_devices()[0].device_kind,
+        "checkpoint": "best on validation" if best else "last",
+        "checkpoint_step": progress.best_step if best else progress.step,
+    } | {key: value for key, value in unusual.items() if value}
+
+
 def finished_results(config: ConfigDict, folder: RunFolder) -> Json | None:
     """The results of exactly this config, if the folder has them and their checkpoint is whole."""
-    steps = config.train.steps
-    if not folder.has_config(config) or (folder.read("results.json") or {}).get("step") != steps:
+    if not (folder.has_config(config) and (latest := folder.final_results())):
         return None
-    details = folder.read(details_name(config, steps))
-    return summary(details) if details and Checkpoints(folder.path).is_whole(steps) else None
+    details = folder.read(details_name(config, latest["step"]))
+    whole = details and Checkpoints(folder.path).is_whole(latest["step"])
+    return summary(details) if whole else None
 
 
 def describe(results: Json) -> str:
@@ -117,38 +122,29 @@ def describe(results: Json) -> str:
         return f"{ways}{sizes['shots']}-shot"
 
     steps, views = results["adaptation_steps"], results.get("views", 1)
+    options = "".join(
+        f", {key}={value}" for key, value in results.get("episode_options", {}).items()
+    )
+    elsewhere = f" of {results['dataset']}" if "trained_on" in results else ""
+    source = f" on {results['trained_on']}" if elsewhere else ""
     return (
         f"{results['metric']} {results['mean']:.4g} ± {results['ci95']:.2g} (95%; "
-        f"{results['episodes']} test episodes, {shape(results)}, {results['queries']} queries, "
+        f"{results['episodes']} test episodes{elsewhere}, {shape(results)}, "
+        f"{results['queries']} queries{options}, "
         f"{'no inner solver' if steps is None else f'{steps} adaptation steps'}, "
         f"{f'{views} views, ' if views > 1 else ''}"
-        f"{results['protocol']} protocol; trained {shape(results['train_shape'])} for "
+        f"{results['protocol']} protocol; trained {shape(results['train_shape'])}{source} for "
         f"{results['step']} steps; checkpoint {results['checkpoint_step']}, "
         f"{results['checkpoint']})"
     )
 
 
-def _conditions(config: ConfigDict) -> Json:
-    learner = config.learner
-    counts = (config.eval.steps, learner.get("test_steps"), learner.get("inner_steps"))
-    return {
-        "episodes": config.eval.episodes,
-        "protocol": config.eval.protocol,
-        **episode_shape(config, "test"),
-        "train_shape": episode_shape(config, "train"),
-        "adaptation_steps": next((count for count in counts if count is not None), None),
-        "eval_seed": config.eval.seed,
-    }
-
-
-def _training(progress: Progress, *, best: bool) -> Json:
-    return {
-        "step": progress.step,
-        "train_seconds": progress.train_seconds,
-        "device": jax.local_devices()[0].device_kind,
-        "checkpoint": "best on validation" if best else "last",
-        "checkpoint_step": progress.best_step if best else progress.step,
-    }
+def _require_finite(evaluation: Evaluation, folder: RunFolder) -> None:
+    if not math.isfinite(evaluation.score.mean):
+        raise DivergedError(
+            f"Adaptation diverged in testing, with the checkpoint in {folder.path}. Lower "
+            "eval.steps or the inner learning rate."
+        )
 
 
 def _over_tasks(test: Evaluation, tasks: np.ndarray | None) -> Json:

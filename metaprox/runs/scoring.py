@@ -11,7 +11,8 @@ from ml_collections import ConfigDict
 from metaprox.core import Meta
 from metaprox.errors import RunError
 from metaprox.evaluation import Evaluation, FixedEpisodes, evaluate, evaluate_steps
-from metaprox.kinds.kind import Data, Kind, episode_shape
+from metaprox.evaluation.scoring import trace_evaluation
+from metaprox.kinds.kind import Data, Kind
 from metaprox.kinds.loading import kind_of
 from metaprox.runs.tracing import StaticConfig, traced_values
 from metaprox.store.folder import Json
@@ -25,11 +26,11 @@ class Scorer:
     """Evaluates as a config says. The members of a sweep share one compilation."""
 
     def __init__(self, config: ConfigDict, data: Data) -> None:
-        self.config, self.data, self.kind = config, data, kind_of(config)
+        self.config, self.data, self.kind = config, data, kind_of(config, data.card)
         self._learners = {
             split: jax.tree_util.Partial(
                 StaticConfig.evaluated_learner,
-                StaticConfig.of(config, data.card, ways=episode_shape(config, split).get("ways")),
+                StaticConfig.of(config, data.card, ways=data.shapes[split].get("ways")),
                 traced_values(config),
             )
             for split in ("validation", "test")
@@ -41,6 +42,11 @@ class Scorer:
         episodes = self.data.episodes(self.config, split)
         evaluation = evaluate(self._learners[split], meta, episodes, **self._options(protocol))
         return self._in_own_units(evaluation)
+
+    def trace(self, meta: Meta) -> None:
+        """Finds the faults that a test would, without compiling. `meta` may be only shapes."""
+        episodes = self.data.episodes(self.config, "test")
+        trace_evaluation(self._learners["test"], meta, episodes, **self._options())
 
     def adaptation_curve(self, meta: Meta) -> list[Json]:
         """The test score before adaptation and after each step of it, if there are steps."""
@@ -73,5 +79,8 @@ class Scorer:
 def _baselines(
     kind: Kind, data: Data, seed: int, validations: int, tests: int
 ) -> dict[str, Evaluation]:
-    validation = FixedEpisodes(data.validation, count=validations, seed=seed, split="validation")
-    return kind.baselines(data, validation, FixedEpisodes(data.test, count=tests, seed=seed))
+    episodes = (
+        FixedEpisodes(data.tasks(split), count=count, seed=seed, split=split)
+        for split, count in (("validation", validations), ("test", tests))
+    )
+    return kind.baselines(data, *episodes)

@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
 from metaprox.core import TaskSource
+from metaprox.core.paths import by_path
 from metaprox.core.types import Metrics, PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import Data
@@ -35,11 +36,12 @@ class Stepper:
         train = configs[0].train
         self._static = StaticConfig.of(configs[0], data.card)
         self._values = [traced_values(config) for config in configs]
+        tasks = data.tasks("train")
         self.starts: list[TrainState] = [
-            jax.device_get(_init(self._static, values, data.train)) for values in self._values
+            jax.device_get(_init(self._static, values, tasks)) for values in self._values
         ]
         self._mesh = _mesh(train.devices)
-        self._tasks = _replicated(data.train, self._mesh) if self._mesh else data.train
+        self._tasks = _replicated(tasks, self._mesh) if self._mesh else tasks
         # Members need no communication, so devices share those when there are enough of them.
         self._shards_members = self._mesh is not None and len(configs) >= self._mesh.size
         devices = self._mesh.size if self._mesh and self._shards_members else 1
@@ -48,7 +50,8 @@ class Stepper:
         # Equal chunks, so that the last needs little padding.
         self._chunk = math.ceil(share / math.ceil(share / chunk))
         self.width = self._chunk * devices
-        self.advance({0: self.starts[0]}, 0)
+        if train.steps:
+            self.advance({0: self.starts[0]}, 0)
 
     def advance(
         self, states: Mapping[int, TrainState], steps: int
@@ -70,6 +73,22 @@ class Stepper:
         member = _stack([(self.starts[0], self._values[0])])
         needs = alone.lower(member, self._tasks, np.int32(0)).compile().memory_analysis()
         return max(1, free // 2 // (needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes))
+
+
+def trace_step(config: ConfigDict, data: Data) -> TrainState:
+    """Finds the faults that a step would, without compiling. It returns the state's shapes."""
+    static, values = StaticConfig.of(config, data.card), traced_values(config)
+
+    def step(values: Traced, tasks: TaskSource) -> TrainState:
+        start, tasks = _init(static, values, tasks), static.augmented(values, tasks)
+        state, metrics = static.trainer(values).step(start, jax.random.key(0), tasks)
+        if by_path(state).keys() != by_path(start).keys():
+            raise InputError("meta_loss must hand back a state like meta.state.")
+        if any(map(np.ndim, metrics.values())):
+            raise InputError("The metrics of meta_loss must be scalars.")
+        return state
+
+    return jax.eval_shape(step, values, data.tasks("train"))
 
 
 def _mesh(requested: int | None) -> Mesh | None:

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import copy
 import dataclasses
 import hashlib
 import itertools
@@ -11,18 +10,26 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox.configs import load_config
-from metaprox.configs.checks import check
-from metaprox.configs.overrides import flatten, override_all
+from metaprox.configs.overrides import flatten
 from metaprox.errors import InputError
 from metaprox.kinds.loading import Data, load_data
-from metaprox.runs.building import state_shapes
+from metaprox.runs.active_run import Callback
 from metaprox.runs.hosts import on_each_host, on_first_host
-from metaprox.runs.scoring import DivergedError, Scorer
+from metaprox.runs.scoring import DivergedError
 from metaprox.runs.tracing import group_key
-from metaprox.runs.training import Outcome, train_together
+from metaprox.runs.training import (
+    Outcome,
+    check_runnable,
+    checked_callback,
+    train_together,
+    warms_up,
+)
+from metaprox.runs.warm_start import warm_start
 from metaprox.store.folder import FilePath
 from metaprox.store.sweep_folder import SweepFolder
 
@@ -52,6 +59,7 @@ def sweep(
     overrides: Mapping[str, Any] | None = None,
     *,
     dataset: Any = None,
+    callback: Callback | None = None,
 ) -> dict[str, Outcome]:
     """Trains and tests what is still missing of a grid, one run folder per member.
 
@@ -61,16 +69,18 @@ def sweep(
         grid: The values to try, by dotted key.
         overrides: Values for all members.
         dataset: Data already in memory, in place of `data.path`.
+        callback: As for `train`. It gets each member's folder, and stops that member alone.
 
     Returns:
         By member name, its results, or the `RunError` that says where it diverged.
     """
     groups, folder = plan_sweep(source, grid, overrides), SweepFolder(workdir)
     outcomes: dict[str, Outcome] = {}
+    checked_callback(groups[0][0].config, callback)
     with contextlib.ExitStack() as lock:
         on_first_host(lock.enter_context, open_sweep(folder, groups, dataset))
         for group in groups:
-            outcomes |= run_group(folder, group, dataset)
+            outcomes |= run_group(folder, group, dataset, callback)
     return outcomes
 
 
@@ -85,7 +95,7 @@ def plan_sweep(
         raise InputError(f"A grid needs a key and from 1 to {MAX_MEMBERS:,} members, not {size:,}.")
     members: dict[str, SweepMember] = {}
     for point in itertools.product(*grid.values()):
-        config = _config(source, {**(overrides or {}), **dict(zip(grid, point, strict=True))})
+        config = load_config(source, {**(overrides or {}), **dict(zip(grid, point, strict=True))})
         values = {key: flatten(config)[key] for key in grid}
         name = _folder_name(values)
         if name in members:
@@ -97,24 +107,31 @@ def plan_sweep(
     return list(groups.values())
 
 
-@contextlib.contextmanager
-def open_sweep(folder: SweepFolder, groups: Sequence[Group], dataset: Any = None) -> Iterator[None]:
-    """Checks the members against their data and folders, then locks and adds to `sweep.json`."""
-    if (folder.path / "config.json").exists():
+def check_sweep(folder: SweepFolder | None, groups: Sequence[Group], dataset: Any = None) -> None:
+    """Refuses members that would not run on their data, or in `folder`. It writes nothing."""
+    if folder and (folder.path / "config.json").exists():
         raise InputError(f"{folder.path} holds a single run. Give the sweep a folder of its own.")
-    earlier = next(iter(folder.members().values()), None)
-    if earlier and earlier.keys() != groups[0][0].values.keys():
+    earlier = folder and next(iter(folder.members().values()), None)
+    if folder and earlier and earlier.keys() != groups[0][0].values.keys():
         keys = ", ".join(earlier)
         raise InputError(f"{folder.path} holds a sweep over {keys}. Use a new folder.")
     for group in groups:
         _check_group(folder, group, load_data(group[0].config, dataset))
+
+
+@contextlib.contextmanager
+def open_sweep(folder: SweepFolder, groups: Sequence[Group], dataset: Any = None) -> Iterator[None]:
+    """Checks the sweep, then locks its folder and adds to `sweep.json`."""
+    check_sweep(folder, groups, dataset)
     members = {member.name: member.values for group in groups for member in group}
     with folder.locked():
         folder.add_members(members)
         yield
 
 
-def run_group(folder: SweepFolder, group: Group, dataset: Any = None) -> dict[str, Outcome]:
+def run_group(
+    folder: SweepFolder, group: Group, dataset: Any = None, callback: Callback | None = None
+) -> dict[str, Outcome]:
     """Trains the members of one group that have neither finished nor diverged."""
     outcomes: dict[str, Outcome] = {**on_first_host(diverged_members, folder, group)}
     alive = [member for member in group if member.name not in outcomes]
@@ -122,7 +139,7 @@ def run_group(folder: SweepFolder, group: Group, dataset: Any = None) -> dict[st
     for start in range(0, len(alive), _MEMBERS_AT_ONCE):
         members = alive[start : start + _MEMBERS_AT_ONCE]
         folders = [folder.run(member.name) for member in members]
-        trained = train_together([member.config for member in members], folders, data)
+        trained = train_together([member.config for member in members], folders, data, callback)
         outcomes |= {member.name: outcome for member, outcome in zip(members, trained, strict=True)}
     return {member.name: outcomes[member.name] for member in group}
 
@@ -137,21 +154,15 @@ def diverged_members(folder: SweepFolder, group: Group) -> dict[str, DivergedErr
     }
 
 
-def _check_group(folder: SweepFolder, group: Group, data: Data) -> None:
-    # Building a group's objects finds the faults that its config alone does not show.
-    Scorer(group[0].config, data)
-    state_shapes(group[0].config, data.card)
-    for member in group:
-        folder.run(member.name).check_fits(member.config, data.card)
-
-
-def _config(source: str | ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
-    if isinstance(source, str):
-        return load_config(source, overrides)
-    config = copy.deepcopy(source)
-    override_all(config, overrides)
-    check(config)
-    return config
+def _check_group(folder: SweepFolder | None, group: Group, data: Data) -> None:
+    config = group[0].config
+    shapes = check_runnable(config, data)
+    checked_callback(config, None)
+    runs = [folder.run(member.name) for member in group] if folder else []
+    for member, run in zip(group, runs, strict=False):
+        run.check_fits(member.config, data.card)
+    if config.train.init_from and (not runs or any(warms_up(config, run) for run in runs)):
+        warm_start(config, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
 
 def _folder_name(values: Mapping[str, Any]) -> str:

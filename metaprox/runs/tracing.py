@@ -15,8 +15,7 @@ from metaprox.configs.overrides import flatten
 from metaprox.core import Learner, TaskSource
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
-from metaprox.runs.building import build_learner, named_functions
-from metaprox.runs.optimizers import build_optimizer
+from metaprox.runs.building import build_learner, build_trainer, named_functions
 from metaprox.tasks import Augmented
 from metaprox.training import Trainer
 
@@ -30,8 +29,10 @@ _UNCOMPILED_KEYS = (
     "eval.episodes",
     "eval.protocol",
     "eval.seed",
+    "train.callback",
     "train.checkpoint_every",
     "train.devices",
+    "train.init_from",
     "train.member_chunk",
     "train.validate_every",
     "train.validation_episodes",
@@ -74,14 +75,7 @@ class StaticConfig:
 
     def trainer(self, values: Traced, mesh: Mesh | None = None) -> Trainer:
         """The trainer, whose tasks are shared among the devices of `mesh`."""
-        config = self._with(values)
-        return Trainer(
-            learner=build_learner(config, self.card),
-            optimizer=build_optimizer(config.train),
-            tasks_per_step=config.train.tasks,
-            chunk_size=config.train.task_chunk,
-            mesh=mesh,
-        )
+        return build_trainer(self._with(values), self.card, mesh)
 
     def augmented(self, values: Traced, tasks: TaskSource) -> TaskSource:
         """The training `tasks`, with the config's augmentation."""

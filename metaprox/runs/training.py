@@ -1,6 +1,8 @@
 """Training from a config, with a run folder."""
 
 import contextlib
+import dataclasses
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,22 +10,29 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
 from metaprox.configs.overrides import flatten
+from metaprox.configs.user_code import blaming, find_function, own_files
+from metaprox.core import Meta
 from metaprox.errors import InputError
 from metaprox.kinds.loading import Data, load_data
-from metaprox.runs.active_run import ActiveRun
+from metaprox.runs.active_run import ActiveRun, Callback
+from metaprox.runs.checkpoints import Checkpoints
 from metaprox.runs.hosts import gather, on_each_host, on_first_host
 from metaprox.runs.interrupts import DeferredSignals, Interrupted
 from metaprox.runs.loop import train_runs
 from metaprox.runs.results import finished_results
 from metaprox.runs.scoring import DivergedError, Scorer
-from metaprox.runs.stepping import Stepper
+from metaprox.runs.stepping import Stepper, trace_step
+from metaprox.runs.warm_start import announce, warm_start
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.run_folder import RunFolder
+from metaprox.training import TrainState
 
 Outcome = Json | DivergedError
 
 
-def train(config: ConfigDict, workdir: FilePath, *, dataset: Any = None) -> Json:
+def train(
+    config: ConfigDict, workdir: FilePath, *, dataset: Any = None, callback: Callback | None = None
+) -> Json:
     """Trains or resumes the run in `workdir`, tests it, and returns what `results.json` gets.
 
     A finished run is left as it is. After `jax.distributed.initialize`, call it in every process.
@@ -32,6 +41,9 @@ def train(config: ConfigDict, workdir: FilePath, *, dataset: Any = None) -> Json
         config: From `preset` or `load_config`.
         workdir: The run's folder.
         dataset: Data already in memory, in place of `data.path`.
+        callback: Called as `callback(workdir, row)` with each row of `metrics.jsonl`, validations
+            included. If it returns `True`, training ends there and the run is tested. What it
+            raises is passed on, after a checkpoint.
 
     Raises:
         InputError: The config, the data or the folder is wrong. Nothing has been overwritten.
@@ -39,14 +51,17 @@ def train(config: ConfigDict, workdir: FilePath, *, dataset: Any = None) -> Json
     """
     on_each_host(check, config)
     data = on_each_host(load_data, config, dataset)
-    (outcome,) = train_together([config], [RunFolder(workdir)], data)
+    (outcome,) = train_together([config], [RunFolder(workdir)], data, callback)
     if isinstance(outcome, DivergedError):
         raise outcome
     return outcome
 
 
 def train_together(
-    configs: Sequence[ConfigDict], folders: Sequence[RunFolder], data: Data
+    configs: Sequence[ConfigDict],
+    folders: Sequence[RunFolder],
+    data: Data,
+    callback: Callback | None,
 ) -> list[Outcome]:
     """Trains and tests runs that share a program. One that diverges leaves the others alone."""
     _check_hosts_agree(configs, data)
@@ -55,11 +70,48 @@ def train_together(
     )
     missing = [index for index, results in enumerate(finished) if results is None]
     trained = iter(
-        _train([configs[i] for i in missing], [folders[i] for i in missing], data)
+        _train([configs[i] for i in missing], [folders[i] for i in missing], data, callback)
         if missing
         else ()
     )
     return [results or next(trained) for results in finished]
+
+
+def check_runnable(config: ConfigDict, data: Data) -> Meta:
+    """Traces a step and a test, which finds the faults that a config alone does not show.
+
+    It compiles nothing, and returns the shapes of what would be learned.
+    """
+    with blaming(*own_files(config).values()):
+        scorer, meta = Scorer(config, data), trace_step(config, data).meta
+        scorer.trace(meta)
+    return meta
+
+
+def checked_callback(config: ConfigDict, given: Callback | None) -> Callback | None:
+    """The callback that was `given`, or else that of `train.callback`."""
+    callback = given or (config.train.callback and find_function(config.train.callback)) or None
+    try:
+        if callback:
+            inspect.signature(callback).bind("workdir", "row")
+    except TypeError as error:
+        raise InputError(f"A callback is called as callback(workdir, row): {error}.") from None
+    return callback
+
+
+def warms_up(config: ConfigDict, folder: RunFolder) -> bool:
+    """Whether a run has yet to take its parameters from another. Later it needs that no more."""
+    return bool(config.train.init_from) and not Checkpoints(folder.path).steps()
+
+
+def _start(
+    config: ConfigDict, folder: RunFolder, fresh: TrainState, data: Data
+) -> tuple[TrainState, Json | None]:
+    if not warms_up(config, folder):
+        return fresh, None
+    meta, record = warm_start(config, fresh.meta)
+    announce(record, data)
+    return dataclasses.replace(fresh, meta=meta), record
 
 
 def _check_hosts_agree(configs: Sequence[ConfigDict], data: Data) -> None:
@@ -81,17 +133,26 @@ def _finished(config: ConfigDict, folder: RunFolder, data: Data) -> Json | None:
 
 
 def _train(
-    configs: Sequence[ConfigDict], folders: Sequence[RunFolder], data: Data
+    configs: Sequence[ConfigDict],
+    folders: Sequence[RunFolder],
+    data: Data,
+    callback: Callback | None,
 ) -> list[Outcome]:
     # These find a config's remaining faults, so they come before any folder is made.
+    if own_files(configs[0]):
+        check_runnable(configs[0], data)
+    callback = checked_callback(configs[0], callback)
     scorers = [Scorer(config, data) for config in configs]
     stepper = Stepper(configs, data)
     runs: list[ActiveRun] = []
 
     def open_runs() -> None:
-        for scorer, folder, start in zip(scorers, folders, stepper.starts, strict=True):
+        starts = [_start(*run, data) for run in zip(configs, folders, stepper.starts, strict=True)]
+        for scorer, folder, (start, warmed) in zip(scorers, folders, starts, strict=True):
             locks.enter_context(folder.locked())
-            runs.append(ActiveRun(scorer, folder, start))
+            runs.append(ActiveRun(scorer, folder, start, callback))
+            if warmed:
+                folder.write("warm_start.json", warmed)
 
     def conclude(index: int) -> Outcome:
         with signals.saved_at(runs[index].step):

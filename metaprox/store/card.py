@@ -1,6 +1,7 @@
 """The description of its data that a run stores."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -12,16 +13,22 @@ class DataCard:
         kind: The name of its `Kind`.
         fingerprint: A hash of the pixels or cells, and of the split.
         input_shape: The shape of one input.
+        input_type: Its dtype.
         outputs: The number of classes or targets in a training episode.
         categorical: Whether the targets are classes.
         pooled_classes: For images, the number of training classes.
         encoding: As JSON, what its kind needs to read new examples, such as a table's `Schema`.
+        training_classes: Their names, where they have any, to warn of testing on them later.
+        mixed_fingerprints: Those of any further datasets that training draws from.
     """
 
     kind: str
     fingerprint: str
     input_shape: list[int]
+    input_type: str = "float32"
     outputs: int
     categorical: bool
     pooled_classes: int | None = None
     encoding: dict[str, Any] | None = None
+    training_classes: Sequence[str] = ()
+    mixed_fingerprints: Sequence[str] = ()

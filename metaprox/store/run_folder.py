@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import importlib.metadata
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.overrides import flatten
 from metaprox.configs.presets import default_config
-from metaprox.configs.user_code import source_file
+from metaprox.configs.user_code import own_files, short_name
 from metaprox.errors import InputError, list_some
 from metaprox.store.card import DataCard
 from metaprox.store.folder import FORMAT_VERSION, Folder, Json
@@ -23,6 +24,7 @@ _FREE_KEYS = (
     "eval.episodes",
     "eval.curve_episodes",
     "train.steps",
+    "train.callback",
     "train.checkpoint_every",
     "train.devices",
     "train.task_chunk",
@@ -39,6 +41,7 @@ _WRITTEN = (
     "plots",
     "results.json",
     "sweep.json",
+    "warm_start.json",
 )
 _DETAILS_ONLY = ("eval", "adaptation_curve", "reliability", "scores", "tasks")
 
@@ -60,7 +63,7 @@ class RunFolder(Folder):
         # The defaults supply the types of unset keys, and the keys that are newer than the run.
         config = default_config(stored["data"]["name"], stored["learner"]["name"])
         config.update(_with_tuples(stored))
-        for section, _ in _user_files(config):
+        for section in own_files(config):
             config[section].name = f"{self.path}/{_copy_name(config, section)}"
         return config.lock()
 
@@ -87,16 +90,17 @@ class RunFolder(Folder):
             version = importlib.metadata.version("metaprox")
             identity = {"format_version": FORMAT_VERSION, "metaprox": version}
             self.write("run.json", identity | {"data": dataclasses.asdict(card)})
-            for section, file in _user_files(config):
+            for section, file in own_files(config).items():
                 self.replace(f"code/{section}.py", file.read_bytes())
         self.write("config.json", _portable(config))
 
     def check_same_data(self, card: DataCard) -> None:
         """Refuses data other than what the run was trained on."""
-        if card.fingerprint != self.card().fingerprint:
+        was, now = (" + ".join([c.fingerprint, *c.mixed_fingerprints]) for c in (self.card(), card))
+        if was != now:
             raise InputError(
-                f"The data has changed since {self.path} was made: its fingerprint was "
-                f"{self.card().fingerprint} and is now {card.fingerprint}."
+                f"The data has changed since {self.path} was made: its fingerprint was {was} and "
+                f"is now {now}."
             )
 
     def check_same_config(self, config: ConfigDict) -> None:
@@ -114,7 +118,7 @@ class RunFolder(Folder):
                 f"{self.path} was made with another config: {list_some(differences)}. "
                 "Use a new folder."
             )
-        for section, file in _user_files(config):
+        for section, file in own_files(config).items():
             copy = self.path / "code" / f"{section}.py"
             if file.is_file() and copy.read_bytes() != file.read_bytes():
                 raise InputError(
@@ -126,7 +130,8 @@ class RunFolder(Folder):
         """What `results.json` holds, unless the run has diverged or has steps left to take."""
         results, config = self.read("results.json"), self.read("config.json")
         # A run that is being extended still has the results of its former end.
-        finished = results and config and results["step"] == config["train"]["steps"]
+        planned = results and results.get("planned_steps", results["step"])
+        finished = results and config and planned == config["train"]["steps"]
         return results if finished and not self.divergence() else None
 
     def write_results(self, details: Json) -> Json:
@@ -154,28 +159,40 @@ def details_name(config: ConfigDict, step: int) -> str:
     return f"evaluations/{config.eval.protocol}-{hashlib.sha256(settings).hexdigest()[:8]}.json"
 
 
+def other_details_name(config: ConfigDict, card: DataCard, step: int) -> str:
+    """Likewise, for a test on the dataset of `config`, which the run was not trained on."""
+    settings = json.dumps([_portable(config), card.fingerprint, step], sort_keys=True).encode()
+    dataset = re.sub(r"\W", "_", short_name(config.data.name), flags=re.ASCII)
+    return f"evaluations/on-{dataset}-{hashlib.sha256(settings).hexdigest()[:8]}.json"
+
+
 def summary(details: Json) -> Json:
     """A test's record without its long lists."""
     return {key: value for key, value in details.items() if key not in _DETAILS_ONLY}
 
 
-def _user_files(config: ConfigDict) -> list[tuple[str, Path]]:
-    files = [(section, source_file(config[section].name)) for section in ("learner", "model")]
-    return [(section, file) for section, file in files if file]
-
-
 def _copy_name(config: ConfigDict, section: str) -> str:
-    return f"code/{section}.py:{config[section].name.rpartition(':')[2]}"
+    return f"code/{section}.py:{short_name(config[section].name)}"
 
 
 def _portable(config: ConfigDict) -> dict[str, Any]:
     """`config` as JSON holds it, with paths that hold from any working directory."""
     stored = json.loads(json.dumps(config.to_dict(), default=repr))
-    if path := config.data.get("path"):
-        stored["data"]["path"] = str(Path(path).expanduser().resolve())
-    for section, _ in _user_files(config):
+    for section, key in (("data", "path"), ("train", "init_from")):
+        if path := stored[section].get(key):
+            stored[section][key] = _absolute(path)
+    if ".py:" in (stored["train"].get("callback") or ""):
+        stored["train"]["callback"] = _absolute(config.train.callback)
+    for index, entry in enumerate(stored["data"].get("mix") or ()):
+        name, _, path = str(entry).partition("=")
+        stored["data"]["mix"][index] = f"{name}={_absolute(path)}" if path else name
+    for section in own_files(config):
         stored[section]["name"] = _copy_name(config, section)
     return stored
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
 
 
 def _with_tuples(value: Any) -> Any:

@@ -39,7 +39,9 @@ class Mixture:
             return dataclasses.replace(episode, origin=origin)
 
         offsets = itertools.accumulate(self._class_counts(), initial=0)
-        draws = [functools.partial(draw, *each) for each in zip(self.sources, offsets, strict=False)]
+        draws = [
+            functools.partial(draw, *each) for each in zip(self.sources, offsets, strict=False)
+        ]
         weights = jnp.ones(len(draws)) if self.weights is None else jnp.array(self.weights, float)
         return jax.lax.switch(jax.random.categorical(choice_key, jnp.log(weights)), draws)
 

@@ -52,7 +52,7 @@ def test_a_run_resumes_from_its_own_config(trained, tmp_path, capsys):
     assert main([*resume, "--config.train.steps=8"]) == 0
     assert read(tmp_path / "moved")["step"] == 8
     assert_refused([*resume, "--config.seed=1"], "seed was 0 and is now 1", capsys)
-    assert_refused([*resume, "--config.train.steps=-1"], "train.steps must be from 1", capsys)
+    assert_refused([*resume, "--config.train.steps=-1"], "train.steps must be from 0", capsys)
 
 
 def test_evaluate_takes_other_shots_and_protocols(trained, tmp_path, capsys):
@@ -83,7 +83,7 @@ def test_divergence_exits_with_1(tmp_path, capsys):
         ("--config=sinusoid extra", "Unexpected argument 'extra'"),
         ("--config=sinusoid --config.train.step=1", "Did you mean train.steps?"),
         ("--config=sinusoid --config.train.steps=many", "must be a whole number"),
-        ("--config=sinusoid --config.train.steps=-1", "train.steps must be from 1"),
+        ("--config=sinusoid --config.train.steps=-1", "train.steps must be from 0"),
         ("--config=sinusoid --config.eval.protocol=leaky", "eval.protocol must be one of"),
         ("--config=sinusoid --config.model.activation=step", "activation must be one of"),
         ("--config=sinusoid --config.model.name=conv4", "needs images"),

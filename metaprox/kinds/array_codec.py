@@ -1,0 +1,126 @@
+"""Support and query examples of own tasks, as arrays of any shape or as a table of vectors."""
+
+import contextlib
+import dataclasses
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metaprox.datasets.tables.rows import read_rows
+from metaprox.errors import InputError
+from metaprox.kinds import DataCard, Queries, Support
+from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch
+from metaprox.kinds.table import RowCodec
+
+
+class ArrayCodec:
+    """The `Codec` of own tasks: `(inputs, targets)`, or an `.npz` file with those two names.
+
+    A table has the columns `x` and `y`, or `x0, x1, ...` and `y0, y1, ...` where there are several.
+    """
+
+    def __init__(self, card: DataCard) -> None:
+        self._card = card
+        features = _names("x", int(np.prod(card.input_shape)))
+        targets = _names("y", 1 if card.categorical else card.outputs)
+        self._rows = RowCodec.unscaled(features, targets)
+
+    def support(self, source: Any, *, decimal: str | None) -> Support:
+        """One task. Labels from 0 to the head's width keep their columns; others are sorted."""
+        if _is_table(source):
+            inputs, targets, _ = self._table(source, decimal, labelled=True)
+        elif _is_path(source):
+            inputs, targets = _from_npz(source, "inputs"), _from_npz(source, "targets")
+        elif isinstance(source, tuple) and len(source) == 2:
+            inputs, targets = source
+        else:
+            raise InputError("Give the support set as (inputs, targets), an .npz file or a table.")
+        inputs, targets, card = self._inputs(inputs, "support"), np.asarray(targets), self._card
+        classes: list[str] = []
+        if card.categorical:
+            one_hot = targets.dtype == bool and targets.ndim == 2
+            labels = (targets.argmax(1) if one_hot else targets).astype(str)
+            _require_shape(labels, "support labels", [len(inputs)])
+            numbered = [
+                str(label) for label in range(targets.shape[1] if one_hot else card.outputs)
+            ]
+            classes = numbered if set(labels) <= set(numbered) else sorted(set(labels.tolist()))
+            targets = labels[:, None] == classes
+        else:
+            targets = _numbers(targets, "float32", "support targets")
+            targets = targets[:, None] if targets.ndim == 1 else targets
+            _require_shape(targets, "support targets", [len(inputs), card.outputs])
+        return Support(tasks={None: host_batch(inputs, targets, rows=len(inputs))}, classes=classes)
+
+    def queries(self, source: Any, *, decimal: str | None) -> Queries:
+        """A table's own columns lead the output."""
+        frame = None
+        if _is_table(source):
+            source, _, frame = self._table(source, decimal, labelled=False)
+        inputs = self._inputs(_from_npz(source, "inputs") if _is_path(source) else source, "query")
+        rows = np.arange(len(inputs))
+        frame = pd.DataFrame(index=rows) if frame is None else frame
+        return Queries(frame=frame, tasks={None: (rows, inputs)})
+
+    def columns(
+        self, answers: Answers, support: Support, calibration: Any, **level: Any
+    ) -> Columns:
+        """The class and the probability of each, or each target's mean and interval."""
+        if support.classes:
+            return class_columns(answers, support.classes, calibration)
+        return self._rows.columns(answers, support, calibration, **level)
+
+    def _table(self, source: Any, decimal: str | None, *, labelled: bool) -> tuple[Any, Any, Any]:
+        schema = self._rows.schema
+        if self._card.categorical:
+            schema = dataclasses.replace(schema, classes=(), target_mean=(), target_scale=())
+        rows = read_rows(source, schema, labelled=labelled, decimal=decimal)
+        if rows.tasks is not None and len(set(rows.tasks)) > 1:
+            raise InputError("The column `task` names several tasks. Predict one at a time.")
+        targets = rows.labels if self._card.categorical else rows.targets
+        return rows.inputs.reshape(-1, *self._card.input_shape), targets, rows.frame
+
+    def _inputs(self, values: Any, role: str) -> np.ndarray:
+        inputs = _numbers(values, self._card.input_type, f"{role} inputs")
+        if inputs.ndim == 1 and self._card.input_shape == [1]:
+            inputs = inputs[:, None]
+        rows = max(len(inputs) if inputs.ndim else 0, 1)
+        _require_shape(inputs, f"{role} inputs", [rows, *self._card.input_shape])
+        return inputs
+
+
+def _names(letter: str, count: int) -> list[str]:
+    return [letter] if count == 1 else [f"{letter}{index}" for index in range(count)]
+
+
+def _is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _is_table(source: Any) -> bool:
+    is_file = _is_path(source) and not str(source).lower().endswith(".npz")
+    return is_file or isinstance(source, pd.DataFrame)
+
+
+def _from_npz(path: Any, name: str) -> np.ndarray:
+    try:
+        with np.load(Path(path).expanduser()) as arrays:
+            return arrays[name]
+    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read the array `{name}` of {path}: {error}") from None
+
+
+def _numbers(values: Any, dtype: str, name: str) -> np.ndarray:
+    with contextlib.suppress(ValueError, TypeError):
+        if np.isfinite(np.asarray(values, float)).all():
+            return np.asarray(values, dtype)
+    raise InputError(f"The {name} must be an array of finite numbers.")
+
+
+def _require_shape(array: np.ndarray, name: str, shape: list[int]) -> None:
+    if list(array.shape) != shape:
+        raise InputError(f"The {name} must have shape {shape}, not {list(array.shape)}.")

@@ -1,0 +1,83 @@
+"""Testing a run again, on its own data or on another dataset."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from metaprox.configs.switching import on_dataset
+from metaprox.configs.user_code import blaming, own_files
+from metaprox.errors import InputError
+from metaprox.kinds import Data, DataCard
+from metaprox.kinds.loading import load_data, warn_of_seen_classes
+from metaprox.runs.loading import changed_for_testing, load_calibration, load_checkpoint, scorer_of
+from metaprox.runs.results import record_of_test, record_of_training, write_results
+from metaprox.runs.scoring import Scorer
+from metaprox.store.folder import FilePath, Json
+from metaprox.store.run_folder import RunFolder, other_details_name, summary
+
+
+def evaluate_run(
+    workdir: FilePath,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    dataset: Any = None,
+    on: str | None = None,
+) -> Json:
+    """Tests a run's checkpoint. `results.json` gets the result; `evaluations/` keeps every one.
+
+    Args:
+        workdir: The run's folder.
+        overrides: New values for `eval` keys, or for `data.path` if the data has moved.
+        dataset: The data, if it is in memory.
+        on: Another dataset, as `data.name` would name it, whose test split to score on. It is
+            encoded and calibrated as the run's own, and `overrides` may set its `data` keys. The
+            result goes to `evaluations/` alone.
+    """
+    folder = RunFolder(workdir)
+    if on:
+        return _test_on(folder, on, overrides or {}, dataset)
+    scorer = scorer_of(folder, overrides or {}, dataset)
+    with folder.locked():
+        return write_results(scorer, folder, load_checkpoint(folder))
+
+
+def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset: Any) -> Json:
+    card, own = folder.card(), folder.final_results()
+    if own is None:
+        raise InputError(f"{folder.path} has not finished. Repeat its `metaprox train` command.")
+    config = changed_for_testing(on_dataset(folder.config(), name), overrides, also="data.")
+    data = _fitting(load_data(config, dataset, like=card), card, name)
+    warn_of_seen_classes(folder.path, card, data)
+    with folder.locked():
+        scorer, checkpoint = Scorer(config, data), load_checkpoint(folder)
+        meta = checkpoint.chosen(config.eval.checkpoint)
+        with blaming(*own_files(config).values()):
+            scorer.trace(meta)
+        test = scorer.evaluate(meta, "test")
+        details = {
+            **record_of_test(scorer, folder, meta, test, load_calibration(folder)),
+            **record_of_training(folder, config, checkpoint),
+            **{key: own[key] for key in ("train_shape", "validation")},
+            "trained_on": own["dataset"],
+            "details": other_details_name(config, data.card, checkpoint.progress.step),
+        }
+        folder.write(details["details"], details)
+    return summary(details)
+
+
+def _fitting(data: Data, card: DataCard, name: str) -> Data:
+    """`data` with the head that the run was trained with, if the run can take it at all."""
+
+    def kind_of_task(of: DataCard) -> str:
+        outputs = "classes" if of.categorical else "targets"
+        count = "" if "ways" in data.shapes["test"] else f"{of.outputs} "
+        return f"inputs of shape {of.input_shape} and {count}{outputs}"
+
+    if kind_of_task(data.card) != kind_of_task(card):
+        raise InputError(
+            f"The run takes {kind_of_task(card)}, but {name} has {kind_of_task(data.card)}."
+        )
+    trained = dataclasses.replace(
+        data.card, outputs=card.outputs, pooled_classes=card.pooled_classes
+    )
+    return dataclasses.replace(data, card=trained)
