@@ -34,10 +34,13 @@ nav:
       - datasets.md
       - own-images.md
       - own-tables.md
+      - own-tasks.md
       - predicting.md
   - own-learner.md
   - Running:
       - runs.md
+      - building-on-runs.md
+      - callbacks.md
       - sweeps-and-clusters.md
       - reports.md
   - Figures:
