@@ -1,5 +1,6 @@
 from . import core as core
 from . import datasets as datasets
+from . import encoders as encoders
 from . import evaluation as evaluation
 from . import kinds as kinds
 from . import layers as layers

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 from importlib.metadata import version
 from pathlib import Path
 
@@ -42,6 +43,15 @@ def tiny():
         "eval.episodes": 20,
         "eval.curve_episodes": 0,
     }
+
+
+@pytest.fixture(scope="session")
+def tiny_encoders(tmp_path_factory):
+    """A folder with a tiny random model of each architecture: `vit`, `bert` and so on."""
+    folder = tmp_path_factory.mktemp("encoders")
+    with zipfile.ZipFile(Path(__file__).parent / "encoders" / "reference.zip") as archive:
+        archive.extractall(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -3,10 +3,11 @@
 import io
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -20,6 +21,13 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _BATCH = 256
 # A smaller file is mostly Python's work, which threads would only contend for.
 _THREADED_FILE_SIZE = 20_000
+
+
+class Shaping(NamedTuple):
+    """`apply` makes pixels of an upright picture, resizing it to a side of about `size`."""
+
+    size: int
+    apply: Callable[[Image.Image], np.ndarray]
 
 
 def decode_all(
@@ -36,8 +44,14 @@ def try_decoding(
     pictures: Iterable[Picture], preprocessing: Preprocessing, *, bgr: bool = False
 ) -> Iterator[np.ndarray | InputError]:
     """Yields each picture's pixels or its error, in order, holding only a few at a time."""
+    square = partial(_square, preprocessing=preprocessing, bgr=bgr)
+    return try_shaping(pictures, Shaping(preprocessing.size, square))
+
+
+def try_shaping(pictures: Iterable[Picture], shaping: Shaping) -> Iterator[np.ndarray | InputError]:
+    """As `try_decoding`, with any way of making the pixels."""
     remaining = iter(pictures)
-    decode = partial(_pixels_or_error, preprocessing=preprocessing, bgr=bgr)
+    decode = partial(_pixels_or_error, shaping=shaping)
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         while batch := list(islice(remaining, _BATCH)):
             is_heavy = any(picture.file_size > _THREADED_FILE_SIZE for picture in batch)
@@ -48,11 +62,12 @@ def try_decoding(
             yield from results
 
 
-def _pixels_or_error(
-    picture: Picture, *, preprocessing: Preprocessing, bgr: bool
-) -> np.ndarray | InputError:
+def _pixels_or_error(picture: Picture, *, shaping: Shaping) -> np.ndarray | InputError:
     try:
-        return _decode(picture.read(), preprocessing, bgr)
+        content = picture.read()
+        if isinstance(content, np.ndarray):
+            return shaping.apply(Image.fromarray(content))
+        return shaping.apply(_open(content, shaping.size))
     except InputError as error:
         return error
     except UnidentifiedImageError:
@@ -62,9 +77,8 @@ def _pixels_or_error(
         return InputError(f"{picture.name} cannot be read as an image: {error}")
 
 
-def _decode(content: bytes | np.ndarray, preprocessing: Preprocessing, bgr: bool) -> np.ndarray:
+def _square(image: Image.Image, *, preprocessing: Preprocessing, bgr: bool) -> np.ndarray:
     size = preprocessing.size
-    image = Image.fromarray(content) if isinstance(content, np.ndarray) else _open(content, size)
     if bgr:
         image = Image.merge("RGB", image.convert("RGB").split()[::-1])
     # Convert first: Pillow resizes 1-bit and palette images without anti-aliasing.

@@ -1,6 +1,9 @@
 """The images to predict from: support and query files, listed but not yet decoded."""
 
 import os
+from typing import Any
+
+import numpy as np
 
 from metaprox.datasets.images.files import existing, is_folder_or_zip, list_files, single_file
 from metaprox.datasets.images.layout import read_layout
@@ -24,3 +27,38 @@ def unlabelled_pictures(path: str | os.PathLike[str]) -> list[Picture]:
     if pictures := [file.picture() for file in list_files(path) if file.is_image]:
         return pictures
     raise InputError(f"{path} holds no images.")
+
+
+def as_labelled(support: Any) -> RawSplit:
+    """From a folder or zip of classes, or from `(images, labels)`."""
+    if isinstance(support, str | os.PathLike):
+        return labelled_pictures(support)
+    if not isinstance(support, tuple) or len(support) != 2:
+        raise InputError("Give the support images as a folder of classes, or as (images, labels).")
+    pictures, labels = as_pictures(support[0], "support"), np.asarray(support[1])
+    if labels.shape != (len(pictures),):
+        raise InputError(
+            f"There are {len(pictures)} support images, but the labels have shape {labels.shape}."
+        )
+    return RawSplit(labels=labels.astype(str).tolist(), pictures=pictures)
+
+
+def as_pictures(source: Any, role: str) -> list[Picture]:
+    """From a file, a folder or zip, or a sequence of paths or arrays, which `role` names."""
+    if isinstance(source, str | os.PathLike):
+        return unlabelled_pictures(source)
+    if not (pictures := [_picture(item, f"{role}[{index}]") for index, item in enumerate(source)]):
+        raise InputError(f"There are no {role} images.")
+    return pictures
+
+
+def _picture(item: Any, name: str) -> Picture:
+    if isinstance(item, str | os.PathLike):
+        return single_file(existing(item)).picture()
+    pixels = np.asarray(item)
+    if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
+        raise InputError(
+            f"{name} is {pixels.dtype} of shape {pixels.shape}. An image is a path, or uint8 of "
+            "shape [height, width] or [height, width, 1 or 3]; put a single one in a list."
+        )
+    return Picture(name, lambda: pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)

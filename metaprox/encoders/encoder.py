@@ -1,0 +1,123 @@
+"""What all encoders share: the revision, the cache, and the split into frozen and tuned blocks."""
+
+import abc
+import functools
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+
+from metaprox.encoders.cache import ArrayCache
+from metaprox.encoders.files import ModelFiles
+from metaprox.encoders.network import Stage
+from metaprox.errors import InputError
+
+Content = bytes | np.ndarray
+
+
+class Encoder(abc.ABC):
+    """A pretrained network with its preprocessing. Get one from `load_encoder`.
+
+    Attributes:
+        name: Its name on Hugging Face, or its folder.
+        revision: Its commit, or a hash of the folder's files.
+        reads: `images` or `text`.
+    """
+
+    reads: ClassVar[str]
+    _chunk: ClassVar[int]
+    """How many inputs are held at once, and so the most work that an interruption loses."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        self.name, self.revision, self._files = files.name, files.revision, files
+
+    def embed(self, inputs: Any, *, cache: bool = True) -> np.ndarray:
+        """The vector of each input, as float32 `[n, width]`.
+
+        Args:
+            inputs: A sequence of texts; or an image file, a folder or zip of images, or a
+                sequence of paths or of uint8 arrays `[height, width]` or `[height, width, 3]`.
+            cache: Whether to look vectors up on disk by the inputs' content, and to add new ones.
+
+        Raises:
+            InputError: An input cannot be read.
+        """
+        return np.stack([checked(x) for x in self.stream(self.listed(inputs), cache=cache)])
+
+    def stream(
+        self, items: Sequence[Any], *, cache: bool = True, stop_before: int = 0
+    ) -> Iterator[np.ndarray | InputError]:
+        """Yields the vector of each of the `listed` items, or why it cannot be read.
+
+        With `stop_before`, it yields instead what enters that many last blocks.
+        """
+        from tqdm import tqdm
+
+        store = ArrayCache(f"{self.revision}-{stop_before}") if cache else None
+        with tqdm(desc="Embedding", total=len(items), leave=False, delay=1, disable=None) as bar:
+            for start in range(0, len(items), self._chunk):
+                done = self._embed_chunk(items[start : start + self._chunk], store, stop_before)
+                bar.update(len(done))
+                yield from done
+
+    def _embed_chunk(
+        self, items: Sequence[Any], store: ArrayCache | None, stop_before: int
+    ) -> list[Any]:
+        contents = [self._content(item) for item in items]
+        keys = [b"" if isinstance(x, InputError) else _key(x) for x in contents]
+        known = store.get(filter(None, keys)) if store else {}
+        results = [known.get(key, x) for key, x in zip(keys, contents, strict=True)]
+        if missing := [i for i, key in enumerate(keys) if key and key not in known]:
+            computed = self._compute([(items[i], contents[i]) for i in missing], stop_before)
+            for i, result in zip(missing, computed, strict=True):
+                results[i] = result
+            if store:
+                store.put({keys[i]: results[i] for i in missing if type(results[i]) is np.ndarray})
+        return results
+
+    def split(self, tuned: int) -> tuple[list[Stage], list[Stage]]:
+        """The network, cut before its last `tuned` blocks."""
+        blocks = len(self._stages) - 1
+        if tuned > blocks:
+            raise InputError(f"{self.name} has {blocks} blocks, so {tuned} cannot be fine-tuned.")
+        return self._stages[: 1 + blocks - tuned], self._stages[1 + blocks - tuned :]
+
+    @functools.cached_property
+    def _stages(self) -> list[Stage]:
+        # The first use may be inside a trace, which must not capture the weights.
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(self._read_stages())
+
+    @abc.abstractmethod
+    def listed(self, inputs: Any) -> Sequence[Any]:
+        """A user's inputs as the items that `stream` takes."""
+
+    @abc.abstractmethod
+    def finish(self, stages: Sequence[Stage], states: jax.Array) -> jax.Array:
+        """Vectors `[n, width]`, from the last `stages` and what `stream` says enters them."""
+
+    @abc.abstractmethod
+    def _read_stages(self) -> list[Stage]: ...
+
+    @abc.abstractmethod
+    def _content(self, item: Any) -> Content | InputError:
+        """All that an item's vector depends on."""
+
+    @abc.abstractmethod
+    def _compute(self, read: list[tuple[Any, Any]], stop_before: int) -> list[Any]:
+        """The result for each pair of an item and its content."""
+
+
+def checked(result: np.ndarray | InputError) -> np.ndarray:
+    """One of the results of `Encoder.stream`, which is raised if it is an error."""
+    if isinstance(result, InputError):
+        raise result
+    return result
+
+
+def _key(content: Content) -> bytes:
+    if isinstance(content, np.ndarray):
+        content = repr(content.shape).encode() + content.tobytes()
+    return hashlib.sha256(content).digest()

@@ -1,0 +1,158 @@
+"""A pretrained model's files, from Hugging Face or from a folder."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from metaprox.errors import InputError
+
+_SETTINGS = [
+    *("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"),
+    *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
+]
+_WEIGHTS = ["model.safetensors", "model-*-of-*.safetensors"]
+
+
+class Fields(dict[str, Any]):
+    """What a model's file holds, by name. A missing name is a fault of that file."""
+
+    def __init__(self, source: str, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
+        self.source = source
+
+    def __missing__(self, name: str) -> Any:
+        raise InputError(f"{self.source} lacks {name!r}, so metaprox cannot run this model.")
+
+    def require(self, **supported: Any) -> None:
+        """Refuses a variant of the architecture: a field that is there with another value."""
+        for name, value in supported.items():
+            if self.get(name) not in (None, value):
+                raise InputError(
+                    f"{self.source} has {name} = {self[name]!r}, and metaprox runs only {value!r}."
+                )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelFiles:
+    """One revision of a model.
+
+    Attributes:
+        name: Its name on Hugging Face, or its folder's absolute path.
+        revision: Its commit, or a hash of the folder's files.
+        folder: Where the files are.
+        fetch_weights: Downloads the weights, which waits until they are known to be of use.
+    """
+
+    name: str
+    revision: str
+    folder: Path
+    fetch_weights: Callable[[], object] = lambda: None
+
+    def read(self, file: str, *, default: Any = None) -> Any:
+        """A JSON file's content. Without a `default`, the file must be there."""
+        path = self.folder / file
+        if not path.is_file():
+            if default is None:
+                raise InputError(f"{self.name} has no {file}, so it cannot be used as an encoder.")
+            return default
+        try:
+            content = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is damaged: {error}.") from None
+        return Fields(f"{self.name}'s {file}", content) if isinstance(content, dict) else content
+
+    @functools.cached_property
+    def config(self) -> Fields:
+        """The architecture and its sizes."""
+        return self.read("config.json")
+
+    def tensors(self) -> Fields:
+        """The weights as float32, named as in a model without a task's head."""
+        import safetensors.numpy
+
+        self.fetch_weights()
+        if not (paths := _matching(self.folder, _WEIGHTS)):
+            raise InputError(
+                f"{self.name} has no model.safetensors. Other formats are not read: save the model "
+                "to a folder with `save_pretrained`, and name that."
+            )
+        tensors = {}
+        for path in paths:
+            try:
+                tensors |= safetensors.numpy.load_file(path)
+            except safetensors.SafetensorError as error:
+                raise InputError(f"{path} is damaged: {error}.") from None
+        named = {_plain(name): np.asarray(x, np.float32) for name, x in tensors.items()}
+        return Fields(f"{self.name}'s model.safetensors", named)
+
+
+def find_model(name: str, revision: str | None) -> ModelFiles:
+    """The folder `name` if there is one, and otherwise that model on Hugging Face."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        snapshot = _download(name, revision, _SETTINGS)
+        fetch = functools.partial(_download, name, snapshot.name, _WEIGHTS)
+        return ModelFiles(name=name, revision=snapshot.name, folder=snapshot, fetch_weights=fetch)
+    digest = hashlib.sha256()
+    for path in _matching(folder, _SETTINGS + _WEIGHTS):
+        with path.open("rb") as stream:
+            digest.update(hashlib.file_digest(stream, "sha256").digest())
+    found = digest.hexdigest()[:40]
+    if revision not in (None, found):
+        raise InputError(
+            f"The encoder in {folder} has changed: its revision is {found}, not {revision}. "
+            "Put the earlier files back, or train again."
+        )
+    return ModelFiles(name=str(folder.absolute()), revision=found, folder=folder)
+
+
+def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+    import huggingface_hub
+    from huggingface_hub import errors
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        """Shows only on a terminal, and only for a download that takes a while."""
+
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"delay": 1, "leave": False, "disable": None})
+
+    try:
+        folder = huggingface_hub.snapshot_download(
+            name, revision=revision, allow_patterns=patterns, tqdm_class=Bar
+        )
+    except errors.HFValidationError:
+        raise InputError(
+            f"The encoder {name!r} is neither a folder nor a name on Hugging Face, such as "
+            "facebook/dinov2-small or sentence-transformers/all-MiniLM-L6-v2."
+        ) from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"{name} has no revision {revision} on Hugging Face.") from None
+    except errors.RepositoryNotFoundError:
+        raise InputError(
+            f"The encoder {name!r} is not a folder, and Hugging Face has no such model that you "
+            "may read. Check the name; a private or gated model needs `hf auth login`."
+        ) from None
+    except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
+        raise InputError(
+            f"The encoder {name!r} is not on this machine, and cannot be downloaded from Hugging "
+            f"Face ({str(error.__cause__ or error).strip().splitlines()[0]}). Check the name and "
+            "the network, or copy the model's folder here and give its path."
+        ) from None
+    return Path(folder)
+
+
+def _matching(folder: Path, patterns: list[str]) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+
+def _plain(name: str) -> str:
+    name = re.sub(r"^(bert|roberta|distilbert|mpnet|vit|dinov2|resnet)\.", "", name)
+    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")

@@ -1,0 +1,45 @@
+"""From a name to an encoder."""
+
+import os
+from pathlib import Path
+
+from metaprox.encoders import bert, images
+from metaprox.encoders.encoder import Encoder
+from metaprox.encoders.files import find_model
+from metaprox.encoders.text import TextEncoder
+from metaprox.errors import InputError
+
+_ENCODERS: dict[str, type[Encoder]] = {
+    **dict.fromkeys(images.ARCHITECTURES, images.ImageEncoder),
+    **dict.fromkeys(bert.ARCHITECTURES, TextEncoder),
+}
+
+
+def load_encoder(name: str | os.PathLike[str], *, revision: str | None = None) -> Encoder:
+    """Opens a pretrained model. Its weights are downloaded and read when they are first needed.
+
+    Args:
+        name: A model on Hugging Face, or a folder of the same files. `NAME@REVISION` pins it.
+        revision: A branch, tag or commit; for a folder, the `Encoder.revision` that it must have.
+
+    Raises:
+        InputError: The model cannot be found or downloaded, or its architecture is unknown.
+
+    Example:
+        >>> encoder = load_encoder("sentence-transformers/all-MiniLM-L6-v2")
+        >>> encoder.embed(["Where is my card?", "I forgot my PIN."]).shape
+        (2, 384)
+    """
+    name = os.fspath(name)
+    if "@" in name and not Path(name).expanduser().is_dir():
+        name, _, pinned = name.rpartition("@")
+        revision = revision or pinned
+    files = find_model(name, revision)
+    architecture = files.config.get("model_type") or files.config.get("architecture")
+    if architecture not in _ENCODERS:
+        raise InputError(
+            f"{name} has the architecture {architecture!r}, which metaprox does not run. It runs "
+            f"{', '.join(_ENCODERS)}, in the format of the transformers library. Try "
+            "facebook/dinov2-small for photos, or sentence-transformers/all-MiniLM-L6-v2 for text."
+        )
+    return _ENCODERS[architecture](files)
