@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from tqdm.auto import tqdm
 
 from metaprox.core.types import Episode, PyTree, TaskSource
 from metaprox.errors import InputError
@@ -42,7 +43,14 @@ class FixedEpisodes:
 
         All blocks have one size, so that one compilation serves any count and any split.
         """
-        starts = range(0, self.count, _BLOCK)
+        starts = tqdm(
+            range(0, self.count, _BLOCK),
+            f"Scoring {self.split} episodes",
+            unit_scale=_BLOCK,
+            leave=False,
+            delay=3,
+            disable=None,
+        )
         blocks = [jax.device_get(function(*self.block(start))) for start in starts]
         return jax.tree.map(lambda *parts: np.concatenate(parts)[: self.count], *blocks)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from metaprox.evaluation.protocols import predict_queries
 from metaprox.training.task_axis import map_over
 
 LearnerSource = Learner | Callable[[], Learner]
+_KNOWN_TO_BE_INDUCTIVE: weakref.WeakSet[LearnerSource] = weakref.WeakSet()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -108,10 +110,11 @@ def evaluate(
         episodes: What to score it on.
         protocol: `support`, `single_query` or `transductive`.
         chunk_size: Episodes per vmap, as for `Trainer`.
+
+    Raises:
+        InputError: Under `support`, the learner's answers depend on the other queries.
     """
-    return Evaluation.of(
-        episodes, functools.partial(_predict, learner, meta, protocol, chunk_size, False)
-    )
+    return _evaluation(learner, meta, episodes, protocol, chunk_size, each_step=False)
 
 
 def evaluate_steps(
@@ -123,9 +126,7 @@ def evaluate_steps(
     chunk_size: int | None = None,
 ) -> list[Evaluation]:
     """`evaluate` before adaptation and after each step of it, for a learner that has a `trace`."""
-    whole = Evaluation.of(
-        episodes, functools.partial(_predict, learner, meta, protocol, chunk_size, True)
-    )
+    whole = _evaluation(learner, meta, episodes, protocol, chunk_size, each_step=True)
     return [
         dataclasses.replace(whole, outputs=whole.outputs[:, step], spread=whole.spread[:, step])
         for step in range(whole.outputs.shape[1])
@@ -138,9 +139,42 @@ def trace_evaluation(
     """Finds the faults that `evaluate` would, without compiling. `meta` may be only shapes."""
     block = jax.eval_shape(lambda: episodes.block(0))
     settings = (options["protocol"], options["chunk_size"], False)
-    outputs, _ = _predict.eval_shape(learner, meta, *settings, *block)
-    if outputs.shape != (wanted := block[1].query.targets.shape):
-        raise InputError(f"predict must give outputs [samples, {wanted[1]}, {wanted[2]}].")
+    _predict.eval_shape(learner, meta, *settings, *block)
+
+
+def _evaluation(
+    learner: LearnerSource,
+    meta: Meta,
+    episodes: FixedEpisodes,
+    protocol: str,
+    chunk_size: int | None,
+    *,
+    each_step: bool,
+) -> Evaluation:
+    predict = functools.partial(_predict, learner, meta, protocol, chunk_size, each_step)
+    evaluation = Evaluation.of(episodes, predict)
+    # Only this protocol shows a learner several queries at once, yet promises that it ignores that.
+    if protocol == "support" and learner not in _KNOWN_TO_BE_INDUCTIVE:
+        _require_inductive(predict, episodes, evaluation.outputs)
+        _KNOWN_TO_BE_INDUCTIVE.add(learner)
+    return evaluation
+
+
+def _require_inductive(
+    predict: Callable[..., PyTree], episodes: FixedEpisodes, outputs: np.ndarray
+) -> None:
+    """Asks the first episodes again, with copies of one query in place of half of them."""
+    keys, block = episodes.block(0)
+    inputs, kept = np.array(block.query.inputs), (block.query.mask.shape[1] + 1) // 2
+    inputs[:, kept:] = inputs[:, :1]
+    altered = dataclasses.replace(block, query=dataclasses.replace(block.query, inputs=inputs))
+    again = np.asarray(predict(keys, altered)[0])[: len(outputs), ..., :kept, :]
+    before = outputs[: len(again), ..., :kept, :]
+    if not np.allclose(again, before, rtol=1e-3, atol=1e-3, equal_nan=True):
+        raise InputError(
+            "This learner's answer to a query depends on the other queries, which the `support` "
+            "protocol forbids. Use the `transductive` protocol, or `single_query`."
+        )
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
