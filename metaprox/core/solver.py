@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from collections.abc import Callable
 
 import jax
@@ -49,6 +50,8 @@ class Solver:
         remat: Recompute each step in the backward pass, to keep only its parameters in memory.
         frozen: A regular expression. Parameters whose path, such as `body/conv_0/kernel`,
             contains a match are not adapted.
+        restart: Give each task a fresh optimiser state, as a schedule over its steps needs. By
+            default a learner carries the state from task to task, which Adam gains from.
     """
 
     optimizer: optax.GradientTransformation
@@ -58,6 +61,7 @@ class Solver:
     tolerance: Scalar | None = None
     remat: bool = False
     frozen: str | None = None
+    restart: bool | None = None
 
     def init(self, params: PyTree) -> optax.OptState:
         """A fresh optimiser state for `params`."""
@@ -87,6 +91,15 @@ class Solver:
             state: The optimiser state to go on from; by default a fresh one.
             observe: A function of the parameters to record along the way.
         """
+        if self.restart:
+            state = None
+        elif self.restart is None and _has_schedule(state):
+            warnings.warn(
+                "The inner optimiser has a schedule, which counts the steps of all tasks since "
+                "training began. Give the Solver restart=True to begin it anew for each task, or "
+                "restart=False to keep this.",
+                stacklevel=2,
+            )
         shuffle_key, noise_key = jax.random.split(key)
         optimizer = optax.with_extra_args_support(self.optimizer)
         minibatch = minibatches(
@@ -133,6 +146,14 @@ class Solver:
         return dataclasses.replace(
             last, params=merged(start, last.params), observations=observations
         )
+
+
+def _has_schedule(state: optax.OptState) -> bool:
+    def is_schedule(node: PyTree) -> bool:
+        injected = getattr(node, "hyperparams_states", None)
+        return isinstance(node, optax.ScaleByScheduleState) or bool(injected)
+
+    return any(map(is_schedule, jax.tree.leaves(state, is_schedule)))
 
 
 def _prepend(first: jax.Array, rest: jax.Array) -> jax.Array:

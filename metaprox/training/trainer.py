@@ -31,7 +31,8 @@ class Trainer:
 
     Attributes:
         learner: The method.
-        optimizer: The outer optimiser.
+        optimizer: The outer optimiser. One that asks for a `value` gets the mean `query_loss` that
+            the learner logs, or else its `support_loss`, or else its `meta_loss`.
         tasks_per_step: The meta-batch.
         chunk_size: Tasks per vmap. By default 1 on a CPU, and all of them elsewhere.
         mesh: Share each step's tasks among its devices.
@@ -57,7 +58,9 @@ class Trainer:
 
     def gradient(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> tuple[Meta, Metrics]:
         """Over one meta-batch, the mean meta-gradient and handed-back state, and mean metrics."""
+        return self._gradient_and_loss(meta, key, tasks)[:2]
 
+    def _gradient_and_loss(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
         def one_task(index: jax.Array, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
             episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
             episode = tasks.sample(episode_key)
@@ -67,10 +70,11 @@ class Trainer:
                     Meta(params=merged(meta.params, free), state=meta.state), learner_key, episode
                 )
 
-            gradient, (state, metrics) = jax.grad(loss, has_aux=True)(
-                unfrozen(meta.params, self.frozen)
-            )
-            return Meta(params=gradient, state=state), metrics
+            free = unfrozen(meta.params, self.frozen)
+            (value, (state, metrics)), gradient = jax.value_and_grad(loss, has_aux=True)(free)
+            # A first-order rule's own loss is only a device for its gradient.
+            value = metrics.get("query_loss", metrics.get("support_loss", value))
+            return Meta(params=gradient, state=state), metrics, value
 
         return mean_over_tasks(
             one_task,
@@ -86,9 +90,12 @@ class Trainer:
         self, state: TrainState, key: jax.Array, tasks: TaskSource
     ) -> tuple[TrainState, Metrics]:
         """One meta-step. Pass the same `key` at every step."""
-        mean, metrics = self.gradient(state.meta, jax.random.fold_in(key, state.step), tasks)
+        key = jax.random.fold_in(key, state.step)
+        mean, metrics, loss = self._gradient_and_loss(state.meta, key, tasks)
         free = unfrozen(state.meta.params, self.frozen)
-        updates, optimizer_state = self.optimizer.update(mean.params, state.optimizer_state, free)
+        updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
+            mean.params, state.optimizer_state, free, value=loss, grad=mean.params
+        )
         params = merged(state.meta.params, optax.apply_updates(free, updates))
         meta = Meta(params=params, state=mean.state)
         state = TrainState(meta=meta, optimizer_state=optimizer_state, step=state.step + 1)
