@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from absl import flags
 
@@ -82,15 +83,33 @@ def parse_grid(text: str) -> dict[str, list[str]]:
     return grid
 
 
-def parse_settings(text: str) -> dict[str, int | str]:
-    """Reads `KEY=VALUE,KEY=VALUE`, or the same with semicolons. A value may hold commas."""
-    settings: dict[str, int | str] = {}
+def parse_settings(text: str) -> dict[str, Any]:
+    """Reads submitit's `KEY=VALUE,KEY=VALUE`, or the same with semicolons. A value may hold commas.
+
+    Each `setup` or `teardown` is a line of the job's script, `srun_args` are separated by
+    spaces, and each `additional_parameters` is a `KEY=VALUE` for `sbatch`.
+    """
+    settings: dict[str, Any] = {}
     for part in filter(str.strip, re.split(r";|,(?=\s*[\w-]+=)", text)):
-        key, _, value = map(str.strip, part.partition("="))
-        if not key or not value:
-            raise InputError(f"Settings must be KEY=VALUE,KEY=VALUE, not {part!r}.")
-        settings[key.replace("-", "_")] = int(value) if value.isdecimal() else value
+        key, value = _setting(part)
+        key = key.replace("-", "_")
+        if key in ("setup", "teardown"):
+            settings.setdefault(key, []).append(str(value))
+        elif key == "srun_args":
+            settings.setdefault(key, []).extend(str(value).split())
+        elif key == "additional_parameters":
+            settings.setdefault(key, {}).update([_setting(str(value))])
+        else:
+            settings[key] = value
     return settings
+
+
+def _setting(text: str) -> tuple[str, bool | int | str]:
+    key, _, value = map(str.strip, text.partition("="))
+    if not re.fullmatch(r"[\w-]+", key) or not value:
+        raise InputError(f"Settings must be KEY=VALUE,KEY=VALUE, not {text!r}.")
+    booleans = {"true": True, "false": False}
+    return key, int(value) if value.isdecimal() else booleans.get(value.lower(), value)
 
 
 def _take_overrides(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:

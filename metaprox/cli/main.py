@@ -1,6 +1,7 @@
 """The entry point: finds the command, and turns errors into one message and an exit status."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -24,29 +25,34 @@ _HELP = {"-h", "--help", "--helpshort", "--helpfull"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command. The status is 2 for a user's mistake, and 1 for a run that failed."""
-    name, *words = (sys.argv[1:] if argv is None else argv) or ["help"]
-    if name in _HELP | {"help"}:
-        print(_overview())
-        return 0
     logging.basicConfig(format="metaprox: %(message)s")
     logging.getLogger("metaprox").setLevel(logging.INFO)
     try:
-        if name not in COMMANDS:
-            known = ", ".join(COMMANDS)
-            raise InputError(
-                f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)} Use {known}."
-            )
-        command = COMMANDS[name]
-        if _HELP & set(words):
-            print(_help(name, command))
-            return 0
-        return command.run(command.parse(name, words)) or 0
+        status = _run(*(sys.argv[1:] if argv is None else argv) or ["help"])
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # A reader such as `head` has had enough. Python would flush again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except InputError as error:
         return _fail(str(error), 2)
     except (RunError, OSError) as error:
         return _fail(str(error), 1)
     except KeyboardInterrupt as interrupt:
         return _fail(str(interrupt) or "Stopped.", 128 + getattr(interrupt, "number", 2))
+
+
+def _run(name: str, *words: str) -> int:
+    if name in _HELP | {"help"}:
+        print(_overview())
+    elif name not in COMMANDS:
+        known = ", ".join(COMMANDS)
+        raise InputError(f"Unknown command {name!r}.{did_you_mean(name, COMMANDS)} Use {known}.")
+    elif _HELP & set(words):
+        print(_help(name, COMMANDS[name]))
+    else:
+        return COMMANDS[name].run(COMMANDS[name].parse(name, words)) or 0
+    return 0
 
 
 def _fail(message: str, status: int) -> int:

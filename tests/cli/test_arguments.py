@@ -26,3 +26,13 @@ def test_a_malformed_grid_is_refused(text):
 def test_settings_split_only_at_commas_before_a_key():
     settings = parse_settings("partition=a,b, time=90;gpus-per-node=1,mem=8G")
     assert settings == {"partition": "a,b", "time": 90, "gpus_per_node": 1, "mem": "8G"}
+
+
+def test_settings_take_submitits_lists_mappings_and_booleans():
+    text = "setup=module load cuda,setup=export A=1;srun_args=--cpu-bind=none -v,use_srun=False"
+    assert parse_settings(f"{text},additional_parameters=switches=1") == {
+        "setup": ["module load cuda", "export A=1"],
+        "srun_args": ["--cpu-bind=none", "-v"],
+        "use_srun": False,
+        "additional_parameters": {"switches": 1},
+    }
