@@ -101,7 +101,9 @@ def _stored_config(arguments: Arguments) -> ConfigDict:
             f"--config is missing, and {arguments.flags.workdir} holds no run to resume. "
             f"Usage: metaprox train {TRAIN.usage}"
         )
-    config = RunFolder(arguments.flags.workdir).config()
+    folder = RunFolder(arguments.flags.workdir)
+    folder.announce_code("data.name", "learner.name", "model.name", "train.callback")
+    config = folder.config()
     override_all(config, arguments.overrides)
     return config
 

@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
 from metaprox.configs.overrides import override
+from metaprox.configs.presets import family_of
 from metaprox.core import Learner, Meta
 from metaprox.errors import InputError, require_choice
 from metaprox.evaluation import Evaluation, Intervals, Temperature
@@ -50,6 +51,8 @@ class Run:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._checkpoint = folder, load_checkpoint(folder)
         self.config, self.card = folder.config(), folder.card()
+        if self.card.kind != family_of(self.config.data.name).kind:  # Its codec is own code.
+            folder.announce_code("data.name")
         self.meta: Meta = jax.device_put(self._checkpoint.chosen(self.config.eval.checkpoint))
         self.step = self._checkpoint.progress.step
         # One learner for each number of classes, so that a later call compiles nothing.
@@ -100,6 +103,7 @@ class Run:
 
 def scorer_of(folder: RunFolder, overrides: Mapping[str, Any], dataset: Any) -> Scorer:
     """Scores on a run's own data, with other `eval` keys or from another `data.path`."""
+    folder.announce_code("data.name", "learner.name", "model.name")
     config = changed_for_testing(folder.config(), overrides, also="data.path")
     data = load_data(config, dataset)
     folder.check_same_data(data.card)
@@ -123,6 +127,7 @@ def changed_for_testing(
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint:
     """A run's newest whole checkpoint."""
+    folder.announce_code("learner.name", "model.name")
     if checkpoint := Checkpoints(folder.path).restore(state_shapes(folder.config(), folder.card())):
         return checkpoint
     raise InputError(f"{folder.path} has no checkpoint yet.")

@@ -42,6 +42,7 @@ def evaluate_run(
 
 
 def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset: Any) -> Json:
+    folder.announce_code("learner.name", "model.name")
     card, own = folder.card(), folder.final_results()
     if own is None:
         raise InputError(f"{folder.path} has not finished. Repeat its `metaprox train` command.")

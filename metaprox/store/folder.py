@@ -37,6 +37,11 @@ class Folder:
     """A folder of JSON and other files, which one process writes at a time."""
 
     def __init__(self, path: FilePath) -> None:
+        if re.match(r"\w{2,}:/", str(path)):
+            raise InputError(
+                f"{path} is an address, and a run needs a folder. Mount the bucket, with gcsfuse "
+                "for instance, and name a folder below the mount point."
+            )
         self.path = Path(path).expanduser().resolve()
 
     def read(self, name: str) -> Any:
@@ -47,7 +52,9 @@ class Folder:
         try:
             stored = dict(json.loads(file.read_bytes()))
         except (ValueError, TypeError) as error:
-            raise InputError(f"{file} is damaged: {error}.") from None
+            tested = name in ("results.json", "calibration.json")
+            repair = f" To write it again: metaprox evaluate --workdir={self.path}" * tested
+            raise InputError(f"{file} is damaged: {error}.{repair}") from None
         if (version := stored.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
             raise InputError(
                 f"{file} has format version {version}, and this metaprox reads version "

@@ -1,9 +1,12 @@
 """A run's folder: which config, data and code it belongs to, and what the run scored."""
 
 import dataclasses
+import functools
 import hashlib
 import importlib.metadata
 import json
+import logging
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -12,7 +15,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.overrides import flatten
 from metaprox.configs.presets import default_config
-from metaprox.configs.user_code import own_files, short_name
+from metaprox.configs.user_code import is_own, own_files, short_name
 from metaprox.errors import InputError, list_some
 from metaprox.store.card import DataCard
 from metaprox.store.folder import FORMAT_VERSION, Folder, Json
@@ -66,6 +69,14 @@ class RunFolder(Folder):
         for section in own_files(config):
             config[section].name = f"{self.path}/{_copy_name(config, section)}"
         return config.lock()
+
+    def announce_code(self, *keys: str) -> None:
+        """Call it before running the own code that the stored config names under these keys."""
+        stored = flatten(self.config())
+        for name in filter(is_own, (stored[key] or "" for key in keys)):
+            if os.environ.get("METAPROX_FORBID_CODE"):
+                raise InputError(f"{self.path} would run {name}, and METAPROX_FORBID_CODE is set.")
+            _announce(self.path, name)
 
     def has_config(self, config: ConfigDict) -> bool:
         """Whether the run has exactly this config."""
@@ -169,6 +180,11 @@ def other_details_name(config: ConfigDict, card: DataCard, step: int) -> str:
 def summary(details: Json) -> Json:
     """A test's record without its long lists."""
     return {key: value for key, value in details.items() if key not in _DETAILS_ONLY}
+
+
+@functools.cache  # Once is enough.
+def _announce(folder: Path, name: str) -> None:
+    logging.getLogger(__name__).warning("Running %s, the own code of %s.", name, folder.name)
 
 
 def _copy_name(config: ConfigDict, section: str) -> str:

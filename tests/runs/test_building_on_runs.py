@@ -132,3 +132,11 @@ def test_a_callback_in_a_file_stops_one_member_of_a_sweep(tmp_path):
     named = config({"train.callback": f"{tmp_path}/watch.py:stop"})
     outcomes = metaprox.sweep(named, tmp_path / "sweep", {"seed": [0, 1]})
     assert [outcome["step"] for outcome in outcomes.values()] == [2, 6]
+
+
+def test_damaged_results_say_how_to_repair_them(finished):
+    whole = read(finished)
+    (finished / "results.json").write_text('{"mean": ')
+    with pytest.raises(InputError, match=r"is damaged.*metaprox evaluate"):
+        metaprox.load_predictor(finished)
+    assert metaprox.evaluate_run(finished) == whole == read(finished)

@@ -4,6 +4,7 @@ import pytest
 
 import metaprox
 from metaprox import InputError
+from metaprox.cli.main import main
 from tests.runs.small_runs import SETTINGS, assert_same_run, contents, read
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -77,7 +78,9 @@ def load(project, changes=None):
     return metaprox.load_config(str(project / "config.py"), changes)
 
 
-def test_own_code_trains_resumes_and_is_evaluated_from_a_moved_folder(project, tmp_path):
+def test_own_code_trains_resumes_and_is_evaluated_from_a_moved_folder(
+    project, tmp_path, caplog, monkeypatch
+):
     results = metaprox.train(load(project), tmp_path / "whole")
     assert (results["method"], results["parameters"]) == ("one_step", 10 + 6)
     metaprox.train(load(project, {"train.steps": 2}), tmp_path / "half")
@@ -94,6 +97,14 @@ def test_own_code_trains_resumes_and_is_evaluated_from_a_moved_folder(project, t
     shutil.rmtree(project)
     trained = read(moved)
     assert metaprox.evaluate_run(moved) == trained
+    assert caplog.text.count(f"Running {moved}/code/learner.py:one_step") == 1
+
+    monkeypatch.setenv("METAPROX_FORBID_CODE", "1")
+    (moved / "code/learner.py").write_text("raise SystemExit")
+    for opening in (metaprox.load_predictor, metaprox.load_run, metaprox.evaluate_run):
+        with pytest.raises(InputError, match=r"would run .*learner\.py"):
+            opening(moved)
+    assert main(["train", f"--workdir={moved}"]) == 2
 
 
 @pytest.mark.parametrize(
