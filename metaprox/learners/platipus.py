@@ -1,5 +1,6 @@
 """PLATIPUS, probabilistic MAML (Finn, Xu and Levine, 2018)."""
 
+import dataclasses
 import functools
 
 import jax
@@ -68,15 +69,20 @@ def platipus(
         )
 
     def solve(meta: Meta, key: jax.Array, support: Batch, observe: Observe | None) -> Solution:
-        def summed(draws: PyTree, key: jax.Array, batch: Batch) -> jax.Array:
-            return jax.vmap(objective, (0, 0, None))(
-                draws, jax.random.split(key, samples), batch
-            ).sum()
-
         prior_key, draw_key, solve_key = jax.random.split(key, 3)
         prior = distribution(meta.params, "prior", prior_key, support)
-        starts = jax.vmap(draw, (0, None))(jax.random.split(draw_key, samples), prior)
-        return (test_solver or solver).minimize(summed, starts, solve_key, support, observe=observe)
+        observe_all = observe and (lambda params: observe(jax.lax.all_gather(params, "draws")))
+
+        # A solver of its own for each draw, as in training: clips and tolerances see that alone.
+        def adapt_draw(draw_key: jax.Array, solve_key: jax.Array) -> Solution:
+            return (test_solver or solver).minimize(
+                objective, draw(draw_key, prior), solve_key, support, observe=observe_all
+            )
+
+        keys = jax.random.split(draw_key, samples), jax.random.split(solve_key, samples)
+        solutions = jax.vmap(adapt_draw, axis_name="draws")(*keys)
+        observations = jax.tree.map(lambda copies: copies[0], solutions.observations)
+        return dataclasses.replace(solutions, observations=observations)
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
         shift_key, draw_key, solve_key, query_key = jax.random.split(key, 4)

@@ -145,6 +145,16 @@ def test_platipus_trains_from_the_posterior_and_tests_from_the_prior(task, meta_
     )
 
 
+@pytest.mark.parametrize("samples", [1, 9])
+def test_platipus_clips_each_draw_alone_as_in_training(task, adapt, samples):
+    clipped = optax.chain(optax.clip_by_global_norm(0.5), optax.sgd(0.1))
+    solver = Solver(optimizer=clipped, steps=1)
+    learner = platipus(task.model, solver, initial_std=1e-9, initial_step=0.0, samples=samples)
+    gradient = task.support.gradient(task.start)
+    expected = task.start - 0.1 * 0.5 * gradient / np.linalg.norm(gradient)
+    assert_allclose(adapt(learner, task.episode)[1], [expected] * samples, rtol=1e-6)
+
+
 def stein_direction(gradients, particles):
     count = len(particles)
     squared = np.square(particles[:, None] - particles).sum(-1)
