@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from metaprox.core.types import Batch, Episode, Model, Output, PyTree
+from metaprox.core.types import Batch, Episode, Model, Output, PyTree, Scalar
 
 
 def apply_in_context(
@@ -21,7 +21,18 @@ def apply_in_context(
     rows = jnp.concatenate([context.inputs, inputs])
     marked = jnp.concatenate([context.mask, jnp.zeros(len(inputs), bool)])
     output = model.apply(params, key, rows, train=train, context=marked)
-    return dataclasses.replace(output, value=output.value[len(context.inputs) :])
+    return rows_from(output, len(context.inputs))
+
+
+def rows_from(output: Output, start: int) -> Output:
+    """`output` without its first `start` rows."""
+    offsets = jnp.broadcast_to(output.penalty_offsets, len(output.value))
+    return dataclasses.replace(output, value=output.value[start:], penalty_offsets=offsets[start:])
+
+
+def penalty_on(output: Output, rows: Batch) -> Scalar:
+    """The penalty of the `rows` that `rows_from` left, rather than that of the context rows."""
+    return output.penalty + rows.mean(jnp.asarray(output.penalty_offsets))
 
 
 def batch_loss(model: Model, params: PyTree, key: jax.Array, batch: Batch) -> jax.Array:
@@ -37,4 +48,4 @@ def query_loss(model: Model, params: PyTree, key: jax.Array, episode: Episode) -
     """`batch_loss` on the queries, normalised by the support set as they will be at test time."""
     query = episode.query
     output = apply_in_context(model, params, key, query.inputs, episode.support, train=True)
-    return query.mean(model.row_losses(output.value, query)) + output.penalty
+    return query.mean(model.row_losses(output.value, query)) + penalty_on(output, query)

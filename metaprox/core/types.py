@@ -109,11 +109,14 @@ class Output:
         penalty: A scalar to add to a loss: its KL terms.
         statistics: What it normalised by, if it can be given those again. The `apply` of such a
             model also takes `statistics=`, and uses them in place of the context rows'.
+        penalty_offsets: `[n]`, if part of `penalty` is a mean over the context rows: how far each
+            row's own share is from that mean. With them, a loss on other rows gets their penalty.
     """
 
     value: jax.Array
     penalty: Scalar = 0.0
     statistics: PyTree = ()
+    penalty_offsets: Scalar = 0.0
 
 
 @jax.tree_util.register_dataclass

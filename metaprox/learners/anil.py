@@ -5,6 +5,7 @@ import dataclasses
 import jax
 
 from metaprox.core.heads import apply_head, with_head
+from metaprox.core.objectives import penalty_on
 from metaprox.core.solver import Solution, Solver
 from metaprox.core.types import (
     Batch,
@@ -79,7 +80,7 @@ def anil(
         queries = dataclasses.replace(episode.query, inputs=asked.value)
         loss = head_loss(solution.params, key, queries)
         metrics = {"support_loss": solution.loss, "query_loss": loss}
-        return loss + asked.penalty, (solution.state, metrics)
+        return loss + penalty_on(asked, queries), (solution.state, metrics)
 
     return stepwise_learner(
         init=init, solve=solve, predict=predict_samples(model, samples), meta_loss=meta_loss

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from metaprox.core.objectives import apply_in_context, batch_loss
+from metaprox.core.objectives import apply_in_context, batch_loss, penalty_on
 from metaprox.core.regularizers import squared_l2
 from metaprox.core.solver import Solution, Solver
 from metaprox.core.types import (
@@ -99,7 +99,8 @@ def bmaml(
                 model, particle["model"], key, query.inputs, support, train=True
             )
             losses = model.row_losses(output.value, query)
-            return query.mean(losses), _row_energy(particle, losses, query), output.penalty
+            penalty = penalty_on(output, query)
+            return query.mean(losses), _row_energy(particle, losses, query), penalty
 
         losses, row_energies, penalties = jax.vmap(score)(
             followers.params, jax.random.split(query_key, particles)

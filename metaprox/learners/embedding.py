@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from metaprox.core.heads import feature_count
-from metaprox.core.objectives import apply_in_context
+from metaprox.core.objectives import apply_in_context, penalty_on, rows_from
 from metaprox.core.types import (
     Batch,
     Episode,
@@ -46,8 +46,8 @@ def embed(
         output = body.apply(params, key, rows, train=train, context=marked)
     else:
         output = apply_in_context(body, params, key, rows, context, train=train)
-    known, asked = jnp.split(output.value, [len(support.inputs)])
-    return dataclasses.replace(support, inputs=known), dataclasses.replace(output, value=asked)
+    known = len(support.inputs)
+    return dataclasses.replace(support, inputs=output.value[:known]), rows_from(output, known)
 
 
 def embedding_learner(
@@ -108,15 +108,15 @@ def embedding_learner(
         if folds:
             rows = support.join(query)
             query, output = embed(body, weights, key, rows, rows.inputs[:0], train=True)
-            outputs = _cross_validate(readout, head, query, folds)
+            outputs, penalty = _cross_validate(readout, head, query, folds), output.penalty
         else:
             known, output = embed(body, weights, key, support, query.inputs, train=True)
-            outputs = readout(head, known, output.value)
+            outputs, penalty = readout(head, known, output.value), penalty_on(output, query)
         state = meta.state
         if running_statistics:
             state = optax.incremental_update(output.statistics, state, _STATISTICS_RATE)
         loss = query.mean(body.row_losses(outputs.mean(0), query))
-        total = loss + output.penalty + extra_loss(outputs, head, query)
+        total = loss + penalty + extra_loss(outputs, head, query)
         return total, (state, {"query_loss": loss})
 
     def refine(adapted: Adapted, key: jax.Array, unlabelled: Batch) -> Adapted:

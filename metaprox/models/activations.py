@@ -52,7 +52,7 @@ class Activate(nn.Module):
     """Applies an `Activation` to `[n, ..., channels]`.
 
     After `nn.Dense` or `Conv` this is a dense or a convolutional LWTA layer. Stochastic winners
-    use the `noise` stream, and sow their weighted KL in the `penalties` collection.
+    use the `noise` stream, and sow their weighted KL as `from_linen` expects it.
     """
 
     activation: Activation
@@ -75,7 +75,10 @@ class Activate(nn.Module):
                 kl = layers.sampled_winner_kl(
                     key, inputs, block_size=size, temperature=spec.temperature
                 )
-            self.sow("penalties", "winner_kl", spec.kl_weight * jnp.mean(kl, where=context))
+            mean = jnp.mean(kl, where=context)
+            self.sow("penalties", "winner_kl", spec.kl_weight * mean)
+            if context is not None:
+                self.sow("penalty_offsets", "winner_kl", spec.kl_weight * (kl - mean))
         return layers.stochastic_lwta(
             key, inputs, block_size=size, temperature=spec.temperature, train=train
         )

@@ -14,7 +14,7 @@ from metaprox.core.types import Model, Output, PyTree
 from metaprox.errors import InputError
 
 _STREAMS = ("noise", "dropout")
-_SOWN = ("penalties", "measured")
+_SOWN = ("penalties", "penalty_offsets", "measured")
 
 
 def from_linen(module: nn.Module) -> Model:
@@ -22,7 +22,7 @@ def from_linen(module: nn.Module) -> Model:
 
     If its `__call__` has an argument `train`, `training`, `deterministic` or `context`, that is
     passed. It may draw from the `dropout` and `noise` streams, and whatever it sows in the
-    `penalties` collection is summed into `Output.penalty`.
+    `penalties` collection is summed into `Output.penalty`; likewise `penalty_offsets`.
 
     Every `nn.BatchNorm` uses the statistics of the context rows, in training and in prediction.
     Its running averages are not kept: after adaptation they would describe other parameters.
@@ -54,7 +54,9 @@ def from_linen(module: nn.Module) -> Model:
                 **mode_arguments(module, train, context),
             )
         penalty = sum(map(jnp.sum, jax.tree.leaves(sown.get("penalties"))), 0.0)
-        return Output(value=value, penalty=penalty, statistics=sown.get("measured", ()))
+        offsets = sum(jax.tree.leaves(sown.get("penalty_offsets")), 0.0)
+        statistics = sown.get("measured", ())
+        return Output(value=value, penalty=penalty, statistics=statistics, penalty_offsets=offsets)
 
     return Model(init=init, apply=apply)
 
