@@ -53,7 +53,7 @@ def compare(reference: FilePath, *others: FilePath) -> list[Difference]:
     runs = [_finished(path) for path in (reference, *others)]
     for run in runs[1:]:
         require_same_conditions(runs[0], run)
-    scores, tasks = np.array([run.details["scores"] for run in runs]), runs[0].details["tasks"]
+    scores, tasks = np.array([run.results["scores"] for run in runs]), runs[0].results["tasks"]
     return [
         Difference(
             run=str(run.path),
@@ -79,16 +79,16 @@ def comparison_text(paths: Sequence[FilePath]) -> str:
         over_tasks = [f"± {number(paired.ci95_over_tasks, 2)}"] * by_task
         return [*own, difference, *over_tasks, entry.verdict]
 
-    table = Table(
+    units = "episodes, and over tasks" if by_task else "episodes"
+    return Table(
         title=describe_test(_finished(paths[0])),
         header=["run", first.metric, "paired difference", *["over tasks"] * by_task, "verdict"],
         rows=[cells(entry) for entry in (first, *others)],
-    )
-    units = "episodes, and over tasks" if by_task else "episodes"
-    return (
-        f"{table.text()}\n\nIntervals are 95%, over {units}. They leave out the spread over "
-        "training seeds,\nwhich `metaprox report` shows for a sweep over `seed`."
-    )
+        notes=[
+            f"Intervals are 95%, over {units}.",
+            "They leave out the spread over training seeds, which `metaprox report` shows.",
+        ],
+    ).text()
 
 
 def _finished(path: FilePath) -> Run:

@@ -17,33 +17,35 @@ _LATEX = str.maketrans(
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Table:
-    """Cells of plain text. The first `names` columns are aligned left, and the others right."""
+    """Cells of plain text with `notes`. The first `names` columns align left, the others right."""
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     names: int = 1
+    notes: Sequence[str] = ()
 
     def text(self) -> str:
         """For a terminal."""
         lines = ["  ".join(row).rstrip() for row in self._aligned([self.header, *self.rows])]
-        return "\n".join([self.title, "", *lines])
+        return "\n".join([self.title, "", *lines, "", *self.notes]).rstrip()
 
     def markdown(self) -> str:
         """With the title as a heading."""
         cells = [list(map(markdown, row)) for row in (self.header, *self.rows)]
         rule = [":--" if index < self.names else "--:" for index in range(len(self.header))]
         lines = [f"| {' | '.join(row)} |" for row in self._aligned([cells[0], rule, *cells[1:]])]
-        return "\n".join([f"### {markdown(self.title)}", "", *lines])
+        notes = map(markdown, self.notes)
+        return "\n\n".join([f"### {markdown(self.title)}", "\n".join(lines), *notes])
 
-    def latex(self, *, caption: str) -> str:
-        """A float that needs the `booktabs` package. `caption` follows the title."""
+    def latex(self) -> str:
+        """A float that needs the `booktabs` package. The notes are part of its caption."""
         header, *rows = (rf"{' & '.join(map(_latex, row))} \\" for row in (self.header, *self.rows))
         columns = ("l" * self.names).ljust(len(self.header), "r")
         lines = [
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{_latex(f'{self.title}. {caption}')}}}",
+            rf"\caption{{{_latex(' '.join([f'{self.title}.', *self.notes]))}}}",
             rf"\begin{{tabular}}{{{columns}}}",
             *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
             r"\end{tabular}",

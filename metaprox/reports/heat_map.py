@@ -3,19 +3,16 @@
 import dataclasses
 from collections.abc import Sequence
 
-import matplotlib as mpl
-
 from metaprox.reports.phrases import grid_value, number
 from metaprox.reports.selection import Contest, Setting
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cell:
-    """A score on its `colour`, which needs light text if `dark`; or why there is no score."""
+    """A score and its `shade`, which is 1 for the best; or why there is no score."""
 
     text: str
-    colour: str = ""
-    dark: bool = False
+    shade: float = 0
     winner: bool = False
     note: str = ""
 
@@ -47,18 +44,16 @@ def heat_map(contest: Contest) -> HeatMap | None:
         best.setdefault(place, setting)
     # Shaded by rank, because one nearly diverged cell would leave all the others one colour.
     levels = sorted({setting.rank for setting in best.values() if setting.finished})
-    shades = {rank: 1 - index / len(levels) for index, rank in enumerate(levels)}
 
     def cell(setting: Setting | None) -> Cell:
         if setting is None:
             return Cell(text="")
         if not setting.finished:
             return Cell(text="diverged" if setting.having("diverged") else "missing")
-        shade, done = shades[setting.rank], len(setting.finished)
+        done = len(setting.finished)
         return Cell(
             text=number(setting.validation),
-            colour=mpl.colors.to_hex(mpl.colormaps["Blues"](0.85 * shade)),
-            dark=shade > 0.72,
+            shade=1 - levels.index(setting.rank) / len(levels),
             winner=setting is contest.winner,
             note=f"{done} of {len(setting.runs)} seeds" if done < len(setting.runs) else "",
         )

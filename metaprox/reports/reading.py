@@ -16,40 +16,22 @@ Status = Literal["finished", "diverged", "missing"]
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Run:
-    """A run's folder, which need not exist yet, and its `values` in a sweep's grid."""
+    """What a run's folder holds, and the run's `values` in a sweep's grid.
+
+    `config` is empty before it has started, and `diverged` unless it has. `results` is empty until
+    it has finished, and includes each episode's `scores` and `tasks`.
+    """
 
     path: Path
-    values: Json = dataclasses.field(default_factory=dict)
-
-    @functools.cached_property
-    def config(self) -> Json:
-        """The run's config; empty before it has started."""
-        return RunFolder(self.path).read("config.json") or {}
-
-    @functools.cached_property
-    def results(self) -> Json:
-        """What `results.json` holds; empty unless the run has finished."""
-        return RunFolder(self.path).final_results() or {}
-
-    @functools.cached_property
-    def diverged(self) -> Json:
-        """Where it diverged; empty if it has not."""
-        return RunFolder(self.path).divergence() or {}
+    values: Json
+    config: Json
+    diverged: Json
+    results: Json
 
     @property
     def status(self) -> Status:
         """`missing` covers a run that has not started, is under way, or was stopped."""
         return "diverged" if self.diverged else "finished" if self.results else "missing"
-
-    @functools.cached_property
-    def details(self) -> Json:
-        """A finished run's per-episode `scores` and `tasks`, and the curves of its test."""
-        if details := RunFolder(self.path).read(self.results["details"]):
-            return details
-        raise InputError(
-            f"{self.path} lacks {self.results['details']}, the scores of its episodes. "
-            f"Run: metaprox evaluate --workdir={self.path}"
-        )
 
     @functools.cached_property
     def rows(self) -> list[Json]:
@@ -71,16 +53,26 @@ class Run:
         }
 
 
+def read_run(path: Path, values: Json) -> Run:
+    """The run in `path`, which need not exist yet."""
+    folder = RunFolder(path)
+    results = folder.final_results() or {}
+    if results and not (results := folder.read(results["details"])):
+        raise InputError(
+            f"{path} lacks the scores of its episodes. Run: metaprox evaluate --workdir={path}"
+        )
+    config, diverged = folder.read("config.json") or {}, folder.divergence() or {}
+    return Run(path=path, values=values, config=config, diverged=diverged, results=results)
+
+
 def read_runs(folder: FilePath) -> list[Run]:
     """The members that a sweep lists, or else the one run in `folder`."""
     path = Path(folder).expanduser()
     if not path.is_dir():
         raise InputError(f"{path} is not a folder." if path.exists() else f"{path} does not exist.")
-    if members := SweepFolder(path).members():
-        return [Run(path=path / name, values=values) for name, values in members.items()]
-    if not RunFolder(path).read("run.json"):
+    if not (members := SweepFolder(path).members()) and not RunFolder(path).read("run.json"):
         raise InputError(f"{path} is neither a run nor a sweep: it has no run.json or sweep.json.")
-    return [Run(path=path)]
+    return [read_run(path / name, values) for name, values in (members or {".": {}}).items()]
 
 
 def require_same_conditions(first: Run, other: Run) -> None:

@@ -7,30 +7,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metaprox.evaluation.estimates import estimate
+from metaprox.evaluation.estimates import Estimate, estimate
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Score:
-    """A `mean`, and the half-widths of its 95% intervals.
+class Score(Estimate):
+    """A `mean` over episodes, and the half-widths of its 95% intervals.
 
-    Attributes:
-        mean: Over episodes.
-        ci95: Counts episodes as independent: it holds for these test classes or tasks.
-        ci95_over_tasks: For a table with two or more test tasks; it holds for new tasks.
+    `ci95` counts episodes as independent: it holds for these test classes or tasks.
+    `ci95_over_tasks`, for a table with two or more test tasks, holds for new tasks.
     """
 
-    mean: float
-    ci95: float
     ci95_over_tasks: float | None = None
 
 
 def score_of(values: np.ndarray, tasks: Sequence[int] | None) -> Score:
     """From one value for each episode, and for a table each episode's task."""
-    plain = estimate(values)
     wider = estimate(values, groups=np.array(tasks)).ci95 if tasks else math.nan
-    over_tasks = wider if math.isfinite(wider) else None
-    return Score(mean=plain.mean, ci95=plain.ci95, ci95_over_tasks=over_tasks)
+    return Score(**vars(estimate(values)), ci95_over_tasks=wider if math.isfinite(wider) else None)
 
 
 def spread(values: Sequence[float]) -> float | None:

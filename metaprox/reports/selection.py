@@ -46,8 +46,8 @@ class Setting:
     @functools.cached_property
     def test(self) -> Score:
         """Seeds are averaged within each episode, so more seeds never count as more episodes."""
-        scores = np.mean([run.details["scores"] for run in self.finished], axis=0)
-        return score_of(scores, self.finished[0].details["tasks"])
+        scores = np.mean([run.results["scores"] for run in self.finished], axis=0)
+        return score_of(scores, self.finished[0].results["tasks"])
 
     @property
     def rank(self) -> tuple[bool, bool, float]:

@@ -1,6 +1,5 @@
 """What a report says, in plain text that each format then sets in its own way."""
 
-import dataclasses
 import statistics
 from collections.abc import Sequence
 from typing import get_args
@@ -21,34 +20,27 @@ _UNCERTAINTY = {
 }
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
 class Section:
-    """The words and tables of one contest.
+    """The words and tables of one contest: validation for every setting, test for the winner."""
 
-    Attributes:
-        contest: What they are about.
-        title: The episodes and the protocol.
-        budget: How the winner was trained.
-        warnings: Reasons to doubt the winner.
-        test: The winner beside the baselines; `None` while there is no winner.
-        uncertainty: The winner's calibration metrics, by name.
-        validation: Every setting, best first; `None` unless there are settings to choose from.
-    """
-
-    contest: Contest
-    title: str
-    budget: str = ""
-    warnings: Sequence[str] = ()
-    test: Table | None = None
-    uncertainty: dict[str, str] = dataclasses.field(default_factory=dict)
-    validation: Table | None = None
-
-    @property
-    def notes(self) -> list[str]:
-        """The sentences that go below the test table."""
-        metrics = ", ".join(f"{name} {value}" for name, value in self.uncertainty.items())
-        warnings = [f"Warning: {warning}" for warning in self.warnings]
-        return [*filter(None, [self.budget, metrics and f"Uncertainty: {metrics}."]), *warnings]
+    def __init__(self, contest: Contest) -> None:
+        self.contest, self.title = contest, "No score yet"
+        self.validation = _validation_table(contest) if contest.axes else None
+        self.test: Table | None = None
+        self.warnings: list[str] = []
+        if winner := contest.winner:
+            fixed = f" ({assignments(contest.fixed)})" if contest.fixed else ""
+            self.title = describe_test(winner.finished[0]) + fixed
+            self.budget, self.warnings = _budget(winner), _warnings(contest, winner)
+            self.uncertainty = {
+                label: number(statistics.fmean(run.results[name] for run in winner.finished), 3)
+                for name, label in _UNCERTAINTY.items()
+                if name in winner.finished[0].results
+            }
+            metrics = ", ".join(map(" ".join, self.uncertainty.items()))
+            notes = [f"{self.title}.", self.budget, *[f"Uncertainty: {metrics}."] * bool(metrics)]
+            notes += [f"Warning: {warning}" for warning in self.warnings]
+            self.test = _test_table(contest, winner, notes)
 
 
 def count_members(runs: Sequence[Run]) -> str:
@@ -61,29 +53,7 @@ def count_members(runs: Sequence[Run]) -> str:
     return f"This run has {'' if runs[0].results else 'not '}finished."
 
 
-def summarise(contest: Contest) -> Section:
-    """Validation for every setting, and test for the winner alone."""
-    validation = _validation_table(contest) if contest.axes else None
-    if (winner := contest.winner) is None:
-        return Section(contest=contest, title="No score yet", validation=validation)
-    fixed = f" ({assignments(contest.fixed)})" if contest.fixed else ""
-    results = [run.results for run in winner.finished]
-    return Section(
-        contest=contest,
-        title=describe_test(winner.finished[0]) + fixed,
-        budget=_budget(winner),
-        warnings=_warnings(contest, winner),
-        test=_test_table(contest, winner),
-        uncertainty={
-            label: number(statistics.fmean(each[name] for each in results), 3)
-            for name, label in _UNCERTAINTY.items()
-            if name in results[0]
-        },
-        validation=validation,
-    )
-
-
-def _test_table(contest: Contest, winner: Setting) -> Table:
+def _test_table(contest: Contest, winner: Setting, notes: Sequence[str]) -> Table:
     results, test = winner.finished[0].results, winner.test
     by_task = test.ci95_over_tasks is not None
     over_seeds = spread([run.results["mean"] for run in winner.finished])
@@ -94,14 +64,10 @@ def _test_table(contest: Contest, winner: Setting) -> Table:
         cells = [f"{name} (baseline)", number(score["mean"]), f"± {number(score['ci95'], 2)}"]
         rows.append([*cells, *["–"] * (2 + by_task)])
     chosen = assignments({key: winner.values[key] for key in contest.axes})
+    title = f"Test score of the winner, chosen on validation: {chosen}" if chosen else "Test score"
     header = ["method", f"test {results['metric']}", "95% over episodes"]
-    return Table(
-        title=f"Test score of the winner, chosen on validation: {chosen}"
-        if chosen
-        else "Test score",
-        header=[*header, *["95% over tasks"] * by_task, "SD over seeds", "seeds"],
-        rows=rows,
-    )
+    header += [*["95% over tasks"] * by_task, "SD over seeds", "seeds"]
+    return Table(title=title, header=header, rows=rows, notes=notes)
 
 
 def _validation_table(contest: Contest) -> Table:

@@ -2,15 +2,16 @@
 
 import base64
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from metaprox.errors import InputError
 from metaprox.reports import plots
-from metaprox.reports.formats import markdown
+from metaprox.reports.formats import Table, markdown
+from metaprox.reports.heat_map import heat_map
 from metaprox.reports.reading import FilePath, read_runs
 from metaprox.reports.selection import Contest, contests
-from metaprox.reports.summary import Section, count_members, summarise
+from metaprox.reports.summary import Section, count_members
 
 _MOST_CURVES = 30
 
@@ -46,7 +47,7 @@ def report(
     Raises:
         InputError: `workdir` is neither a run nor a sweep, or the files cannot be written.
     """
-    # pandas and matplotlib are slow to import, and `compare` does without them.
+    # pandas is slow to import, and `compare` does without it.
     from metaprox.datasets.tables.writing import write_csv
     from metaprox.reports import tidy
 
@@ -54,54 +55,27 @@ def report(
     found = contests(runs, by=[by] if isinstance(by, str) else by)
     folder = Path(output).expanduser() if output else workdir / "report"
     name, status = workdir.resolve().name, count_members(runs)
-    sections = list(map(summarise, found))
-    texts = {
-        "report.html": _page(name, status, sections),
-        "report.md": "\n\n".join(_markdown(name, status, sections)) + "\n",
-        "report.tex": "\n\n".join(_latex(status, sections)) + "\n",
+    sections = list(map(Section, found))
+    tables = [table for s in sections for table in (s.test, s.validation) if table]
+    parts = {
+        "report.html": [_page(name, status, sections)],
+        "report.md": [f"# {markdown(name)}", status, *map(Table.markdown, tables)],
+        "report.tex": [rf"% Needs \usepackage{{booktabs}}. {status}", *map(Table.latex, tables)],
     }
     write_csv(tidy.members_frame(runs, found), folder / "members.csv")
     write_csv(tidy.curves_frame(runs), folder / "curves.csv")
-    for file, text in texts.items():
+    for file, texts in parts.items():
         try:
-            (folder / file).write_text(text, encoding="utf-8", errors="backslashreplace")
+            (folder / file).write_text("\n\n".join(texts) + "\n", "utf-8", "backslashreplace")
         except OSError as error:
             raise InputError(f"Cannot write {folder / file}: {error.strerror}.") from None
-    return Report(folder=folder, summary="\n\n".join(_terminal(folder, status, sections)))
-
-
-def _terminal(folder: Path, status: str, sections: Sequence[Section]) -> Iterator[str]:
-    yield status
-    for section in sections:
-        if section.test:
-            yield from (f"{section.title}\n{section.test.text()}", "\n".join(section.notes))
-    yield f"The whole report: {folder / 'report.html'}"
-
-
-def _markdown(name: str, status: str, sections: Sequence[Section]) -> Iterator[str]:
-    yield from (f"# {markdown(name)}", status)
-    for section in sections:
-        yield f"## {markdown(section.title)}"
-        if section.test:
-            yield section.test.markdown()
-        yield from map(markdown, section.notes)
-        if section.validation:
-            yield section.validation.markdown()
-
-
-def _latex(status: str, sections: Sequence[Section]) -> Iterator[str]:
-    yield rf"% Needs \usepackage{{booktabs}}. {status}"
-    for section in sections:
-        if section.test:
-            yield section.test.latex(caption=" ".join([f"{section.title}.", *section.notes]))
-        if section.validation:
-            yield section.validation.latex(caption=status)
+    scores = [section.test.text() for section in sections if section.test]
+    summary = [status, *scores, f"The whole report: {folder / 'report.html'}"]
+    return Report(folder=folder, summary="\n\n".join(summary))
 
 
 def _page(name: str, status: str, sections: Sequence[Section]) -> str:
     import jinja2
-
-    from metaprox.reports.heat_map import heat_map
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("metaprox.reports"),
@@ -124,7 +98,7 @@ def _pictures(contest: Contest) -> dict[str, str]:
     finished = sum(bool(setting.finished) for setting in settings) or len(settings)
     found = plots.learning(rows, leading=min(finished, len(plots.COLOURS)))
     if contest.winner:
-        found |= plots.testing([run.details for run in contest.winner.finished])
+        found |= plots.testing([run.results for run in contest.winner.finished])
     return {
         title: base64.b64encode(plots.render(plot, form="svg")).decode()
         for title, plot in found.items()

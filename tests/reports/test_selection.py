@@ -7,7 +7,7 @@ from metaprox.reports.heat_map import heat_map
 from metaprox.reports.plots import band
 from metaprox.reports.reading import read_runs
 from metaprox.reports.selection import contests
-from metaprox.reports.summary import summarise
+from metaprox.reports.summary import Section
 
 DIVERGED = {"scores": "diverged"}
 
@@ -41,7 +41,7 @@ def test_seeds_never_count_as_more_episodes(choose):
     one_seed = scipy.stats.t.ppf(0.975, 39) * scipy.stats.sem(episodes)
     assert contest.winner.test.ci95 == pytest.approx(one_seed)
     assert contest.winner.test.mean == pytest.approx(episodes.mean() + 1)
-    table = summarise(contest).test
+    table = Section(contest).test
     cells = dict(zip(table.header, table.rows[0], strict=True))
     assert (cells["SD over seeds"], cells["seeds"]) == ("1.0", "3")
 
@@ -49,7 +49,7 @@ def test_seeds_never_count_as_more_episodes(choose):
 def test_a_setting_with_a_diverged_seed_wins_only_if_all_have_one(choose, tmp_path):
     lucky = [({"rate": 9, "seed": 0}, {"validation": 0.1}), ({"rate": 9, "seed": 1}, DIVERGED)]
     (alone,) = choose(lucky)
-    assert "1 of its 2 seeds diverged" in summarise(alone).warnings[0]
+    assert "1 of its 2 seeds diverged" in Section(alone).warnings[0]
     (contest,) = choose([*lucky, ({"rate": 1, "seed": 0}, {"validation": 5.0})])
     assert contest.winner.values == {"rate": 1}
 
