@@ -7,7 +7,7 @@ import numpy as np
 
 from metaprox.errors import InputError
 from metaprox.reports.formats import Table
-from metaprox.reports.phrases import describe_test, number
+from metaprox.reports.phrases import amount, describe_test, interval, metric_title
 from metaprox.reports.reading import FilePath, Run, read_runs, require_same_conditions
 from metaprox.reports.scores import Score, as_loss, score_of
 
@@ -72,17 +72,18 @@ def comparison_text(paths: Sequence[FilePath]) -> str:
 
     def cells(entry: Difference) -> list[str]:
         score, paired = entry.score, entry.paired
-        own = [entry.run, f"{number(score.mean)} ± {number(score.ci95, 2)}"]
+        own = [entry.run, interval(entry.metric, score.mean, score.ci95)]
         if entry is first:
             return [*own, "reference", *[""] * (1 + by_task)]
-        difference = f"{'+' * (paired.mean > 0)}{number(paired.mean)} ± {number(paired.ci95, 2)}"
-        over_tasks = [f"± {number(paired.ci95_over_tasks, 2)}"] * by_task
+        difference = interval(entry.metric, paired.mean, paired.ci95, signed=True)
+        over_tasks = [f"± {amount(entry.metric, paired.ci95_over_tasks, 2)}"] * by_task
         return [*own, difference, *over_tasks, entry.verdict]
 
+    metric = metric_title(first.metric)
     units = "episodes, and over tasks" if by_task else "episodes"
     return Table(
         title=describe_test(_finished(paths[0])),
-        header=["run", first.metric, "paired difference", *["over tasks"] * by_task, "verdict"],
+        header=["run", metric, "paired difference", *["over tasks"] * by_task, "verdict"],
         rows=[cells(entry) for entry in (first, *others)],
         notes=[
             f"Intervals are 95%, over {units}.",

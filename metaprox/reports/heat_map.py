@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from metaprox.reports.phrases import grid_value, number
+from metaprox.reports.phrases import amount, grid_value
 from metaprox.reports.selection import Contest, Setting
 
 
@@ -52,7 +52,7 @@ def heat_map(contest: Contest) -> HeatMap | None:
             return Cell(text="diverged" if setting.having("diverged") else "missing")
         done = len(setting.finished)
         return Cell(
-            text=number(setting.validation),
+            text=amount(setting.metric, setting.validation),
             shade=1 - levels.index(setting.rank) / len(levels),
             winner=setting is contest.winner,
             note=f"{done} of {len(setting.runs)} seeds" if done < len(setting.runs) else "",

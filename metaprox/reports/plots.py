@@ -134,7 +134,10 @@ def _curves(
     axes.set(xlabel=across, ylabel=up)
     axes.locator_params(axis="x", integer=True, steps=[1, 2, 5, 10])
     shown = np.concatenate([values[2:].ravel() for values in bands[:leading]])
-    if "accuracy" not in up and shown.size and 0 < 10 * shown.min() < shown.max():
+    if "accuracy" in up:
+        axes.set_ylabel(f"{up} (%)")
+        axes.yaxis.set_major_formatter(lambda y, _: f"{100 * y:g}")
+    elif shown.size and 0 < 10 * shown.min() < shown.max():
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.set_yticks([float(f"{y:.1g}") for y in np.geomspace(shown.min(), shown.max(), 4)])

@@ -1,10 +1,14 @@
 """Run folders, read through their JSON files alone. They may be in use, so nothing is locked."""
 
+import contextlib
 import dataclasses
 import functools
+import hashlib
+import json
 from pathlib import Path
 from typing import Literal
 
+from metaprox.configs.overrides import flatten
 from metaprox.errors import InputError
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.metrics import read_rows
@@ -19,33 +23,63 @@ class Run:
     """What a run's folder holds, and the run's `values` in a sweep's grid.
 
     `config` is empty before it has started, and `diverged` unless it has. `results` is empty until
-    it has finished, and includes each episode's `scores` and `tasks`.
+    it has finished, and includes each episode's `scores` and `tasks`. All three are empty if
+    there is `damage`, which says why the folder cannot be read.
     """
 
     path: Path
-    values: Json
-    config: Json
-    diverged: Json
-    results: Json
+    values: Json = dataclasses.field(default_factory=dict)
+    config: Json = dataclasses.field(default_factory=dict)
+    diverged: Json = dataclasses.field(default_factory=dict)
+    results: Json = dataclasses.field(default_factory=dict)
+    damage: str = ""
 
     @property
     def status(self) -> Status:
-        """`missing` covers a run that has not started, is under way, or was stopped."""
+        """`missing` covers a run that has not started, is under way, was stopped or is damaged."""
         return "diverged" if self.diverged else "finished" if self.results else "missing"
 
     @functools.cached_property
     def rows(self) -> list[Json]:
         """The rows of `metrics.jsonl`, without a last line that is still being written."""
-        return read_rows(RunFolder(self.path))
+        return [] if self.damage else read_rows(RunFolder(self.path))
+
+    @functools.cached_property
+    def tests(self) -> list[Json]:
+        """Every stored test of a finished run's final checkpoint, like `results`."""
+        folder = RunFolder(self.path)
+        files = sorted(folder.path.glob("evaluations/[!.]*.json")) if self.results else []
+        tests = (folder.read(f"evaluations/{file.name}") for file in files)
+        return [test for test in tests if test.get("step") == self.results["step"]]
+
+    @functools.cached_property
+    def keys(self) -> Json:
+        """Its config by dotted key, with the `eval` keys of the test in `results`."""
+        return (
+            self.values | stored_keys(self.path) | flatten({"eval": self.results.get("eval", {})})
+        )
+
+    @property
+    def seed(self) -> int:
+        """The seed of its training."""
+        return int((self.config | self.values)["seed"])
+
+    @property
+    def options(self) -> Json:
+        """What else sets its episodes apart. Older runs have `ordered` in their config alone."""
+        data = self.config["data"]
+        older = {"ordered": True} if data.get("ordered") or data.get("order_column") else {}
+        return dict(self.results.get("episode_options", older))
 
     @property
     def conditions(self) -> Json:
         """All that two finished runs must share for their scores to be comparable."""
-        results, data = self.results, self.config["data"]
+        results = self.results
         return {
             "dataset": results["dataset"],
             "data fingerprint": results["data_fingerprint"],
-            "data.ordered": bool(data.get("ordered") or data.get("order_column")),
+            "data.ordered": bool(self.options.get("ordered")),
+            "episode options": self.options,
             **{size: results.get(size) for size in ("ways", "shots", "queries")},
             "eval.seed": results["eval_seed"],
             "eval.episodes": results["episodes"],
@@ -73,6 +107,20 @@ def read_runs(folder: FilePath) -> list[Run]:
     if not (members := SweepFolder(path).members()) and not RunFolder(path).read("run.json"):
         raise InputError(f"{path} is neither a run nor a sweep: it has no run.json or sweep.json.")
     return [read_run(path / name, values) for name, values in (members or {".": {}}).items()]
+
+
+def stored_keys(path: Path) -> Json:
+    """A run's config by dotted key, with fingerprints of its data and of the user's code."""
+    folder, keys = RunFolder(path), {}
+    # Defaults fill in the keys that are newer than the run, if this version knows its dataset.
+    with contextlib.suppress(InputError, KeyError):
+        keys = json.loads(json.dumps(flatten(folder.config()), default=repr))
+        keys["data fingerprint"] = folder.card().fingerprint
+    with contextlib.suppress(InputError):
+        keys |= flatten(folder.read("config.json") or {})
+    for file in folder.path.glob("code/*.py"):
+        keys[f"code/{file.name}"] = hashlib.sha256(file.read_bytes()).hexdigest()[:8]
+    return keys
 
 
 def require_same_conditions(first: Run, other: Run) -> None:

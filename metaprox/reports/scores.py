@@ -34,4 +34,4 @@ def spread(values: Sequence[float]) -> float | None:
 
 def as_loss(metric: str, value: float) -> float:
     """`value` with the sign that makes lower better."""
-    return -value if metric == "accuracy" else value
+    return -value if metric in ("accuracy", "return") else value

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from metaprox.errors import InputError
+from metaprox.errors import InputError, did_you_mean
 from metaprox.reports.reading import Json, Run, Status, require_same_conditions
 from metaprox.reports.scores import Score, as_loss, score_of
 
@@ -34,6 +34,11 @@ class Setting:
         return self.having("finished")
 
     @property
+    def metric(self) -> str:
+        """What its scores measure, once it has any."""
+        return self.finished[0].results["metric"] if self.finished else "score"
+
+    @property
     def validations(self) -> list[float]:
         """The validation score of each finished seed."""
         return [run.results["validation"]["mean"] for run in self.finished]
@@ -55,7 +60,7 @@ class Setting:
         diverged = bool(self.having("diverged"))
         if self.validation is None:
             return True, diverged, 0
-        return False, diverged, as_loss(self.finished[0].results["metric"], self.validation)
+        return False, diverged, as_loss(self.metric, self.validation)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,17 +103,16 @@ def contests(runs: Sequence[Run], *, by: Sequence[str] = ()) -> list[Contest]:
     """
     settings = [
         Setting(values=_without_seed(seeds[0]), runs=seeds)
-        for seeds in _grouped(runs, _without_seed)
+        for seeds in grouped(runs, _without_seed)
     ]
     keys = list(settings[0].values)
-    if unknown := [key for key in by if key not in keys]:
-        offered = ", ".join(keys) or "none"
-        raise InputError(f"Cannot choose by {unknown[0]}. The grid's keys, less seed: {offered}.")
+    require_keys(runs, by)
+    by = [key for key in by if key in keys]
     for setting in settings:
         for run in setting.finished[1:]:
             require_same_conditions(setting.finished[0], run)
 
-    groups = _grouped(
+    groups = grouped(
         (setting for setting in settings if setting.finished),
         lambda setting: [setting.finished[0].conditions, [setting.values[key] for key in by]],
     )
@@ -122,6 +126,18 @@ def contests(runs: Sequence[Run], *, by: Sequence[str] = ()) -> list[Contest]:
     return found + ([Contest(fixed={}, settings=waiting)] if waiting else [])
 
 
+def require_keys(runs: Sequence[Run], by: Sequence[str]) -> None:
+    """Refuses a key in `by` that no run has."""
+    for key in by:
+        if not any(key in run.keys for run in runs):
+            hint = did_you_mean(key, {known for run in runs for known in run.keys})
+            grid = ", ".join(dict.fromkeys(name for run in runs for name in _without_seed(run)))
+            raise InputError(
+                f"Cannot choose by {key}: no run has this key.{hint}"
+                + f" The grid's keys, less seed: {grid}." * bool(grid)
+            )
+
+
 def _divides(key: str, groups: Sequence[Sequence[Setting]]) -> bool:
     """Whether `key` has one value within each group, and not the same in all."""
     values = [{json.dumps(setting.values[key]) for setting in group} for group in groups]
@@ -132,7 +148,8 @@ def _without_seed(run: Run) -> Json:
     return {key: value for key, value in run.values.items() if key != "seed"}
 
 
-def _grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> list[list[_Item]]:
+def grouped(items: Iterable[_Item], key: Callable[[_Item], Any]) -> list[list[_Item]]:
+    """`items` in groups of equal `key`, which may be any JSON."""
     groups = collections.defaultdict(list)
     for item in items:
         groups[json.dumps(key(item), sort_keys=True)].append(item)

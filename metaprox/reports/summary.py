@@ -1,11 +1,20 @@
 """What a report says, in plain text that each format then sets in its own way."""
 
+import functools
 import statistics
 from collections.abc import Sequence
 from typing import get_args
 
+from metaprox.errors import list_some
 from metaprox.reports.formats import Table
-from metaprox.reports.phrases import assignments, describe_test, grid_value, number
+from metaprox.reports.phrases import (
+    amount,
+    assignments,
+    describe_test,
+    grid_value,
+    metric_title,
+    number,
+)
 from metaprox.reports.reading import Run, Status
 from metaprox.reports.scores import spread
 from metaprox.reports.selection import Contest, Setting
@@ -43,48 +52,55 @@ class Section:
             self.test = _test_table(contest, winner, notes)
 
 
-def count_members(runs: Sequence[Run]) -> str:
-    """How many members have finished, diverged or are missing; or how a single run stands."""
-    if runs[0].values:
-        counts = (f"{sum(r.status == status for r in runs):,} {status}" for status in _STATUSES)
-        return f"{len(runs):,} member{'s' * (len(runs) > 1)}: {', '.join(counts)}."
-    if runs[0].diverged:
-        return f"This run diverged at step {runs[0].diverged['step']:,}."
-    return f"This run has {'' if runs[0].results else 'not '}finished."
+def standing(runs: Sequence[Run], names: Sequence[str], *, folder: bool) -> list[str]:
+    """How many runs have finished, and which could not be used; or how a single run stands."""
+    if not folder and not runs[0].values:
+        if runs[0].diverged:
+            return [f"This run diverged at step {runs[0].diverged['step']:,}."]
+        return [f"This run has {'' if runs[0].results else 'not '}finished."]
+    counts = (f"{sum(run.status == status for run in runs):,} {status}" for status in _STATUSES)
+    noun = ("run" if folder else "member") + "s" * (len(runs) > 1)
+    lines = [f"{len(runs):,} {noun}: {', '.join(counts)}."]
+    whole = {name: run for name, run in zip(names, runs, strict=True) if not run.damage}
+    for status, label in (("diverged", "Diverged"), ("missing", "Not finished")):
+        if folder and (named := [name for name, run in whole.items() if run.status == status]):
+            lines.append(f"{label}: {list_some(named)}.")
+    return lines + [f"Left out: {run.damage}" for run in runs if run.damage]
 
 
 def _test_table(contest: Contest, winner: Setting, notes: Sequence[str]) -> Table:
     results, test = winner.finished[0].results, winner.test
+    shown = functools.partial(amount, winner.metric)
     by_task = test.ci95_over_tasks is not None
     over_seeds = spread([run.results["mean"] for run in winner.finished])
-    own = [results["method"], number(test.mean), f"± {number(test.ci95, 2)}"]
-    own += [f"± {number(test.ci95_over_tasks, 2)}"] * by_task
-    rows = [[*own, number(over_seeds, 2), str(len(winner.finished))]]
+    own = [results["method"], shown(test.mean), f"± {shown(test.ci95, 2)}"]
+    own += [f"± {shown(test.ci95_over_tasks, 2)}"] * by_task
+    rows = [[*own, shown(over_seeds, 2), str(len(winner.finished))]]
     for name, score in results["baselines"].items():
-        cells = [f"{name} (baseline)", number(score["mean"]), f"± {number(score['ci95'], 2)}"]
+        cells = [f"{name} (baseline)", shown(score["mean"]), f"± {shown(score['ci95'], 2)}"]
         rows.append([*cells, *["–"] * (2 + by_task)])
     chosen = assignments({key: winner.values[key] for key in contest.axes})
     title = f"Test score of the winner, chosen on validation: {chosen}" if chosen else "Test score"
-    header = ["method", f"test {results['metric']}", "95% over episodes"]
+    header = ["method", f"test {metric_title(winner.metric)}", "95% over episodes"]
     header += [*["95% over tasks"] * by_task, "SD over seeds", "seeds"]
     return Table(title=title, header=header, rows=rows, notes=notes)
 
 
 def _validation_table(contest: Contest) -> Table:
-    keys, winner = list(contest.axes), contest.winner
-    metric = winner.finished[0].results["metric"] if winner else "score"
+    keys, metric = list(contest.axes), contest.settings[0].metric
+    shown = functools.partial(amount, metric)
     rows = [
         [
             *(grid_value(setting.values[key]) for key in keys),
-            number(setting.validation),
-            number(spread(setting.validations), 2),
+            shown(setting.validation),
+            shown(spread(setting.validations), 2),
             *(str(len(setting.having(status))) for status in _STATUSES),
         ]
         for setting in contest.settings
     ]
     return Table(
         title="Validation score of each setting, as the mean over its finished seeds",
-        header=[*keys, f"validation {metric}", "SD over seeds", *_STATUSES],
+        header=[*keys, f"validation {metric_title(metric)}", "SD over seeds", *_STATUSES],
         rows=rows,
         names=len(keys),
     )

@@ -1,17 +1,22 @@
-"""A run or a sweep as CSV, Markdown, LaTeX and one HTML page."""
+"""A run, a sweep or a folder of them as CSV, Markdown, LaTeX and one HTML page."""
 
 import base64
 import dataclasses
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from metaprox.errors import InputError
 from metaprox.reports import plots
-from metaprox.reports.formats import Table, markdown
+from metaprox.reports.cells import columns
+from metaprox.reports.finding import find_runs
+from metaprox.reports.formats import Bold, Table, markdown
 from metaprox.reports.heat_map import heat_map
-from metaprox.reports.reading import FilePath, read_runs
-from metaprox.reports.selection import Contest, contests
-from metaprox.reports.summary import Section, count_members
+from metaprox.reports.latex import latex
+from metaprox.reports.overview import overview
+from metaprox.reports.selection import Contest, contests, require_keys
+from metaprox.reports.summary import Section, standing
+from metaprox.store.folder import FilePath
 
 _MOST_CURVES = 30
 
@@ -22,7 +27,7 @@ class Report:
 
     Attributes:
         folder: Where its files are.
-        summary: What `metaprox report` prints: how the members stand, and the winners' scores.
+        summary: What `metaprox report` prints: how the runs stand, and the chosen ones' scores.
     """
 
     folder: Path
@@ -30,51 +35,73 @@ class Report:
 
 
 def report(
-    workdir: FilePath, *, output: FilePath | None = None, by: str | Sequence[str] = ()
+    workdir: FilePath,
+    *,
+    output: FilePath | None = None,
+    by: str | Sequence[str] = (),
+    reference: str | None = None,
 ) -> Report:
-    """Chooses a sweep's winner on validation, and writes the report of it or of a single run.
+    """Writes the report of a run, a sweep or a folder of them, choosing on validation alone.
 
-    The files are `report.html`, `report.md`, `report.tex`, `members.csv` and `curves.csv`.
+    A folder gets a table of methods by test conditions, and so does a run or a sweep that has
+    several of either. The files are `report.html`, `report.md`, `report.tex`, `table.csv`,
+    `members.csv` and `curves.csv`.
 
     Args:
-        workdir: A run, or a sweep at any stage.
+        workdir: A run, a sweep, or a folder that holds them at any depth; at any stage.
         output: The folder to write to; by default `report` inside `workdir`.
-        by: Keys of the grid, such as `learner.name`, of which each value gets its own winner.
+        by: Config keys, such as `model.activation`, of which each value gets its own winner.
+        reference: The row that differences are taken from; by default the best on validation.
 
     Returns:
         The folder of the files, and a summary to print.
 
     Raises:
-        InputError: `workdir` is neither a run nor a sweep, or the files cannot be written.
+        InputError: `workdir` holds no run, `by` or `reference` names nothing in it, or the files
+            cannot be written.
     """
     # pandas is slow to import, and `compare` does without it.
     from metaprox.datasets.tables.writing import write_csv
     from metaprox.reports import tidy
 
-    runs, workdir = read_runs(workdir), Path(workdir).expanduser()
-    found = contests(runs, by=[by] if isinstance(by, str) else by)
-    folder = Path(output).expanduser() if output else workdir / "report"
-    name, status = workdir.resolve().name, count_members(runs)
-    sections = list(map(Section, found))
-    tables = [table for s in sections for table in (s.test, s.validation) if table]
+    workdir, by = Path(workdir).expanduser(), [by] if isinstance(by, str) else by
+    runs, name = find_runs(workdir), workdir.resolve().name
+    names = [name if run.path == workdir else os.path.relpath(run.path, workdir) for run in runs]
+    is_folder = not any((workdir / file).exists() for file in ("run.json", "sweep.json"))
+    require_keys(runs, by)
+    table = columns(runs, by=by, reference=reference)
+    tuned = [cell.contest for column in table for cell in column.cells.values()]
+    main = overview(table) if is_folder or len(tuned) > 1 else []
+    sections = [] if is_folder else list(map(Section, contests(runs, by=by)))
+    status = standing(runs, names, folder=is_folder)
+
+    tables = main + [each for s in sections for each in (s.test, s.validation) if each]
+    comment = " ".join(" ".join(status).split())
     parts = {
-        "report.html": [_page(name, status, sections)],
-        "report.md": [f"# {markdown(name)}", status, *map(Table.markdown, tables)],
-        "report.tex": [rf"% Needs \usepackage{{booktabs}}. {status}", *map(Table.latex, tables)],
+        "report.html": [_page(name, status, main, sections)],
+        "report.md": [f"# {markdown(name)}", *map(markdown, status), *map(Table.markdown, tables)],
+        "report.tex": [rf"% Needs \usepackage{{booktabs}}. {comment}", *map(latex, tables)],
     }
-    write_csv(tidy.members_frame(runs, found), folder / "members.csv")
-    write_csv(tidy.curves_frame(runs), folder / "curves.csv")
+    folder = Path(output).expanduser() if output else workdir / "report"
+    named = dict(zip(runs, names, strict=True))
+    chosen = [section.contest for section in sections] or tuned
+    write_csv(tidy.members_frame(named, chosen), folder / "members.csv")
+    write_csv(tidy.curves_frame(named), folder / "curves.csv")
+    write_csv(tidy.table_frame(table), folder / "table.csv")
     for file, texts in parts.items():
         try:
             (folder / file).write_text("\n\n".join(texts) + "\n", "utf-8", "backslashreplace")
         except OSError as error:
             raise InputError(f"Cannot write {folder / file}: {error.strerror}.") from None
-    scores = [section.test.text() for section in sections if section.test]
-    summary = [status, *scores, f"The whole report: {folder / 'report.html'}"]
+    printed = main + [section.test for section in sections if section.test]
+    last = f"The whole report: {folder / 'report.html'}"
+    summary = ["\n".join(status), *map(Table.text, printed), last]
     return Report(folder=folder, summary="\n\n".join(summary))
 
 
-def _page(name: str, status: str, sections: Sequence[Section]) -> str:
+def _page(
+    name: str, status: Sequence[str], main: Sequence[Table], sections: Sequence[Section]
+) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -84,9 +111,10 @@ def _page(name: str, status: str, sections: Sequence[Section]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.tests["bold"] = lambda cell: isinstance(cell, Bold)
     drawn = [(s, heat_map(s.contest), _pictures(s.contest)) for s in sections]
     return environment.get_template("page.html").render(
-        name=name, status=status, sections=drawn, colours=plots.COLOURS, grey=plots.GREY
+        name=name, status=status, main=main, sections=drawn, colours=plots.COLOURS, grey=plots.GREY
     )
 
 
