@@ -48,6 +48,7 @@ def workplace(tmp_path, monkeypatch):
     """A folder with the files that the examples name, and presets that end in seconds."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     matplotlib.use("agg")
     for name, family in presets.FAMILIES.items():
         small = SMALL if name in ("sinusoid", "table") else SMALL | SMALL_IMAGES
