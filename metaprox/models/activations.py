@@ -1,6 +1,7 @@
 """Activations, from ReLU to stochastic local-winner-takes-all."""
 
 import dataclasses
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -62,23 +63,31 @@ class Activate(nn.Module):
         self, inputs: jax.Array, *, train: bool, context: jax.Array | None = None
     ) -> jax.Array:
         """Returns an array shaped like `inputs`."""
-        spec, size = self.activation, self.activation.block_size
-        if spec.name in _POINTWISE:
-            return _POINTWISE[spec.name](inputs)
-        if spec.name == "lwta":
-            return layers.lwta(inputs, block_size=size)
-        key = self.make_rng("noise")
-        if spec.kl != "none":
-            if spec.kl == "closed_form":
-                kl = layers.winner_kl(inputs, block_size=size)
-            else:
-                kl = layers.sampled_winner_kl(
-                    key, inputs, block_size=size, temperature=spec.temperature
-                )
+        outputs, kl = activate(self.activation, inputs, lambda: self.make_rng("noise"), train=train)
+        if kl is not None:
             mean = jnp.mean(kl, where=context)
-            self.sow("penalties", "winner_kl", spec.kl_weight * mean)
+            self.sow("penalties", "winner_kl", mean)
             if context is not None:
-                self.sow("penalty_offsets", "winner_kl", spec.kl_weight * (kl - mean))
-        return layers.stochastic_lwta(
-            key, inputs, block_size=size, temperature=spec.temperature, train=train
-        )
+                self.sow("penalty_offsets", "winner_kl", kl - mean)
+        return outputs
+
+
+def activate(
+    spec: Activation, inputs: jax.Array, new_key: Callable[[], jax.Array], *, train: bool
+) -> tuple[jax.Array, jax.Array | None]:
+    """The activated `inputs`, and each row's weighted KL `[n]` if there is one."""
+    size = spec.block_size
+    if spec.name in _POINTWISE:
+        return _POINTWISE[spec.name](inputs), None
+    if spec.name == "lwta":
+        return layers.lwta(inputs, block_size=size), None
+    key, temperature = new_key(), spec.temperature
+    outputs = layers.stochastic_lwta(
+        key, inputs, block_size=size, temperature=temperature, train=train
+    )
+    if spec.kl == "closed_form":
+        return outputs, spec.kl_weight * layers.winner_kl(inputs, block_size=size)
+    if spec.kl == "sampled":
+        kl = layers.sampled_winner_kl(key, inputs, block_size=size, temperature=temperature)
+        return outputs, spec.kl_weight * kl
+    return outputs, None

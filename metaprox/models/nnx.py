@@ -1,29 +1,53 @@
-"""The adapter from a Flax NNX module to a `Model`."""
+"""The adapter from a Flax NNX module to a `Model`, and LWTA as an NNX layer."""
 
-from __future__ import annotations
-
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
+import jax.numpy as jnp
+from flax import nnx
 
+from metaprox.core.paths import by_path
 from metaprox.core.types import Model, Output, PyTree
-from metaprox.models.linen import mode_arguments, normalize_like
+from metaprox.errors import InputError
+from metaprox.models.activations import Activation, activate
+from metaprox.models.adapting import Mode, normalize_like
 
-if TYPE_CHECKING:
-    from flax import nnx
+_STATE = nnx.Any(nnx.BatchStat, nnx.Cache)
+
+
+class NNXActivate(nnx.Module):
+    """Applies an `Activation` to `[n, ..., channels]`, as `Activate` does for Linen.
+
+    After `nnx.Linear` or `nnx.Conv` this is an LWTA layer. Like dropout, it follows `train()` and
+    `eval()` and keeps a stream of `rngs`. `from_nnx` adds its winners' KL to `Output.penalty`.
+    """
+
+    def __init__(self, activation: Activation | str, *, rngs: nnx.Rngs) -> None:
+        self.activation, self.rngs = Activation.of(activation), rngs.noise.fork()
+        self.deterministic = False
+
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        """Returns an array shaped like `inputs`."""
+        return self.with_kl(inputs)[0]
+
+    def with_kl(self, inputs: jax.Array) -> tuple[jax.Array, jax.Array | None]:
+        """That array, and each row's weighted KL `[n]` if the activation has one."""
+        return activate(self.activation, inputs, self.rngs, train=not self.deterministic)
 
 
 def from_nnx(build: Callable[[nnx.Rngs], Any]) -> Model:
     """Adapts an NNX module that maps inputs `[n, ...]` to outputs `[n, d]`.
 
-    Modes, arguments and `nnx.BatchNorm` are treated as in `from_linen`.
+    Modes, arguments and `nnx.BatchNorm` are treated as in `from_linen`. Variables that are not
+    parameters, such as a fixed random projection, are those of `build(nnx.Rngs(0))` under any key.
+    Each call starts from them anew, so a cache, or statistics other than a BatchNorm's, is refused.
 
     Args:
         build: Makes the module from its `nnx.Rngs`. It is a function, not an instance, so that
             `init` can draw new parameters; under `jit`, rebuilding the module costs nothing.
     """
-    from flax import nnx  # Slow to import, and most runs never need it.
 
     def init(key: jax.Array, inputs: jax.Array) -> PyTree:
         return nnx.to_pure_dict(nnx.state(build(nnx.Rngs(key)), nnx.Param))
@@ -36,22 +60,42 @@ def from_nnx(build: Callable[[nnx.Rngs], Any]) -> Model:
         train: bool,
         context: jax.Array | None = None,
     ) -> Output:
-        class ContextNorm(nnx.Module):
-            def __init__(self, layer: nnx.BatchNorm) -> None:
-                self.layer = layer
-
-            def __call__(self, x: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
-                scale, bias = (
-                    p if p is None else p[...] for p in (self.layer.scale, self.layer.bias)
-                )
-                return normalize_like(self.layer, x, scale, bias, context)
-
-        module = build(nnx.Rngs(key))
-        nnx.update(module, params)
+        mode, module = Mode(train, context), build(nnx.Rngs(0))
+        kls: list[jax.Array | None] = []
+        nnx.update(module, params, nnx.state(build(nnx.Rngs(key)), nnx.RngState))
+        module = nnx.recursive_map(functools.partial(_adapted, mode, kls), module)
         module.train() if train else module.eval()
-        module = nnx.recursive_map(
-            lambda _, node: ContextNorm(node) if isinstance(node, nnx.BatchNorm) else node, module
-        )
-        return Output(value=module(inputs, **mode_arguments(module, train, context)))
+        if stateful := list(by_path(nnx.to_pure_dict(nnx.state(module, _STATE)))):
+            raise InputError(f"A model keeps no state, but this module has {stateful}.")
+        value = module(inputs, **mode.arguments(module))
+        rows = sum(jax.tree.leaves(kls), jnp.zeros(len(inputs)))
+        penalty = jnp.mean(rows, where=context)
+        return Output(value=value, penalty=penalty, penalty_offsets=rows - penalty)
 
     return Model(init=init, apply=apply)
+
+
+def _adapted(mode: Mode, kls: list[Any], path: tuple[Any, ...], node: Any) -> Any:
+    """A BatchNorm that follows the context, an LWTA layer that adds to `kls`, or `node` itself."""
+
+    class ContextNorm(nnx.Module):
+        def __init__(self) -> None:
+            self.scale, self.bias = nnx.data(node.scale), nnx.data(node.bias)
+
+        def __call__(self, *args: Any, **kwargs: Any) -> jax.Array:
+            scale, bias = (p if p is None else p[...] for p in (self.scale, self.bias))
+            name = "/".join(map(str, path))
+            return normalize_like(node, name, scale, bias, mode, *args, **kwargs)
+
+    class Penalised(nnx.Module):
+        def __init__(self) -> None:
+            self.layer = node
+
+        def __call__(self, inputs: jax.Array) -> jax.Array:
+            outputs, kl = self.layer.with_kl(inputs)
+            kls.append(kl)
+            return outputs
+
+    if isinstance(node, nnx.BatchNorm):
+        return ContextNorm()
+    return Penalised() if isinstance(node, NNXActivate) else node
