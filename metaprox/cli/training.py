@@ -49,7 +49,9 @@ def _evaluate_flags(values: flags.FlagValues) -> None:
 
 def _sweep_flags(values: flags.FlagValues) -> None:
     _train_flags(values)
-    flags.DEFINE_string("grid", None, "KEY=V1,V2;KEY=V1,V2.", flag_values=values)
+    flags.DEFINE_multi_string(
+        "grid", None, "KEY=V1,V2;KEY=V1,V2, once or more.", flag_values=values
+    )
     flags.DEFINE_bool("dry_run", False, "Check and list the members, and stop.", flag_values=values)
     about = "Submit Slurm jobs with these settings, such as partition=gpu,time=60, and return."
     flags.DEFINE_string("slurm", None, about, flag_values=values)
@@ -129,7 +131,7 @@ def _evaluate(arguments: Arguments) -> None:
 
 
 def _sweep(arguments: Arguments) -> int:
-    values, grid = arguments.flags, parse_grid(arguments.flags.grid)
+    values, grid = arguments.flags, parse_grid(";".join(arguments.flags.grid))
     if not (values.workdir or values.dry_run):
         raise InputError(f"--workdir is missing. Usage: metaprox sweep {SWEEP.usage}")
     if values.slurm is None and values.members_per_job:
@@ -139,8 +141,12 @@ def _sweep(arguments: Arguments) -> int:
     from metaprox.runs import sweeps
 
     groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
+    devices = max(group[0].config.train.devices or 0 for group in groups)
     if values.dry_run:
         start_jax()
+        if values.slurm is None and not (values.cluster or values.coordinator) and devices:
+            split_cpu(devices)
+            sweeps.check_devices(groups)
         sweeps.check_sweep(SweepFolder(values.workdir) if values.workdir else None, groups)
         for number, group in enumerate(groups, 1):
             print(f"Program {number}:", *(member.name for member in group), sep="\n  ")
@@ -150,7 +156,7 @@ def _sweep(arguments: Arguments) -> int:
 
         submit(values.workdir, groups, parse_settings(values.slurm), values.members_per_job)
         return 0
-    prints = _start(values, max(group[0].config.train.devices or 0 for group in groups))
+    prints = _start(values, devices)
     outcomes = sweeps.sweep(values.config, values.workdir, grid, arguments.overrides)
     if prints:
         _print_outcomes(outcomes, values.workdir)

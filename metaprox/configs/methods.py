@@ -23,6 +23,8 @@ class Method:
         regression: Its settings for sinusoids and tables; `None` if it only classifies.
         classification: Its settings for images, on top of `episodes`.
         episodes: From the ways to train on and the shots to test on, the settings that follow.
+        starting_values: For each key that only says where some parameters start, a regular
+            expression of their paths.
         needs_queries: Whether it trains on queries, and not on support sets alone.
         keeps_posterior: Whether it holds a posterior over the weights itself.
         objection: From its `learner` section, why that cannot work, if it cannot.
@@ -35,6 +37,7 @@ class Method:
     regression: Settings | None = None
     classification: Settings = dataclasses.field(default_factory=dict)
     episodes: Callable[[int, int], Settings] = lambda ways, shots: {}
+    starting_values: Settings = dataclasses.field(default_factory=dict)
     needs_queries: bool = True
     keeps_posterior: bool = False
     objection: Callable[[ConfigDict], str | None] = lambda _: None
@@ -134,6 +137,7 @@ METHODS = {
     ),
     "fomaml": _SECOND_ORDER.having(regression=_LONG_SOLVE),
     "abml": _SECOND_ORDER.having(
+        starting_values={"initial_std": "/rho$"},
         keys={"kl_weight": 1e-6, "initial_std": 0.01, "train_samples": 1}
         | {"hyperprior_weight": 1e-9, "precision_shape": 1.0, "precision_rate": 0.01},
         regression=train(steps=1500),
@@ -152,6 +156,7 @@ METHODS = {
         keeps_posterior=True,
     ),
     "platipus": _SECOND_ORDER.having(
+        starting_values={"initial_std": "/rho/", "initial_step": "/step/"},
         keys={"kl_weight": 1e-6, "initial_std": 0.01, "initial_step": 0.01},
         regression=learner(initial_step=0.001, kl_weight=0.01) | train(steps=3000),
         # With a weaker KL the posterior learns to read the answer off the queries' gradient.
@@ -168,9 +173,11 @@ METHODS = {
         | train(steps=2000, clip_norm=1.0),
         classification=learner(inner_steps=2, inner_learning_rate=0.3, hidden=4)
         | train(steps=2500, tasks=3, clip_norm=1.0),
+        starting_values={"inner_learning_rate": "gate_bias"},
         objection=_rate_is_a_gate,
     ),
     "variational_prox": _FIRST_ORDER.having(
+        starting_values={"initial_std": "/rho$"},
         keys={"prox_strength": 1e-5, "initial_std": 0.01}
         | {"learn_variance": True, "natural_gradient": True},
         regression=learner(learn_variance=False) | train(steps=3000),
@@ -184,6 +191,7 @@ METHODS = {
         regression=learner(prox_strength=0.1)
         | train(steps=8000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
         objection=_divides_by_strength,
+        starting_values={"prox_strength": "log_strength"},
         exact_head=lambda own: own.learn_anchor,
     ),
     "imaml": _THROUGH_STEPS.having(
@@ -201,6 +209,7 @@ METHODS = {
         classification=inner(rate=0.2, steps=3, test_steps=5) | train(steps=2000),
     ),
     "meta_sgd": _THROUGH_STEPS.having(
+        starting_values={"inner_learning_rate": "^rates/"},
         keys={"inner_learning_rate": 0.01, "inner_steps": 1, "samples": int},
         regression=train(steps=20_000, learning_rate=2e-3),
         classification=learner(inner_learning_rate=0.4),

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from metaprox.configs.methods import METHODS
 from metaprox.configs.overrides import flatten, put
 from metaprox.configs.presets import FAMILIES, default_config, family_of, preset, shipped_keys
-from metaprox.configs.user_code import find_function, is_own
+from metaprox.configs.user_code import find_function, is_own, short_name
 from metaprox.errors import InputError
 
 _EPISODE_KEYS = ("ways", "shots", "min_ways", "min_shots", "unlabelled")
@@ -52,11 +52,16 @@ def on_dataset(config: ConfigDict, dataset: str) -> ConfigDict:
     for key, value in flatten(config).items():
         owner, _, option = key.partition(".")
         shapes = option in _EPISODE_KEYS and (option in other.data or is_own(dataset))
-        if owner != "data" or shapes or dataset == config.data.name:
+        if owner != "data" or shapes or short_name(dataset) == short_name(config.data.name):
             settings[key] = value
     # Nothing is trained, so the dataset need not have room for the episodes of training.
     untrained = {"train.ways": None, "train.shots": None, "train.queries": config.eval.queries}
-    untrained |= {"data.mix": (), "data.mix_weights": ()}
+    untrained |= {
+        "data.mix": (),
+        "data.mix_weights": (),
+        "train.validation_ways": 2,
+        "data.name": dataset,
+    }
     for key, value in settings.items():
         put(other, key, untrained.get(key, value))
     return other.lock()
@@ -67,10 +72,12 @@ def _possible_origins(config: ConfigDict) -> Iterator[tuple[str, dict[str, Any]]
     flat, dataset, method = flatten(config), config.data.name, config.learner.name
     datasets = FAMILIES if is_own(dataset) else [dataset]
     methods = METHODS if method not in METHODS else [method]
-    for dataset, method, schedule in itertools.product(datasets, ["", *methods], ("", "paper")):
+    options = itertools.product(datasets, ["", *methods], ("", "paper"), (True, False))
+    for dataset, method, schedule, shaped in options:
         name = f"{dataset}:{method},{schedule}"
         with contextlib.suppress(InputError):  # Not every combination is a preset.
-            origin = flatten(preset(name, **_shape(config, name)))
+            origin = flatten(preset(name, **(_shape(config, name) if shaped else {})))
+            origin |= {f"data.{size}": n for size, n in _shape(config, name).items()}
             if all(key in flat for key in origin if not key.startswith("learner.")):
                 yield name, {k: v for k, v in flat.items() if k not in origin or origin[k] != v}
 

@@ -39,6 +39,12 @@ def own_files(config: ConfigDict) -> dict[str, Path]:
     return {section: file for section, file in files.items() if file}
 
 
+def own_code(config: ConfigDict) -> list[Path]:
+    """What `blaming` takes: the files, and the names of any installed functions."""
+    names = (config[section].name for section in own_sections(config))
+    return [source_file(name) or Path(name) for name in names]
+
+
 def source_file(name: str) -> Path | None:
     """The file in `FILE.py:FUNCTION`; `None` for any other name."""
     file = name.rpartition(":")[0]

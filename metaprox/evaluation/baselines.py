@@ -32,7 +32,8 @@ def per_task_ridge(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation
     def with_strength(episodes: FixedEpisodes, strength: float) -> Evaluation:
         def predict(block: Episode) -> np.ndarray:
             rows = block.support
-            return _ridge(rows.inputs, rows.targets, rows.mask, strength)(block.query.inputs)
+            known, asked = (x.inputs.reshape(*x.mask.shape, -1) for x in (rows, block.query))
+            return _ridge(known, rows.targets, rows.mask, strength)(asked)
 
         return _evaluate(episodes, predict)
 

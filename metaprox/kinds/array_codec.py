@@ -45,10 +45,10 @@ class ArrayCodec:
             one_hot = targets.dtype == bool and targets.ndim == 2
             labels = (targets.argmax(1) if one_hot else targets).astype(str)
             _require_shape(labels, "support labels", [len(inputs)])
-            numbered = [
-                str(label) for label in range(targets.shape[1] if one_hot else card.outputs)
-            ]
-            classes = numbered if set(labels) <= set(numbered) else sorted(set(labels.tolist()))
+            classes = sorted(set(labels.tolist()))
+            if one_hot or set(classes) <= set(map(str, range(card.outputs))):
+                width = targets.shape[1] if one_hot else max(1, *map(int, classes)) + 1
+                classes = [str(label) for label in range(width)]
             targets = labels[:, None] == classes
         else:
             targets = _numbers(targets, "float32", "support targets")
@@ -85,7 +85,8 @@ class ArrayCodec:
         return rows.inputs.reshape(-1, *self._card.input_shape), targets, rows.frame
 
     def _inputs(self, values: Any, role: str) -> np.ndarray:
-        inputs = _numbers(values, self._card.input_type, f"{role} inputs")
+        pixels = getattr(values, "dtype", None) == np.uint8  # Scaled on the device, as in training.
+        inputs = values if pixels else _numbers(values, self._card.input_type, f"{role} inputs")
         if inputs.ndim == 1 and self._card.input_shape == [1]:
             inputs = inputs[:, None]
         rows = max(len(inputs) if inputs.ndim else 0, 1)

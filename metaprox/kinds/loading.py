@@ -60,9 +60,9 @@ def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None 
     return dataclasses.replace(data, shapes=shapes, options=chosen, reshape=reshape)
 
 
-def warn_of_seen_classes(run: object, card: DataCard, data: Data) -> None:
-    """Says if the `run` with this card was trained on classes that `data` tests on."""
-    if seen := sorted(set(card.training_classes) & set(data.held_out.get("test", ()))):
+def warn_of_seen_classes(run: object, trained_on: set[str], data: Data) -> None:
+    """Says if a `run` was trained on classes that `data` tests on."""
+    if seen := sorted(trained_on & set(data.held_out.get("test", ()))):
         logging.getLogger(__name__).warning(
             "%s was trained on %d of the test classes, so the score flatters it: %s.",
             run,

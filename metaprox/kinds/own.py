@@ -4,7 +4,8 @@ import dataclasses
 import hashlib
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,12 +14,14 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.presets import shipped_keys
 from metaprox.configs.user_code import call, find_function, short_name, source_file
-from metaprox.core import Episode, TaskSource
+from metaprox.core import Batch, Episode, TaskSource
 from metaprox.core.paths import with_leaves
 from metaprox.errors import InputError
 from metaprox.kinds import Codec, Data, DataCard, Kind
 from metaprox.kinds.kind import SPLITS, episode_shape
+from metaprox.tasks.classes import to_inputs
 
+_ARRAY = np.ndarray | jax.Array
 _SIZES = ("ways", "shots", "queries")
 
 
@@ -28,19 +31,23 @@ class _Traceable:
     """Any object with `sample`, as a pytree of its arrays alone. The rest stays as it is."""
 
     arrays: dict[int, jax.Array]
-    rebuild: Callable[[dict[int, jax.Array]], Any] = dataclasses.field(metadata={"static": True})
+    source: Callable[[dict[int, jax.Array]], Any] = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(cls, source: TaskSource) -> "_Traceable":
         leaves = jax.tree.leaves(source)
-        numeric = {i: x for i, x in enumerate(leaves) if isinstance(x, np.ndarray | jax.Array)}
         return cls(
-            jax.device_put(numeric),
+            jax.device_put({i: x for i, x in enumerate(leaves) if isinstance(x, _ARRAY)}),
             lambda new: with_leaves(source, [new.get(i, leaf) for i, leaf in enumerate(leaves)]),
         )
 
     def sample(self, key: jax.Array) -> Episode:
-        return self.rebuild(self.arrays).sample(key)
+        def scaled(rows: Any) -> Any:
+            is_batch = isinstance(rows, Batch)
+            return dataclasses.replace(rows, inputs=to_inputs(rows.inputs)) if is_batch else rows
+
+        episode = self.source(self.arrays).sample(key)
+        return jax.tree.map(scaled, episode, is_leaf=lambda node: isinstance(node, Batch))
 
 
 def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
@@ -51,6 +58,9 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
     for size in ("ways", "shots"):
         if config.eval.get(size) and size not in named:
             raise InputError(f"{name} takes no `{size}`, so eval.{size} cannot change them.")
+    for key in ("mix", "outliers", "within_alphabet", "pool"):
+        if keys.get(key) and key not in named:
+            raise InputError(f"{name} takes no `{key}`, so data.{key} would have no effect.")
 
     def tasks(split: str, **shape: int) -> _Traceable:
         source = call(function, keys | {"split": split} | shape, own)
@@ -70,7 +80,10 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
             "%s takes no `split`, so it is tested on the classes or tasks that it trains on.", name
         )
     # It must not depend on the shape that a method trains on, or that a test asks for.
-    plain = tasks("test", **{size: keys[size] for size in _SIZES[:2] if size in keys}, queries=1)
+    sizes = {size: keys[size] for size in ("ways", "shots") if size in keys}
+    plain = [tasks(split, **sizes, queries=1) for split in ("train", "test")]
+    trained, drawn_from = sources["train"], episodes["train"].origin
+    pooled = getattr(trained.source(trained.arrays), "classes", None)
     settings = {key: value for key, value in keys.items() if key in own or key in named}
     card = DataCard(
         kind="own",
@@ -79,6 +92,7 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
         input_type=str(rows.inputs.dtype),
         outputs=rows.targets.shape[1],
         categorical=rows.categorical,
+        pooled_classes=pooled if isinstance(pooled, int) and drawn_from is not None else None,
     )
     shapes = {
         split: _shape(episode, {n: size for n, size in asked[split].items() if n in named})
@@ -89,7 +103,7 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
 
 def _checked_episode(name: str, source: _Traceable) -> Episode:
     """The shapes and types of an episode."""
-    episode = jax.eval_shape(_Traceable.sample, source, jax.random.key(0))
+    program, episode = jax.make_jaxpr(source.sample, return_shape=True)(jax.random.key(0))
     if not isinstance(episode, Episode):
         raise InputError(f"The sample(key) of {name} must return a metaprox.Episode.")
     support = episode.support
@@ -104,6 +118,12 @@ def _checked_episode(name: str, source: _Traceable) -> Episode:
         for part in ("inputs", "targets"):
             if getattr(rows, part).shape[1:] != getattr(support, part).shape[1:]:
                 raise InputError(f"The support and query {part} of {name} differ in shape.")
+    (key,) = program.jaxpr.invars
+    if not any(used is key for equation in program.eqns for used in equation.invars):
+        raise InputError(
+            f"The sample(key) of {name} ignores its key. It is compiled once, so all episodes "
+            "would be the same: draw with jax.random, not with NumPy."
+        )
     return episode
 
 
@@ -116,14 +136,23 @@ def _shape(episode: Episode, given: dict[str, int]) -> dict[str, int]:
     return ways | {size: given.get(size, -(-count // each)) for size, count in rows.items()}
 
 
-def _fingerprint(name: str, settings: dict[str, Any], source: _Traceable) -> str:
-    """A hash of the function's file, its settings and the arrays of its source."""
-    file, ignored = source_file(name), ("path", "split", *_SIZES)
+def _fingerprint(name: str, settings: dict[str, Any], sources: Iterable[_Traceable]) -> str:
+    """A hash of the function's file, its settings, the file at `path` and its sources' arrays."""
+    code, ignored = source_file(name), ("path", "split", *_SIZES)
     kept = sorted((key, value) for key, value in settings.items() if key not in ignored)
-    digest = hashlib.sha256(repr((short_name(name) if file else name, kept)).encode())
-    for part in (file.read_bytes() if file else b"", *source.arrays.values()):
-        digest.update(np.asarray(part).tobytes())
+    digest = hashlib.sha256(repr((short_name(name) if code else name, kept)).encode())
+    for file in (code, Path(settings.get("path") or "").expanduser()):
+        digest.update(file.read_bytes() if file and file.is_file() else b"")
+    # An object that is no pytree keeps its arrays as attributes.
+    parts = jax.tree.leaves([each.source(each.arrays) for each in sources])
+    for part in jax.tree.leaves([x if isinstance(x, _ARRAY) else _fields(x) for x in parts]):
+        if isinstance(part, _ARRAY) and part.dtype.kind in "biuf":
+            digest.update(np.asarray(part).tobytes())
     return digest.hexdigest()[:16]
+
+
+def _fields(thing: object) -> list[Any]:
+    return list(getattr(thing, "__dict__", {}).values())
 
 
 def _codec(card: DataCard) -> Codec:

@@ -104,19 +104,19 @@ class Run:
 def scorer_of(folder: RunFolder, overrides: Mapping[str, Any], dataset: Any) -> Scorer:
     """Scores on a run's own data, with other `eval` keys or from another `data.path`."""
     folder.announce_code("data.name", "learner.name", "model.name")
-    config = changed_for_testing(folder.config(), overrides, also="data.path")
+    config = changed_for_testing(folder.config(), overrides, also=("data.path", "data.mix"))
     data = load_data(config, dataset)
     folder.check_same_data(data.card)
     return Scorer(config, data)
 
 
 def changed_for_testing(
-    config: ConfigDict, overrides: Mapping[str, Any], *, also: str
+    config: ConfigDict, overrides: Mapping[str, Any], *, also: tuple[str, ...]
 ) -> ConfigDict:
     """`config`, with new values for `eval` keys and for those that start with `also`."""
     for key, value in overrides.items():
         override(config, key, value)
-        if not key.startswith(("eval.", also)) or key == "data.name":
+        if not key.startswith(("eval.", *also)) or key == "data.name":
             raise InputError(
                 f"Evaluation can change data.path and the eval keys, but not {key}. With --on, it "
                 "tests on other data and takes that data's keys."

@@ -76,6 +76,7 @@ def record_of_test(
         "eval_seed": config.eval.seed,
         "views": view_count(config, data.card),
         **calibration.metrics(test),
+        "seen_test_classes": len(folder.seen_classes() & set(data.held_out.get("test", ()))),
         "baselines": scorer.baselines(),
         "data_fingerprint": data.card.fingerprint,
         "eval": config.eval.to_dict(),
@@ -92,7 +93,7 @@ def record_of_training(folder: RunFolder, config: ConfigDict, checkpoint: Checkp
     size = optax.tree.size(checkpoint.best.params)
     unusual = {
         "planned_steps": progress.stopped_short_of,
-        "warm_start": folder.read("warm_start.json"),
+        "warm_start": folder.warm_start(),
         "mixed_with": [entry.partition("=")[0] for entry in folder.config().data.get("mix", ())],
     }
     return {

@@ -40,7 +40,7 @@ class Stepper:
         self.starts: list[TrainState] = [
             jax.device_get(_init(self._static, values, tasks)) for values in self._values
         ]
-        self._mesh = _mesh(train.devices)
+        self._mesh = device_mesh(train.devices)
         self._tasks = _replicated(tasks, self._mesh) if self._mesh else tasks
         # Members need no communication, so devices share those when there are enough of them.
         self._shards_members = self._mesh is not None and len(configs) >= self._mesh.size
@@ -91,7 +91,7 @@ def trace_step(config: ConfigDict, data: Data) -> TrainState:
     return jax.eval_shape(step, values, data.tasks("train"))
 
 
-def _mesh(requested: int | None) -> Mesh | None:
+def device_mesh(requested: int | None) -> Mesh | None:
     """A mesh of the `requested` number of devices, by default all; `None` for one."""
     devices = jax.devices()
     if requested and requested > len(devices):

@@ -21,6 +21,7 @@ from metaprox.kinds.loading import Data, load_data
 from metaprox.runs.active_run import Callback
 from metaprox.runs.hosts import on_each_host, on_first_host
 from metaprox.runs.scoring import DivergedError
+from metaprox.runs.stepping import device_mesh
 from metaprox.runs.tracing import group_key
 from metaprox.runs.training import (
     Outcome,
@@ -77,6 +78,7 @@ def sweep(
     groups, folder = plan_sweep(source, grid, overrides), SweepFolder(workdir)
     outcomes: dict[str, Outcome] = {}
     checked_callback(groups[0][0].config, callback)
+    check_devices(groups)
     with contextlib.ExitStack() as lock:
         on_first_host(lock.enter_context, open_sweep(folder, groups, dataset))
         for group in groups:
@@ -105,6 +107,12 @@ def plan_sweep(
     for member in members.values():
         groups[group_key(member.config)].append(member)
     return list(groups.values())
+
+
+def check_devices(groups: Sequence[Group]) -> None:
+    """Refuses members that ask for more devices than this machine has."""
+    for group in groups:
+        device_mesh(group[0].config.train.devices)
 
 
 def check_sweep(folder: SweepFolder | None, groups: Sequence[Group], dataset: Any = None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from metaprox.configs.switching import on_dataset
-from metaprox.configs.user_code import blaming, own_files
+from metaprox.configs.user_code import blaming, own_code
 from metaprox.errors import InputError
 from metaprox.kinds import Data, DataCard
 from metaprox.kinds.loading import load_data, warn_of_seen_classes
@@ -13,7 +13,7 @@ from metaprox.runs.loading import changed_for_testing, load_calibration, load_ch
 from metaprox.runs.results import record_of_test, record_of_training, write_results
 from metaprox.runs.scoring import Scorer
 from metaprox.store.folder import FilePath, Json
-from metaprox.store.run_folder import RunFolder, other_details_name, summary
+from metaprox.store.run_folder import RunFolder, details_name, other_details_name, summary
 
 
 def evaluate_run(
@@ -46,13 +46,15 @@ def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset
     card, own = folder.card(), folder.final_results()
     if own is None:
         raise InputError(f"{folder.path} has not finished. Repeat its `metaprox train` command.")
-    config = changed_for_testing(on_dataset(folder.config(), name), overrides, also="data.")
+    # `results.json` may be of other episodes by now, and runs are chosen on like ones.
+    own = folder.read(details_name(folder.config(), own["step"])) or own
+    config = changed_for_testing(on_dataset(folder.config(), name), overrides, also=("data.",))
     data = _fitting(load_data(config, dataset, like=card), card, name)
-    warn_of_seen_classes(folder.path, card, data)
+    warn_of_seen_classes(folder.path, folder.seen_classes(), data)
     with folder.locked():
         scorer, checkpoint = Scorer(config, data), load_checkpoint(folder)
         meta = checkpoint.chosen(config.eval.checkpoint)
-        with blaming(*own_files(config).values()):
+        with blaming(*own_code(config)):
             scorer.trace(meta)
         test = scorer.evaluate(meta, "test")
         details = {
@@ -74,6 +76,10 @@ def _fitting(data: Data, card: DataCard, name: str) -> Data:
         count = "" if "ways" in data.shapes["test"] else f"{of.outputs} "
         return f"inputs of shape {of.input_shape} and {count}{outputs}"
 
+    # Vectors that an encoding made, as from a table's cells, mean nothing without it.
+    cards = (card, data.card)
+    if card.kind != data.card.kind and any(c.encoding and len(c.input_shape) == 1 for c in cards):
+        raise InputError(f"A run on {card.kind} data has other units than {name}'s inputs.")
     if kind_of_task(data.card) != kind_of_task(card):
         raise InputError(
             f"The run takes {kind_of_task(card)}, but {name} has {kind_of_task(data.card)}."

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
 from metaprox.configs.overrides import flatten
-from metaprox.configs.user_code import blaming, find_function, own_files
+from metaprox.configs.user_code import blaming, find_function, own_code
 from metaprox.core import Meta
 from metaprox.errors import InputError
 from metaprox.kinds.loading import Data, load_data
@@ -82,7 +82,7 @@ def check_runnable(config: ConfigDict, data: Data) -> Meta:
 
     It compiles nothing, and returns the shapes of what would be learned.
     """
-    with blaming(*own_files(config).values()):
+    with blaming(*own_code(config)):
         scorer, meta = Scorer(config, data), trace_step(config, data).meta
         scorer.trace(meta)
     return meta
@@ -139,7 +139,7 @@ def _train(
     callback: Callback | None,
 ) -> list[Outcome]:
     # These find a config's remaining faults, so they come before any folder is made.
-    if own_files(configs[0]):
+    if own_code(configs[0]):
         check_runnable(configs[0], data)
     callback = checked_callback(configs[0], callback)
     scorers = [Scorer(config, data) for config in configs]

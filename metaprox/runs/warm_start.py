@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from metaprox.configs.methods import method_of
 from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
 from metaprox.core.paths import by_path, with_leaves
@@ -26,7 +27,8 @@ def warm_start(config: ConfigDict, fresh: Meta) -> tuple[Meta, Json]:
     """`fresh` with each array that the run `train.init_from` has too, and a record of which.
 
     Arrays match by their path in the network and their shape. A Gaussian's mean matches a point
-    weight, as does each particle. `Meta.state` is taken only if all the parameters are.
+    weight, as does each particle. `Meta.state` is taken only if all the parameters are. An array
+    is not taken if the key that says where it starts differs from the other run's.
     """
     origin = config.train.init_from
     try:
@@ -35,13 +37,18 @@ def warm_start(config: ConfigDict, fresh: Meta) -> tuple[Meta, Json]:
         raise InputError(f"Cannot start from train.init_from: {error}") from None
     stored = jax.device_get(source.meta)
     offered = {_in_network(path): array for path, array in by_path(stored.params).items()}
+    for key, pattern in method_of(config.learner.name).starting_values.items():
+        if config.learner[key] != source.config.learner.get(key):
+            offered = {path: x for path, x in offered.items() if not re.search(pattern, path)}
+    if config.model.initial_std != source.config.model.initial_std:
+        offered = {path: x for path, x in offered.items() if not path.endswith("/rho")}
     own = by_path(fresh.params)
     fitted = {path: _fitted(offered.get(_in_network(path)), array) for path, array in own.items()}
     taken = {path: array for path, array in fitted.items() if array is not None}
     if not taken:
         raise InputError(
             f"No parameter of {origin} fits this network. It has {list_some(_shapes(offered))}; "
-            f"this one has {list_some(_shapes(own))}. Give both the same model keys."
+            f"this one has {list_some(_shapes(own))}. They must agree in path and shape."
         )
     left, state = [path for path in own if path not in taken], fresh.state
     if not left and _shapes(by_path(stored.state)) == _shapes(by_path(state)):
@@ -52,7 +59,8 @@ def warm_start(config: ConfigDict, fresh: Meta) -> tuple[Meta, Json]:
             "train.steps=0 would leave those of a random network. Train for some steps."
         )
     method = short_name(source.config.learner.name)
-    record = {"from": str(origin), "method": method, "step": source.step}
+    record: Json = {"from": str(origin), "method": method, "step": source.step}
+    record["seen_classes"] = sorted(RunFolder(origin).seen_classes())
     params = with_leaves(fresh.params, list((own | taken).values()))
     return Meta(params=params, state=state), record | {"taken": list(taken), "fresh": left}
 
@@ -64,7 +72,7 @@ def announce(record: Json, data: Data) -> None:
         f"Took {len(taken)} of {len(taken + fresh)} parameter arrays from {origin} "
         f"({record['method']}): {_layers(taken)}. Starting afresh: {_layers(fresh) or 'none'}."
     )
-    warn_of_seen_classes(origin, RunFolder(origin).card(), data)
+    warn_of_seen_classes(origin, set(record["seen_classes"]), data)
 
 
 def _in_network(path: str) -> str:

@@ -20,9 +20,10 @@ from metaprox.errors import InputError, list_some
 from metaprox.store.card import DataCard
 from metaprox.store.folder import FORMAT_VERSION, Folder, Json
 
-# These may change when a run resumes. The data's fingerprint stands in for its path.
+# These may change when a run resumes. The data's fingerprints stand in for its paths.
 _FREE_KEYS = (
     "data.path",
+    "data.mix",
     "data.stream",
     "eval.episodes",
     "eval.curve_episodes",
@@ -117,6 +118,8 @@ class RunFolder(Folder):
     def check_same_config(self, config: ConfigDict) -> None:
         """Refuses a config that would not continue this run."""
         stored, wanted = flatten(_portable(self.config())), flatten(_portable(config))
+        for keys in (stored, wanted):  # Both runs may have been moved.
+            keys["train.init_from"] = keys["train.init_from"] and Path(keys["train.init_from"]).name
         differences = [
             f"{key} was {stored.get(key)!r} and is now {wanted.get(key)!r}"
             for key in sorted(stored | wanted, key=lambda key: (not key.endswith(".name"), key))
@@ -151,6 +154,16 @@ class RunFolder(Folder):
         # Written last, so that it marks a finished run.
         self.write("results.json", summary(details))
         return summary(details)
+
+    def warm_start(self) -> Json | None:
+        """Where the run took its first parameters `from`, and which were `taken`."""
+        record = self.read("warm_start.json")
+        return record and {key: value for key, value in record.items() if key != "seen_classes"}
+
+    def seen_classes(self) -> set[str]:
+        """The names of the classes that it, or any run that it started from, was trained on."""
+        inherited = (self.read("warm_start.json") or {}).get("seen_classes", ())
+        return {*self.card().training_classes, *inherited}
 
     def divergence(self) -> Json | None:
         """The `step` and the `last_good_step` of a run that diverged."""

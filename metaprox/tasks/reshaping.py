@@ -51,7 +51,7 @@ class Varied:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SemiSupervised:
-    """`source` with its last queries turned into `Episode.unlabelled`, in random order.
+    """`source` with some of its queries turned into `Episode.unlabelled`, in random order.
 
     Attributes:
         source: Has more queries than these take.
@@ -65,18 +65,21 @@ class SemiSupervised:
 
     def sample(self, key: jax.Array) -> Episode:
         """Draws one episode of `source` and withholds some of its labels."""
-        source_key, order_key = jax.random.split(key)
+        source_key, choice_key, order_key = jax.random.split(key, 3)
         episode = self.source.sample(source_key)
         query = episode.query
-        order, taken = jnp.arange(len(query.mask)), self.rows
+        count, taken = len(query.mask), self.rows
         if self.per_class and query.categorical:
             order = jnp.argsort(jnp.sum(query.targets.cumsum(0), axis=1, where=query.targets))
             taken *= query.targets.shape[1]
-        if taken > len(order):
-            raise InputError(f"{len(order)} queries are too few to give {taken} unlabelled rows.")
-        asked, withheld = jnp.split(order, [len(order) - taken])
+        else:  # The first row stays a query. Padding is taken only if no real rows are left.
+            draws = jax.random.uniform(choice_key, (count,)) + query.mask
+            order = jnp.argsort(jnp.where(jnp.arange(count) == 0, -1, draws))
+        if taken > count:
+            raise InputError(f"{count} queries are too few to give {taken} unlabelled rows.")
+        asked, withheld = jnp.split(order, [count - taken])
         # In their own order, a row's position would give its label away.
-        withheld = jax.random.permutation(order_key, withheld)
+        asked, withheld = jnp.sort(asked), jax.random.permutation(order_key, withheld)
         query, unlabelled = (jax.tree.map(lambda x, i=i: x[i], query) for i in (asked, withheld))
         return dataclasses.replace(episode, query=query, unlabelled=unlabelled.without_labels())
 

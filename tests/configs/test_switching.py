@@ -81,15 +81,17 @@ def test_own_tasks_and_their_keys_outlast_the_change():
 
 def test_a_dry_run_takes_shipped_and_own_learners_in_one_grid(capsys):
     grid = "--grid=learner.name=prox_head,mine.py:capped,mine.py:plain"
-    assert main(["sweep", "--config=config.py", grid, "--dry_run"]) == 0
-    assert "Program 3" in capsys.readouterr().out
+    assert main(["sweep", "--config=config.py", grid, "--grid=seed=5", "--dry_run"]) == 0
+    assert "Program 3:\n  learner.name=mine.py_plain,seed=5" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--config=config.py --grid=learner.name=mine.py:broken", "mine.py, line 15: Attribute"),
-        ("--config=config.py --grid=learner.cpa=1,2", "unexpected keyword argument 'cpa'"),
+        ("--config=config.py --grid=learner.cpa=1,2", "takes no 'cpa'"),
+        ("--config=config.py --grid=learner.norm_p=1,2", "takes no 'norm_p'"),
+        ("--config=sinusoid --grid=train.devices=99", "train.devices is 99"),
         ("--config=sinusoid --grid=learner.folds=7", "do not make 7 equal folds"),
         ("--config=images --grid=data.path=nowhere", "nowhere does not exist"),
         (
@@ -108,3 +110,10 @@ def test_a_config_from_before_an_option_existed_still_loads():
     config = metaprox.preset("omniglot:protonets").unlock()
     del config.train["init_from"], config.data["mix"], config.learner["refinements"]
     assert metaprox.load_config(config).to_dict() == metaprox.preset("omniglot:protonets").to_dict()
+
+
+def test_a_shape_that_was_set_by_hand_carries_none_of_the_old_methods_settings():
+    config = metaprox.preset("omniglot:reptile")
+    config.data.ways, config.data.shots = 30, 5
+    switched = metaprox.load_config(config, {"learner.name": "maml"})
+    assert switched.to_dict() == metaprox.preset("omniglot:maml,30w5s").to_dict()

@@ -50,8 +50,11 @@ def test_another_dataset_is_scored_as_a_run_on_it_would_and_leaves_the_results(i
         assert found[key] == there[key] != read(Path("run"))[key]
     assert found["validation"] == read(Path("run"))["validation"]
 
-    metaprox.evaluate_run("run", {"data.split_seed": 1}, on="images")
-    assert "was trained on" in caplog.text
+    reshuffled = metaprox.evaluate_run(
+        "there", {"data.path": "a", "data.split_seed": 1}, on="images"
+    )
+    assert reshuffled["seen_test_classes"] > found["seen_test_classes"] == 0
+    assert "there was trained on" in caplog.text
     for on, changes, message in [
         ("sinusoid", {}, r"takes inputs of shape \[4, 4, 1\] .* but sinusoid has"),
         ("imagse", {}, "Did you mean images"),
@@ -75,6 +78,8 @@ def test_another_table_is_read_in_the_runs_units(tiny):
         for file in ("same.csv", "larger.csv")
     )
     assert same["mean"] == own["mean"] and larger["coverage"] < own["coverage"] / 2
+    with pytest.raises(InputError, match="has other units"):
+        metaprox.evaluate_run("run", on="sinusoid")
 
 
 def test_a_mixture_trains_on_both_and_tests_on_the_first(images):

@@ -56,6 +56,18 @@ no_episode = source_of(lambda key: (1.0, 2.0))
 failing = source_of(lambda key: undefined)
 rows = Batch(inputs=np.ones((2, 1)), targets=np.arange(2), mask=np.ones(2, bool))
 plain_labels = source_of(lambda key: Episode(support=rows, query=rows))
+unkeyed = source_of(lambda key: Episode(support=constant, query=constant))
+constant = Batch.from_values(np.random.rand(2, 1), np.ones(2))
+
+
+class Pictures:
+    def __init__(self, path):
+        self.pixels = np.load(f"{path}/pixels.npy")
+
+    def sample(self, key):
+        pixels = jax.random.permutation(key, self.pixels)
+        rows = Batch.from_values(pixels, pixels.mean((1, 2, 3)))
+        return Episode(support=rows, query=rows)
 
 
 def load(config, dataset, like):
@@ -96,6 +108,7 @@ def test_own_regressions_sweep_report_resume_and_predict_without_their_file(own)
     assert results["mean"] < 0.05 and "per_task_ridge" in results["baselines"]
     assert "lines" in metaprox.reports.report("sweep").summary
 
+    assert metaprox.evaluate_run("sweep/seed=0", on="tasks.py:lines")["mean"] == results["mean"]
     steeper = {"data.slope": 200.0}
     elsewhere = metaprox.evaluate_run("sweep/seed=0", steeper, on="tasks.py:lines")
     assert elsewhere["mean"] == pytest.approx(1e4 * results["mean"], rel=1e-2)
@@ -125,12 +138,14 @@ def test_own_classes_take_every_episode_option_and_adapt_once(own, monkeypatch):
     points = np.float32([0, 1, 0.6, 3, 3, 3])[:, None, None] * np.ones((2, 2))
     predictor, support = metaprox.load_predictor("run"), (points[:2], ["near", "far"])
     adapted = predictor.adapt(support)
+    numbered = predictor.adapt((points[:2], [1, 0]))
     refined = predictor.adapt(support, unlabelled=points[3:])
     np.savez("known.npz", inputs=support[0], targets=support[1])
     whole = predictor.predict("known.npz", points)
     monkeypatch.delattr(adaptation, "_adapt")
     pd.testing.assert_frame_equal(adapted.predict(points), whole)
     assert adapted.predict(points[2:3]).prediction[0] == "far"
+    assert numbered.classes == ["0", "1"] and metaprox.load_run("run").card.pooled_classes == 9
     assert refined.predict(points[2:3]).prediction[0] == "near"
     with pytest.raises(InputError, match=r"must have shape \[6, 2, 2\], not \[6, 2\]"):
         adapted.predict(points[:, 0])
@@ -153,6 +168,19 @@ def test_the_fingerprint_follows_the_tasks_and_not_the_method(own):
     assert usual != fingerprint("sinusoid", "lines")
 
 
+def test_own_pixels_are_scaled_alike_in_training_and_prediction_and_are_fingerprinted(own):
+    pixels = np.random.default_rng(0).integers(256, size=(12, 2, 2, 1), dtype=np.uint8)
+    np.save("pixels.npy", pixels)
+    config = own("sinusoid", "Pictures", {"data.path": "."})
+    assert metaprox.train(config, "run")["baselines"]["per_task_ridge"]["mean"] < 1
+    predictor, targets = metaprox.load_predictor("run"), pixels.mean((1, 2, 3))
+    raw, scaled = (predictor.predict((x, targets), x) for x in (pixels, pixels / 255))
+    pd.testing.assert_frame_equal(raw, scaled, rtol=1e-3)
+    np.save("pixels.npy", pixels[::-1])
+    with pytest.raises(InputError, match="The data has changed"):
+        metaprox.train(config, "run")
+
+
 def test_a_kind_plugs_in_from_a_file(own):
     plain, scaled = (metaprox.train(own("sinusoid", name), name) for name in ("lines", "KIND"))
     assert scaled["mean"] == pytest.approx(100 * plain["mean"], rel=1e-3)
@@ -167,6 +195,8 @@ def test_a_kind_plugs_in_from_a_file(own):
         ("no_episode", "must return a metaprox.Episode"),
         ("failing", "tasks.py, line 43: NameError"),
         ("plain_labels", "floats or one-hot booleans, not int32 [2]"),
+        ("unkeyed", "ignores its key"),
+        ("lines --config.data.pool=5", "data.pool would have no effect"),
         ("blobs", "does not fit blobs: missing a required argument: 'ways'"),
         ("lines --config.data.slop=2", "unexpected keyword argument 'slop'"),
         ("fixed --config.eval.shots=1", "takes no `shots`"),

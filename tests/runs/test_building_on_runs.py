@@ -56,6 +56,11 @@ def test_another_method_starts_from_the_body_and_leaves_what_is_frozen(unbroken,
     assert (old["kernel"] == new["kernel"]).all() and (old["bias"] != new["bias"]).all()
     np.testing.assert_allclose(old["bias"], new["bias"], atol=0.1)
 
+    run = metaprox.load_run(tmp_path)
+    stronger = {"train.init_from": str(tmp_path), "learner.prox_strength": 5.0}
+    _, record = warm_start(metaprox.load_config(run.config, stronger), run.meta)
+    assert record["fresh"] == ["head/log_strength"]
+
 
 @pytest.mark.parametrize(
     ("method", "path"),

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from metaprox import InputError
-from metaprox.tasks import Mixture, SemiSupervised, Sinusoids, Varied, class_tasks
+from metaprox.tasks import Mixture, SemiSupervised, Sinusoids, Varied, class_tasks, table_tasks
 
 KEYS = jax.random.split(jax.random.key(0), 600)
 
@@ -76,3 +76,13 @@ def test_a_group_is_turned_as_a_whole():
     source = class_tasks(np.ones((8, 2, 2, 1)), [2] * 4, rotated=True, groups=list("aabb"), **shape)
     turns = drawn(source).origin // 4
     assert (turns[:, 0] == turns[:, 1]).all() and set(turns[:, 0]) == {0, 1, 2, 3}
+
+
+def test_without_classes_the_unlabelled_rows_are_random_real_ones():
+    rows = np.arange(8, dtype="f")[:, None]
+    padded = drawn(SemiSupervised(source=table_tasks(rows, rows, [8], shots=2, queries=20), rows=3))
+    assert padded.unlabelled.mask.all() and (padded.query.mask.sum(1) == 3).all()
+    grid = drawn(SemiSupervised(source=Sinusoids(shots=1, queries=40, even_queries=True), rows=20))
+    assert (
+        abs(grid.unlabelled.inputs.mean()) < 0.2 and (np.diff(grid.query.inputs, axis=1) > 0).all()
+    )
