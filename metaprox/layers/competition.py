@@ -12,7 +12,7 @@ from jax.typing import DTypeLike
 
 from metaprox.errors import InputError
 from metaprox.layers import noise
-from metaprox.layers.fusion import materialize, reshape
+from metaprox.layers.kernels import materialize, reshape
 
 
 def lwta(inputs: jax.Array, *, block_size: int = 2) -> jax.Array:

@@ -15,7 +15,6 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from metaprox.errors import InputError
 from metaprox.layers import cpu_convolution
 from metaprox.layers.fusion import materialize
 
@@ -23,25 +22,9 @@ _INPUTS, _KERNEL, _OUTPUTS = range(3)
 Shapes = tuple[tuple[int, ...], ...]
 
 
-def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Array:
-    """Slides `kernel` over `inputs` with SAME padding and no bias, as `lax.conv` does.
-
-    Args:
-        inputs: Images `[n, h, w, c]`.
-        kernel: `[kh, kw, c, f]`, with `kh` and `kw` odd.
-        stride: The step along both axes.
-
-    Returns:
-        `[n, ⌈h / stride⌉, ⌈w / stride⌉, f]`.
-    """
-    if inputs.ndim != 4 or kernel.ndim != 4 or inputs.shape[3] != kernel.shape[2]:
-        raise InputError(
-            "A convolution takes images [n, h, w, c] and a kernel [kh, kw, c, f], "
-            f"not {list(inputs.shape)} and {list(kernel.shape)}."
-        )
-    (n, h, w, _), (kh, kw, _, f) = inputs.shape, kernel.shape
-    if kh % 2 == 0 or kw % 2 == 0:
-        raise InputError(f"A kernel's height and width must be odd, not {kh} and {kw}.")
+def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
+    """`layers.convolve`, through the primitive."""
+    (n, h, w, _), f = inputs.shape, kernel.shape[3]
     # Adding zero gives both operands one dtype and, under `shard_map`, the same varying axes.
     zero = jnp.zeros_like(inputs, shape=()) + jnp.zeros_like(kernel, shape=())
     shapes = (inputs.shape, kernel.shape, (n, -(-h // stride), -(-w // stride), f))

@@ -16,11 +16,6 @@ def materialize(values: jax.Array) -> jax.Array:
     return _materialize_p.bind(values)
 
 
-def reshape(values: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """A reshape that no loop is fused across, forwards or backwards."""
-    return materialize(materialize(values).reshape(shape))
-
-
 def _opaque_call(values: jax.Array) -> jax.Array:
     # The CPU compiler drops optimisation barriers before it fuses, but it leaves a call that is
     # marked like this in place. The call copies nothing.

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from metaprox.layers.fusion import materialize
+from metaprox.layers.kernels import materialize
 from metaprox.layers.pooling import max_pool
 
 Moments = tuple[jax.Array, jax.Array]  # Each channel's mean and variance.

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from metaprox.errors import InputError
-from metaprox.layers.fusion import materialize
+from metaprox.layers.kernels import materialize
 
 
 def max_pool(inputs: jax.Array, *, padding: str = "SAME") -> jax.Array:
