@@ -1,4 +1,5 @@
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -129,3 +130,19 @@ def test_the_content_decides_the_format_not_the_name(tmp_path, read_images):
     Image.fromarray(COLOUR).save(stream, "PNG")
     (tmp_path / "a.jpg").write_bytes(stream.getvalue())
     np.testing.assert_array_equal(read_images(tmp_path / "a.jpg", RGB)[0], COLOUR)
+
+
+def test_a_photo_is_turned_upright_despite_a_malformed_tag(saved):
+    # Two tags: the orientation 6, and an XResolution that is text where a fraction belongs.
+    tags = struct.pack("<HHHII", 2, 0x112, 3, 1, 6) + struct.pack("<HHI4sI", 0x11A, 2, 3, b"72", 0)
+    turned = saved(COLOUR, "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0" + tags)
+    np.testing.assert_array_equal(turned, np.rot90(saved(COLOUR, "b.jpg"), -1))
+
+
+def test_dim_deep_images_get_one_warning(saved, caplog):
+    decoding._warn_of_dim_pictures.cache_clear()
+    saved(GREY.astype(np.uint16) * 257)
+    assert not caplog.text
+    for factor in (4, 16):
+        assert saved(GREY.astype(np.uint16) * factor).max() <= factor
+    assert caplog.text.count("almost black") == 1

@@ -190,3 +190,13 @@ def test_an_archive_past_a_limit_is_refused_before_decoding(folder, monkeypatch,
     with pytest.raises(InputError, match="limit of 10 "):
         load_images("images", path=zipped(folder))
     assert not builds
+
+
+def test_folders_that_merge_or_vanish_are_named(tmp_path, write_classes, caplog):
+    write_classes(tmp_path, ["birds/robin", "birds/wren", "fish/cod"])
+    assert len(set(labelled_pictures(tmp_path).labels)) == 3 and not caplog.text
+    shutil.copy(next(tmp_path.glob("fish/cod/*")), tmp_path / "birds")
+    (tmp_path / "fish/eel").mkdir()
+    (tmp_path / "fish/eel/1.cr2").write_bytes(b"raw")
+    assert set(labelled_pictures(tmp_path).labels) == {"birds", "fish/cod"}
+    assert "subfolders: birds." in caplog.text and "no classes: fish/eel." in caplog.text

@@ -1,16 +1,17 @@
 """From a picture in any format and mode to a network's input. Training and prediction share it."""
 
 import io
+import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from metaprox.datasets.images.types import Picture, Preprocessing
 from metaprox.errors import InputError
@@ -18,6 +19,15 @@ from metaprox.errors import InputError
 # Just under the point where Pillow itself refuses, whose setting belongs to the whole process.
 MAX_PIXELS = 175_000_000
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _BATCH = 256
 # A smaller file is mostly Python's work, which threads would only contend for.
 _THREADED_FILE_SIZE = 20_000
@@ -96,7 +106,9 @@ def _open(content: bytes, size: int) -> Image.Image:
     # A JPEG far larger than needed is decoded at a fraction of its size.
     image.draft(None, (8 * size, 8 * size))
     image.load()
-    ImageOps.exif_transpose(image, in_place=True)
+    # Pillow's `exif_transpose` would write the other tags again, and fails on a malformed one.
+    if (turn := _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         return _to_eight_bits(image)
     if image.has_transparency_data:
@@ -110,4 +122,14 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     white = 1 if image.mode == "F" else 65535
     if not 0 <= values.min() <= values.max() <= white:
         raise ValueError(f"its values are not within 0 to {white}; save it with 8 or 16 bits")
+    if 0 < values.max() < white / 8:
+        _warn_of_dim_pictures(white)
     return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+
+
+@cache  # Once is enough.
+def _warn_of_dim_pictures(white: int) -> None:
+    logging.getLogger(__name__).warning(
+        f"Some deep images use less than an eighth of the range 0 to {white:,}, as those of 10- "
+        "and 12-bit sensors do, and become almost black. Rescale them to fill that range."
+    )

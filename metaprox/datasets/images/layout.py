@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -59,6 +60,7 @@ def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> L
     used = {file.parts for members in classes.values() for file in members}
     if unused := ["/".join(file.parts) for file in images if file.parts not in used]:
         notes.append(f"Images outside the class folders are left out: {list_some(unused)}.")
+    notes += _doubts(files, classes)
     if len(given) > 1 and len(given["train"]) == len(classes):
         notes.append(
             "The split folders hold the same classes, so they are pooled and split by class."
@@ -71,6 +73,23 @@ def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> L
             "Keep each class in one split, or put all the class folders side by side."
         )
     return Layout(classes=dict(sorted(classes.items())), given=given, notes=notes)
+
+
+def _doubts(files: list[File], classes: dict[str, list[File]]) -> Iterator[str]:
+    """Folders that may have been meant as classes, and are none."""
+    folders = {name: {file.parts[:-1] for file in members} for name, members in classes.items()}
+    if pooled := [name for name, own in folders.items() if len(set(map(len, own))) > 1]:
+        yield (
+            "Each of these holds images itself, so it is one class with all its subfolders: "
+            f"{list_some(sorted(pooled))}. To make those classes, move the loose images."
+        )
+    pictured = {
+        file.parts[:end] for file in files if file.is_image for end in range(len(file.parts))
+    }
+    parents = {folder[:-1] for own in folders.values() for folder in own}
+    others = {file.parts[:-1] for file in files} - pictured
+    if empty := sorted("/".join(folder) for folder in others if folder[:-1] in parents):
+        yield f"These folders hold files but no images, so they are no classes: {list_some(empty)}."
 
 
 def _unwrapped(placed: list[_Placed]) -> list[_Placed]:
