@@ -165,7 +165,8 @@ def _require_inductive(
 ) -> None:
     """Asks the first episodes again, with copies of one query in place of half of them."""
     keys, block = episodes.block(0)
-    inputs, kept = np.array(block.query.inputs), (block.query.mask.shape[1] + 1) // 2
+    inputs: Any = np.array(block.query.inputs)
+    kept = (inputs.shape[1] + 1) // 2
     inputs[:, kept:] = inputs[:, :1]
     altered = dataclasses.replace(block, query=dataclasses.replace(block.query, inputs=inputs))
     again = np.asarray(predict(keys, altered)[0])[: len(outputs), ..., :kept, :]

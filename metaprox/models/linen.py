@@ -72,5 +72,6 @@ def _batch_norm_by_context(
     layer = call.module
     if not isinstance(layer, nn.BatchNorm) or call.method_name != "__call__":
         return method(*args, **kwargs)
-    scale, bias = (layer.get_variable("params", name) for name in ("scale", "bias"))
+    scale: Any = layer.get_variable("params", "scale")
+    bias: Any = layer.get_variable("params", "bias")
     return normalize_like(layer, "/".join(layer.path), scale, bias, mode, *args, **kwargs)
