@@ -34,6 +34,8 @@ nav:
       - datasets.md
       - own-images.md
       - own-tables.md
+      - estimators.md
+      - learned-prior.md
       - own-tasks.md
       - predicting.md
   - own-learner.md

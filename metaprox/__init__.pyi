@@ -25,6 +25,8 @@ from .errors import RunError as RunError
 from .evaluation import FixedEpisodes as FixedEpisodes
 from .evaluation import evaluate as evaluate
 from .prediction import load_predictor as load_predictor
+from .prediction.estimators import GroupClassifier as GroupClassifier
+from .prediction.estimators import GroupRegressor as GroupRegressor
 from .runs import evaluate_run as evaluate_run
 from .runs import load_run as load_run
 from .runs import sweep as sweep

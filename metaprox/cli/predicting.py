@@ -53,9 +53,9 @@ def _refuse_overwrite(path: str | None, what: str, output: Path) -> None:
 
 
 PREDICT = Command(
-    usage="--workdir=DIR --support=PATH --query=PATH --output=FILE.csv [--level=0.9]",
+    usage="--workdir=DIR [--support=PATH] --query=PATH --output=FILE.csv [--level=0.9]",
     summary="Adapts a run to labelled examples, and predicts others with their uncertainty.",
     run=_predict,
     define_flags=_flags,
-    required=("workdir", "support", "query", "output"),
+    required=("workdir", "query", "output"),
 )

@@ -185,6 +185,8 @@ def _print_results(results: dict[str, Any]) -> None:
         print(f"NLL {results['nll']:.4g}, Brier {results['brier']:.4g}, ECE {results['ece']:.4g}")
     scores = [f"{name} {_interval(score)}" for name, score in results["baselines"].items()]
     print(f"On the same episodes: {', '.join(scores)}")
+    if winners := results.get("beaten_by"):
+        print(f"{results['method']} lost to {' and '.join(winners)} on these episodes.")
 
 
 def _interval(score: dict[str, float]) -> str:

@@ -194,6 +194,14 @@ METHODS = {
         starting_values={"prox_strength": "log_strength"},
         exact_head=lambda own: own.learn_anchor,
     ),
+    "learned_prior": Method(
+        keys={"prox_strength": 1.0, "members": ("linear", "smooth", "warped", "network")}
+        | {"folds": 3, "fit_steps": 45},
+        # Endless tasks cannot be fitted at once, so one process is trained on episodes.
+        regression=learner(members=("network",), folds=1)
+        | train(steps=3000, tasks=8, learning_rate=0.02, clip_norm=1.0),
+        objection=_divides_by_strength,
+    ),
     "imaml": _THROUGH_STEPS.having(
         keys=_SOLVER | {"prox_strength": 2.0, "cg_steps": 5, "damping": 0.0},
         # With a stronger pull or less damping, features sharpen until the inner SGD is unstable.

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from metaprox.core.groups import Groups, HeldOut
 from metaprox.core.losses import Loss, row_loss
 from metaprox.errors import InputError
 
@@ -211,6 +212,11 @@ class Learner:
         refine: For methods that learn from rows without labels, `(adapted, key, unlabelled) ->
             adapted`. It gets an episode's `unlabelled` rows, and the queries too only under the
             `transductive` protocol.
+        distribution: For methods that know their predictive distribution, `(adapted, key, inputs)`
+            gives the mean and variance `[n, d]`, noise included; or log-probabilities `[n, d]` and
+            the doubt about them `[n, 1]`, in nats. It is used in place of pooling samples.
+        fit: For methods that can be solved on whole tasks, `(seed, groups)` gives `Meta` and
+            cross-validated predictions, on the host. A run on a table starts from that.
     """
 
     init: Callable[[jax.Array, Batch], Meta]
@@ -220,6 +226,10 @@ class Learner:
     trace: Callable[[Meta, jax.Array, Batch, Observe], PyTree] | None = None
     averages: Literal["logits", "probabilities"] = "logits"
     refine: Callable[[PyTree, jax.Array, Batch], PyTree] | None = None
+    distribution: Callable[[PyTree, jax.Array, jax.Array], tuple[jax.Array, jax.Array]] | None = (
+        None
+    )
+    fit: Callable[[int, Groups], tuple[Meta, HeldOut]] | None = None
 
 
 class TaskSource(Protocol):

@@ -79,13 +79,15 @@ class Intervals:
     quantiles: list[list[float]]
 
     @classmethod
-    def fit(cls, validation: Evaluation) -> "Intervals":
-        """Fits `gain` and `noise` by maximum likelihood, then takes the quantiles."""
+    def fit(cls, validation: Evaluation, *, with_noise: bool = False) -> "Intervals":
+        """Fits `gain` and `noise` by maximum likelihood, then takes the quantiles.
+
+        A spread that comes `with_noise` is a whole predictive variance, and is only rescaled.
+        """
         outputs, spread, targets = _rows(validation, "outputs", "spread", "targets")
         errors = np.abs(outputs - targets)
-        gain, noise = np.transpose(
-            [_fit_variance(*pair) for pair in zip(errors.T, spread.T, strict=True)]
-        )
+        fit = _fit_gain if with_noise else _fit_variance
+        gain, noise = np.transpose([fit(*pair) for pair in zip(errors.T, spread.T, strict=True)])
         quantiles = np.quantile(errors / np.sqrt(gain * spread + noise), _LEVELS, axis=0).T
         return cls(gain=gain.tolist(), noise=noise.tolist(), quantiles=quantiles.tolist())
 
@@ -98,7 +100,7 @@ class Intervals:
         if not 0 < level < 1:
             raise InputError(f"An interval's level must lie between 0 and 1, not {level}.")
         factors = [np.interp(level, _LEVELS, quantiles) for quantiles in self.quantiles]
-        return factors * np.sqrt(self.variance(spread))
+        return np.array(factors) * self.variance(spread) ** 0.5
 
     def metrics(self, test: Evaluation) -> dict[str, Any]:
         """The 90% interval's `coverage` and `width`, the Gaussian `nll`, and `reliability`."""
@@ -120,9 +122,15 @@ class Intervals:
         }
 
 
-def calibrate(validation: Evaluation) -> Temperature | Intervals:
-    """The calibration that suits the task, fitted on `validation`."""
-    return Temperature.fit(validation) if validation.categorical else Intervals.fit(validation)
+def calibrate(validation: Evaluation, *, with_noise: bool = False) -> Temperature | Intervals:
+    """The calibration that suits the task, fitted on `validation`; see `Intervals.fit`."""
+    if validation.categorical:
+        return Temperature.fit(validation)
+    return Intervals.fit(validation, with_noise=with_noise)
+
+
+def _fit_gain(errors: np.ndarray, spread: np.ndarray) -> tuple[float, float]:
+    return np.mean(errors**2 / (spread + 1e-30)), 1e-30
 
 
 def _fit_variance(errors: np.ndarray, spread: np.ndarray) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from metaprox.core.types import Episode, Learner, Meta, PyTree
 from metaprox.errors import InputError
 from metaprox.evaluation.episodes import FixedEpisodes
 from metaprox.evaluation.estimates import Estimate, estimate
-from metaprox.evaluation.pooling import pool_samples
+from metaprox.evaluation.pooling import pool_samples, predict_distribution
 from metaprox.evaluation.protocols import predict_queries
 from metaprox.training.task_axis import map_over
 
@@ -195,6 +195,8 @@ def _predict(
         adapt_key, predict_key = jax.random.split(key)
 
         def predict(adapted: PyTree) -> PyTree:
+            if learner.distribution:
+                return predict_distribution(learner, adapted, predict_key, episode.query)
             outputs = predict_queries(learner, adapted, predict_key, episode, protocol=protocol)
             return pool_samples(learner, outputs, categorical=episode.support.categorical)
 

@@ -14,7 +14,7 @@ from metaprox.datasets.tables.rows import read_rows
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard, Queries, Support
 from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch
-from metaprox.kinds.table import RowCodec
+from metaprox.kinds.row_codec import RowCodec
 
 
 class ArrayCodec:

@@ -19,16 +19,24 @@ if TYPE_CHECKING:
 
 Columns = dict[str, np.ndarray]
 QueriesByTask = dict[str | None, tuple[np.ndarray, Iterable[np.ndarray]]]
+_FEWEST_ROWS = 16
 MAX_SUPPORT_ROWS = 4**7
 MAX_SUPPORT_VALUES = 2**25
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Support:
-    """Labelled examples as stored: `tasks` by name, or under `None`; and any `classes`' names."""
+    """Labelled examples as stored.
+
+    Attributes:
+        tasks: By name, or under `None`.
+        classes: The names of any classes.
+        blank: A batch of only padding, if a task without examples can still be answered.
+    """
 
     tasks: dict[str | None, Batch]
     classes: Sequence[str] = ()
+    blank: Batch | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -47,7 +55,7 @@ class Queries:
 
     def paired_with(self, support: Support) -> QueriesByTask:
         """`tasks`, by the support's names. If either side names no task, there is only one."""
-        if None in self.tasks or None in support.tasks:
+        if support.tasks and (None in self.tasks or None in support.tasks):
             sides = (len(support.tasks), "support", "query"), (len(self.tasks), "query", "support")
             count, many, other = max(sides)
             if count > 1:
@@ -57,7 +65,8 @@ class Queries:
                     "one task."
                 )
             return dict(zip(support.tasks, self.tasks.values(), strict=True))
-        if lacking := [str(task) for task in self.tasks if task not in support.tasks]:
+        lacking = [str(task) for task in self.tasks if task not in support.tasks]
+        if lacking and not support.blank:
             raise InputError(
                 f"The support table has no rows for the query's {self.task_column} "
                 f"{list_some(list(map(repr, lacking)))}."
@@ -68,10 +77,14 @@ class Queries:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Answers:
-    """What `pool_samples` gives for n queries: `outputs` `[n, d]`, and the samples' `spread`."""
+    """What `pool_samples` gives for n queries: `outputs` `[n, d]`, and the samples' `spread`.
+
+    `blind` `[n]` marks those that had no support rows, where the spread does not allow for that.
+    """
 
     outputs: np.ndarray
     spread: np.ndarray
+    blind: np.ndarray | bool = False
 
     @classmethod
     def joined(cls, parts: Iterable[Self]) -> Self:
@@ -126,3 +139,11 @@ def host_batch(inputs: np.ndarray, targets: np.ndarray, *, rows: int) -> Batch:
     """A batch padded to `rows`. It is made on the host, where a new shape compiles nothing."""
     parts = {"inputs": inputs, "targets": targets, "mask": np.ones(len(inputs), bool)}
     return Batch(**jax.tree.map(lambda part: padded(part, rows), parts))
+
+
+def padded_size(rows: int) -> int:
+    """16, 64, 256, ...: each size costs a compilation, which outweighs the padding."""
+    size = _FEWEST_ROWS
+    while size < rows:
+        size *= 4
+    return size

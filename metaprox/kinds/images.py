@@ -121,4 +121,12 @@ def _device_bytes() -> int:
     return statistics["bytes_limit"] // 3 if statistics else _HOST_DEVICE_BYTES
 
 
-KIND = Kind(load=_load, codec=ImageCodec)
+_PIXELS = (
+    "uint8 from 0 to 255, [size, size, channels]: upright, grey or RGB, resized whole to the "
+    "square by Lanczos, and then 255 - value if `invert`"
+)
+KIND = Kind(
+    load=_load,
+    codec=ImageCodec,
+    preprocessing=lambda card: {**(card.encoding or {}), "pixels": _PIXELS},
+)

@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox.core import TaskSource
+from metaprox.core.groups import Groups
 from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
 from metaprox.kinds.codec import Codec
@@ -30,6 +31,7 @@ class Data:
         shapes: By split, its ways, shots and queries; by default those that the config asks for.
         options: What else sets these episodes apart. Results are compared only on equal ones.
         held_out: The names of the validation and the test classes, by split, where they have any.
+        whole: By split, all the rows of its tasks, where there are finitely many.
         reshape: Gives a source the config's variable ways and shots, and its unlabelled rows.
     """
 
@@ -40,6 +42,7 @@ class Data:
     shapes: Mapping[str, Mapping[str, int]] = dataclasses.field(default_factory=dict)
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     held_out: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    whole: Mapping[str, Groups] = dataclasses.field(default_factory=dict)
     reshape: Callable[[TaskSource], TaskSource] = lambda source: source
 
     def tasks(self, split: str) -> TaskSource:
@@ -73,6 +76,7 @@ class Kind:
         baselines: `(data, validation episodes, test episodes) ->` simple predictors, by name.
         groups: From an evaluation, the task of each episode, where episodes share a few tasks.
         units: From a run's card, what to multiply each target by to give it its own units.
+        preprocessing: From a run's card, as JSON, how to make an exported predictor's inputs.
         draws_fits: Whether inputs are single numbers, in order, to draw a fit against.
     """
 
@@ -83,6 +87,7 @@ class Kind:
     )
     groups: Callable[[Evaluation], np.ndarray | None] = lambda _: None
     units: Callable[[DataCard], list[float] | None] = lambda _: None
+    preprocessing: Callable[[DataCard], dict[str, Any]] = lambda card: card.encoding or {}
     draws_fits: bool = False
 
 

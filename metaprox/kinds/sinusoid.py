@@ -23,7 +23,7 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
 
 
 def _codec(card: DataCard) -> Codec:
-    from metaprox.kinds.table import RowCodec  # Training does without pandas.
+    from metaprox.kinds.row_codec import RowCodec  # Training does without pandas.
 
     return RowCodec.unscaled(["x"], ["y"])
 

@@ -35,7 +35,13 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
 
 def lower_as(form: Literal["native", "tuned"], *, platform: str | None = None) -> None:
     """Chooses how `platform`, or by default any other, compiles convolutions from now on."""
-    rule = mlir.lower_fun({"native": _native, "tuned": _tuned}[form], multiple_results=False)
+
+    def rule(context: Any, *operands: Any, **params: Any) -> Any:
+        # The tuned form holds a layout hint, which an exported file may not.
+        native = form == "native" or context.module_context.lowering_parameters.for_export
+        lower = mlir.lower_fun(_native if native else _tuned, multiple_results=False)
+        return lower(context, *operands, **params)
+
     mlir.register_lowering(_product_p, rule, platform=platform)
 
 

@@ -6,6 +6,7 @@ from metaprox.learners.bmaml import bmaml
 from metaprox.learners.finetune import finetune
 from metaprox.learners.fomaml import fomaml
 from metaprox.learners.imaml import imaml
+from metaprox.learners.learned_prior import learned_prior
 from metaprox.learners.maml import maml
 from metaprox.learners.matching_nets import matching_nets
 from metaprox.learners.meta_lstm import meta_lstm
@@ -29,6 +30,7 @@ __all__ = [
     "fomaml",
     "gradient_learner",
     "imaml",
+    "learned_prior",
     "maml",
     "matching_nets",
     "meta_lstm",

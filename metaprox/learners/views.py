@@ -48,5 +48,10 @@ def over_views(learner: Learner, views: Callable[[jax.Array], jax.Array]) -> Lea
         return jax.lax.map(refine_view, (adapted, views(unlabelled.inputs)))
 
     return dataclasses.replace(
-        learner, adapt=adapt, predict=predict, trace=None, refine=learner.refine and refine
+        learner,
+        adapt=adapt,
+        predict=predict,
+        trace=None,
+        distribution=None,
+        refine=learner.refine and refine,
     )

@@ -22,6 +22,11 @@ class AdaptedTask:
     """A learner adapted to one support set. Every task and chunk gets the same `seed`.
 
     The support set and any `unlabelled` inputs are on the host, with pixels not yet scaled.
+
+    Attributes:
+        example: One input, as stored.
+        predict_chunk: From inputs like that to what `pool_samples` gives, as a pure function.
+        blind: Whether there was nothing to adapt to, and the learner's spread cannot show it.
     """
 
     def __init__(
@@ -48,7 +53,10 @@ class AdaptedTask:
             no_labels = np.zeros((len(further), support.targets.shape[1]), support.targets.dtype)
             batch = host_batch(further, no_labels, rows=len(further))
             adapted = _refine(learner, adapted, seed, batch)
-        self._predict = functools.partial(_predict, learner, adapted, seed, support.categorical)
+        self.example, self.blind = support.inputs[0], not (rows or learner.distribution)
+        self.predict_chunk = functools.partial(
+            _predict, learner, adapted, seed, support.categorical
+        )
         # The support set passes through the network with every chunk, so few are better.
         self._size = np.clip(len(support.mask), *_CHUNK_ROWS)
 
@@ -60,7 +68,7 @@ class AdaptedTask:
         """
         remaining, parts = iter(queries), []
         while chunk := list(itertools.islice(remaining, self._size)):
-            pooled = self._predict(padded(np.array(chunk), self._size))
+            pooled = self.predict_chunk(padded(np.array(chunk), self._size))
             outputs, spread = (np.asarray(x)[: len(chunk)] for x in pooled)
             if not (np.isfinite(outputs).all() and np.isfinite(spread).all()):
                 raise RunError(
@@ -88,5 +96,7 @@ def _refine(learner: Learner, adapted: PyTree, seed: int, unlabelled: Batch) -> 
 def _predict(
     learner: Learner, adapted: PyTree, seed: int, categorical: bool, inputs: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    outputs = learner.predict(adapted, jax.random.split(jax.random.key(seed))[1], to_inputs(inputs))
-    return pool_samples(learner, outputs, categorical=categorical)
+    key, inputs = jax.random.split(jax.random.key(seed))[1], to_inputs(inputs)
+    if learner.distribution:
+        return learner.distribution(adapted, key, inputs)
+    return pool_samples(learner, learner.predict(adapted, key, inputs), categorical=categorical)

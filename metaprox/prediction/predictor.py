@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import logging
 from collections.abc import Callable
@@ -14,8 +15,10 @@ from metaprox.errors import InputError
 from metaprox.kinds.codec import Answers, Codec, Columns, Queries, Support
 from metaprox.kinds.loading import kind_of
 from metaprox.prediction.adaptation import AdaptedTask
+from metaprox.prediction.export import export_task
+from metaprox.prediction.fallback import Fallback
 from metaprox.runs import Run, load_run
-from metaprox.store.folder import FilePath
+from metaprox.store.folder import FilePath, Json
 
 
 def load_predictor(workdir: FilePath) -> Predictor:
@@ -58,23 +61,26 @@ class Predictor:
     ) -> AdaptedPredictor:
         """Adapts on `support` once, to predict many times. The arguments are as for `predict`."""
         known = self._codec.support(support, decimal=decimal)
-        further = {}
+        fallback, further = Fallback(self._run, known), {}
         if unlabelled is not None:
-            if not self._run.learner.refine:
+            if not self._run.learner_for(self._run.card.outputs).refine:
                 raise InputError(f"This run's {self.config.learner.name} uses no unlabelled rows.")
             further = self._codec.queries(unlabelled, decimal=decimal).paired_with(known)
 
         @functools.cache
         def adapted_to(task: str | None) -> AdaptedTask:
-            batch, seed = known.tasks[task], self.config.eval.seed
+            batch, seed = fallback.batch(task), self.config.eval.seed
             learner = self._run.learner_for(batch.targets.shape[1])
             rows = further[task][1] if task in further else ()
-            return AdaptedTask(learner, self._run.meta, batch, rows, seed=seed, task=task)
+            return AdaptedTask(learner, self._run.final_meta, batch, rows, seed=seed, task=task)
 
         # Of several tasks, each waits for its first query: most may never have one.
         if len(known.tasks) == 1:
             adapted_to(*known.tasks)
-        return AdaptedPredictor(adapted_to, known, self._codec, self._calibration)
+        about = kind_of(self.config, self._run.card).preprocessing(self._run.card)
+        return AdaptedPredictor(
+            adapted_to, known, self._codec, self._calibration, fallback=fallback, about=about
+        )
 
     def predict(
         self,
@@ -90,7 +96,8 @@ class Predictor:
         Args:
             support: For images, a folder or zip with a subfolder per class, or `(images, labels)`.
                 For a table or sinusoids, a file, a DataFrame, or `(inputs, targets)` with shapes
-                `[n, features]` and `[n, targets]`, in the original units.
+                `[n, features]` and `[n, targets]`, in the original units. With `None`, a task
+                uses the rows that it had in training, if any.
             query: For images, a file, a folder or zip, or a sequence of paths or of uint8 arrays
                 `[height, width]` or `[height, width, channels]`. Otherwise a file, a DataFrame
                 or `[m, features]`.
@@ -126,7 +133,11 @@ class AdaptedPredictor:
         support: Support,
         codec: Codec,
         calibration: Any,
+        *,
+        fallback: Fallback | None = None,
+        about: Json | None = None,
     ) -> None:
+        self._fallback, self._about = fallback, about or {}
         self.classes = list(support.classes)
         self._adapted_to, self._support = adapted_to, support
         self._codec, self._calibration = codec, calibration
@@ -138,11 +149,36 @@ class AdaptedPredictor:
         _check_level(level)
         return self._answer(self._codec.queries(query, decimal=decimal), level)
 
+    def export(self, path: FilePath, *, task: str | None = None, level: float = 0.9) -> None:
+        """Writes a `jax.export` file, and beside it `PATH.json`, which describes its inputs.
+
+        The function takes any number of preprocessed rows, and gives their calibrated
+        `probabilities`, or their `mean`, `lower` and `upper` in the targets' units.
+
+        Args:
+            path: Ends in `.jax`.
+            task: Which task of a table, unless the support set has only one.
+            level: The fraction of targets that the intervals should hold.
+        """
+        _check_level(level)
+        tasks = self._support.tasks
+        if task is None and len(tasks) > 1:
+            raise InputError(f"The support set has {len(tasks):,} tasks. Name the one to export.")
+        task = next(iter(tasks), None) if task is None or None in tasks else str(task)
+        if self._fallback:
+            self._fallback.announce([task])
+        about = self._about | {"classes": self.classes, "task": task}
+        export_task(self._adapted_to(task), self._calibration, about, path, level=level)
+
     def _answer(self, asked: Queries, level: float) -> pd.DataFrame:
         tasks = asked.paired_with(self._support)
+        if self._fallback:
+            self._fallback.announce(tasks)
         answers = Answers.joined(
             self._adapted_to(task).answer(inputs) for task, (_, inputs) in tasks.items()
         )
+        blind = [np.full(len(rows), self._adapted_to(t).blind) for t, (rows, _) in tasks.items()]
+        answers = dataclasses.replace(answers, blind=np.concatenate(blind))
         order = np.concatenate([rows for rows, _ in tasks.values()]).argsort()
         columns = self._codec.columns(answers, self._support, self._calibration, level=level)
         return _beside(asked.frame, {name: values[order] for name, values in columns.items()})

@@ -124,6 +124,8 @@ def _warnings(contest: Contest, winner: Setting) -> list[str]:
         "and a better one may lie beyond."
         for key, side in contest.edges.items()
     ]
+    if better := {name for run in winner.finished for name in run.results.get("beaten_by", ())}:
+        warnings.append(f"On test episodes, it lost to {' and '.join(sorted(better))}.")
     if diverged := winner.having("diverged"):
         warnings.append(
             f"{len(diverged)} of its {len(winner.runs)} seeds diverged, and the score is that of "

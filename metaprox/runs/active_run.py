@@ -11,7 +11,7 @@ import numpy as np
 
 from metaprox.core.types import Metrics
 from metaprox.evaluation import Evaluation
-from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
+from metaprox.runs.checkpoints import Checkpoint, Checkpoints
 from metaprox.runs.results import write_results
 from metaprox.runs.scoring import DivergedError, Scorer
 from metaprox.store import metrics as logs
@@ -32,7 +32,7 @@ class ActiveRun:
     """
 
     def __init__(
-        self, scorer: Scorer, folder: RunFolder, start: TrainState, callback: Callback | None
+        self, scorer: Scorer, folder: RunFolder, start: Checkpoint, callback: Callback | None
     ) -> None:
         self._callback = callback
         self.config, self._scorer, self._folder = scorer.config, scorer, folder
@@ -41,8 +41,7 @@ class ActiveRun:
         self.diverged: DivergedError | None = None
         self.row: Json = {"step": 0}
         folder.check_fits(self.config, scorer.data.card)
-        fresh = Checkpoint(last=start, best=start.meta, progress=Progress())
-        self.checkpoint = self._checkpoints.restore(start, set_aside=True) or fresh
+        self.checkpoint = self._checkpoints.restore(start.last, set_aside=True) or start
         folder.claim(self.config, scorer.data.card)
         folder.mark_divergence()
         logs.rewind(folder, self.step)

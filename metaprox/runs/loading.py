@@ -14,7 +14,8 @@ from metaprox.core import Learner, Meta
 from metaprox.errors import InputError, require_choice
 from metaprox.evaluation import Evaluation, Intervals, Temperature
 from metaprox.kinds.kind import episode_shape
-from metaprox.kinds.loading import load_data
+from metaprox.kinds.loading import Data, load_data
+from metaprox.runs import fitting
 from metaprox.runs.building import build_learner, state_shapes
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
 from metaprox.runs.scoring import Scorer
@@ -70,6 +71,17 @@ class Run:
         """The same for another number of classes, if its head allows that."""
         return self._learners(outputs=classes)
 
+    @functools.cached_property
+    def final_meta(self) -> Meta:
+        """What it predicts with: `meta`, or a fitted method's refit on every task."""
+        refit = None if self.step else fitting.read_refit(self._folder, self.meta)
+        return jax.device_put(refit or self.meta)
+
+    @functools.cached_property
+    def known_tasks(self) -> fitting.Arrays | None:
+        """A table's encoded rows: the tasks' `names` and `counts`, `inputs` and `targets`."""
+        return fitting.read_arrays(self._folder, fitting.KNOWN_TASKS)
+
     @property
     def results(self) -> Json | None:
         """What `results.json` holds, once the run has been tested."""
@@ -82,7 +94,7 @@ class Run:
 
     @property
     def calibration(self) -> Temperature | Intervals:
-        """What it fitted on its validation episodes."""
+        """That of `final_meta`, fitted on validation episodes or by cross-validation."""
         return load_calibration(self._folder)
 
     def evaluate(
@@ -105,9 +117,19 @@ def scorer_of(folder: RunFolder, overrides: Mapping[str, Any], dataset: Any) -> 
     """Scores on a run's own data, with other `eval` keys or from another `data.path`."""
     folder.announce_code("data.name", "learner.name", "model.name")
     config = changed_for_testing(folder.config(), overrides, also=("data.path", "data.mix"))
-    data = load_data(config, dataset)
+    data = data_of(folder, config, dataset)
     folder.check_same_data(data.card)
     return Scorer(config, data)
+
+
+def data_of(folder: RunFolder, config: ConfigDict, dataset: Any) -> Data:
+    """The data of `config`. An existing run keeps its encoding, whatever is inferred now."""
+    stored = folder.read("config.json") if folder.read_versioned("run.json") else None
+    if dataset is None and stored:
+        was, now = (c.data.to_dict() | {"path": None} for c in (folder.config(), config))
+        if was == now:
+            return load_data(config, like=folder.card())
+    return load_data(config, dataset)
 
 
 def changed_for_testing(

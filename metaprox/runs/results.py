@@ -11,8 +11,10 @@ from ml_collections import ConfigDict
 from metaprox.configs.methods import method_of
 from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
-from metaprox.evaluation import Evaluation, Intervals, Temperature, calibrate, estimate
+from metaprox.core.paths import by_path
+from metaprox.evaluation import Evaluation, Intervals, Temperature, estimate
 from metaprox.reports import plots
+from metaprox.runs import fitting
 from metaprox.runs.building import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
 from metaprox.runs.scoring import DivergedError, Scorer
@@ -37,7 +39,7 @@ def write_results(
     )
     test = scorer.evaluate(meta, "test")
     _require_finite(validation, folder)
-    calibration = calibrate(validation)
+    calibration = scorer.calibrate(validation)
     details = {
         **record_of_test(scorer, folder, meta, test, calibration),
         **record_of_training(folder, config, checkpoint),
@@ -46,7 +48,7 @@ def write_results(
         "details": details_name(config, checkpoint.progress.step),
     }
     if config.eval.to_dict() == folder.config().eval.to_dict():
-        _write_calibration(scorer, folder, meta, calibration)
+        _write_for_prediction(scorer, folder, meta, calibration)
     _write_plots(scorer, folder, details, test, calibration)
     return folder.write_results(details)
 
@@ -62,6 +64,7 @@ def record_of_test(
     _require_finite(test, folder)
     config, data = scorer.config, scorer.data
     steps = (config.eval.steps, config.learner.get("test_steps"), config.learner.get("inner_steps"))
+    baselines, sign = scorer.baselines(), 1 if test.categorical else -1
     return {
         "format_version": FORMAT_VERSION,
         "dataset": short_name(config.data.name),
@@ -77,7 +80,10 @@ def record_of_test(
         "views": view_count(config, data.card),
         **calibration.metrics(test),
         "seen_test_classes": len(folder.seen_classes() & set(data.held_out.get("test", ()))),
-        "baselines": scorer.baselines(),
+        "baselines": baselines,
+        "beaten_by": [
+            n for n, score in baselines.items() if sign * (score["mean"] - test.score.mean) > 0
+        ],
         "data_fingerprint": data.card.fingerprint,
         "eval": config.eval.to_dict(),
         "adaptation_curve": scorer.adaptation_curve(meta),
@@ -160,12 +166,18 @@ def _over_tasks(test: Evaluation, tasks: np.ndarray | None) -> Json:
     }
 
 
-def _write_calibration(
+def _write_for_prediction(
     scorer: Scorer, folder: RunFolder, meta: Meta, fitted: Temperature | Intervals
 ) -> None:
-    """Stores the calibration for `predict`, which always follows the `support` protocol."""
-    if scorer.config.eval.protocol != "support":
-        fitted = calibrate(scorer.evaluate(meta, "validation", protocol="support"))
+    """Stores what `predict` needs beside the checkpoint. It follows the `support` protocol."""
+    config, data = scorer.config, scorer.data
+    if data.whole:
+        fitting.write_arrays(folder, fitting.KNOWN_TASKS, fitting.known_tasks(data))
+    if fitting.is_fitted(config, data) and not config.train.steps:
+        meta, fitted = fitting.fit(config, data)
+        fitting.write_arrays(folder, fitting.REFIT, by_path(meta))
+    elif config.eval.protocol != "support":
+        fitted = scorer.calibrate(scorer.evaluate(meta, "validation", protocol="support"))
     folder.write("calibration.json", dataclasses.asdict(fitted))
 
 

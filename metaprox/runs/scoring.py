@@ -10,7 +10,15 @@ from ml_collections import ConfigDict
 
 from metaprox.core import Meta
 from metaprox.errors import RunError
-from metaprox.evaluation import Evaluation, FixedEpisodes, evaluate, evaluate_steps
+from metaprox.evaluation import (
+    Evaluation,
+    FixedEpisodes,
+    Intervals,
+    Temperature,
+    calibrate,
+    evaluate,
+    evaluate_steps,
+)
 from metaprox.evaluation.scoring import trace_evaluation
 from metaprox.kinds.kind import Data, Kind
 from metaprox.kinds.loading import kind_of
@@ -35,13 +43,19 @@ class Scorer:
             )
             for split in ("validation", "test")
         }
-        self._adapts_in_steps = self._learners["test"]().trace is not None
+        learner = self._learners["test"]()
+        self._adapts_in_steps = learner.trace is not None
+        self._knows_noise = learner.distribution is not None
 
     def evaluate(self, meta: Meta, split: str, *, protocol: str | None = None) -> Evaluation:
         """The predictions on the `validation` or the `test` episodes."""
         episodes = self.data.episodes(self.config, split)
         evaluation = evaluate(self._learners[split], meta, episodes, **self._options(protocol))
         return self._in_own_units(evaluation)
+
+    def calibrate(self, validation: Evaluation) -> Temperature | Intervals:
+        """The calibration that suits the learner."""
+        return calibrate(validation, with_noise=self._knows_noise)
 
     def trace(self, meta: Meta) -> None:
         """Finds the faults that a test would, without compiling. `meta` may be only shapes."""

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,13 @@ from metaprox.configs.overrides import flatten
 from metaprox.configs.user_code import blaming, find_function, own_code
 from metaprox.core import Meta
 from metaprox.errors import InputError
-from metaprox.kinds.loading import Data, load_data
+from metaprox.kinds.loading import Data
+from metaprox.runs import fitting
 from metaprox.runs.active_run import ActiveRun, Callback
-from metaprox.runs.checkpoints import Checkpoints
+from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.hosts import gather, on_each_host, on_first_host
 from metaprox.runs.interrupts import DeferredSignals, Interrupted
+from metaprox.runs.loading import data_of
 from metaprox.runs.loop import train_runs
 from metaprox.runs.results import finished_results
 from metaprox.runs.scoring import DivergedError, Scorer
@@ -50,7 +53,7 @@ def train(
         RunError: The run diverged, or the disk is full. Its last good checkpoint is kept.
     """
     on_each_host(check, config)
-    data = on_each_host(load_data, config, dataset)
+    data = on_each_host(data_of, RunFolder(workdir), config, dataset)
     (outcome,) = train_together([config], [RunFolder(workdir)], data, callback)
     if isinstance(outcome, DivergedError):
         raise outcome
@@ -106,12 +109,18 @@ def warms_up(config: ConfigDict, folder: RunFolder) -> bool:
 
 def _start(
     config: ConfigDict, folder: RunFolder, fresh: TrainState, data: Data
-) -> tuple[TrainState, Json | None]:
-    if not warms_up(config, folder):
-        return fresh, None
-    meta, record = warm_start(config, fresh.meta)
-    announce(record, data)
-    return dataclasses.replace(fresh, meta=meta), record
+) -> tuple[Checkpoint, Json | None]:
+    """Where a run begins unless it has a checkpoint, and the record of any warm start."""
+    meta, record, seconds = fresh.meta, None, 0.0
+    if warms_up(config, folder):
+        meta, record = warm_start(config, fresh.meta)
+        announce(record, data)
+    elif fitting.is_fitted(config, data) and not Checkpoints(folder.path).steps():
+        started = time.perf_counter()
+        meta, _ = fitting.fit(config, data, ("train",))
+        seconds = time.perf_counter() - started
+    state = dataclasses.replace(fresh, meta=meta)
+    return Checkpoint(last=state, best=meta, progress=Progress(train_seconds=seconds)), record
 
 
 def _check_hosts_agree(configs: Sequence[ConfigDict], data: Data) -> None:

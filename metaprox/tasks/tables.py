@@ -21,6 +21,7 @@ def table_tasks(
     queries: int,
     ordered: bool = False,
     names: Sequence[str] | None = None,
+    short: bool = False,
 ) -> "TableTasks":
     """Episodes of `shots` support rows of one task, and up to `queries` of its other rows.
 
@@ -32,19 +33,22 @@ def table_tasks(
         queries: Query rows; a task with fewer is padded.
         ordered: The support set is a task's first rows, and the queries come from the later ones.
         names: The tasks' names, for error messages.
+        short: Take tasks with no row beyond their shots too. All but one of their rows are the
+            support set, and those with a single row are left out if there are others.
     """
     counts = np.asarray(counts)
-    if (small := np.flatnonzero(counts <= shots)).size:
+    if not short and (small := np.flatnonzero(counts <= shots)).size:
         listed = [f"{names[i] if names else i} ({counts[i]})" for i in small.tolist()]
         raise InputError(
             f"{shots} shots and a query need {shots + 1} rows of each task, "
             f"but these have fewer: {list_some(listed)}."
         )
+    starts, kept = np.cumsum(counts) - counts, counts >= min(2, counts.max())
     return TableTasks(
         inputs=jax.device_put(inputs),
         targets=jax.device_put(targets),
-        starts=jax.device_put((np.cumsum(counts) - counts).astype(np.int32)),
-        counts=jax.device_put(counts.astype(np.int32)),
+        starts=jax.device_put(starts[kept].astype(np.int32)),
+        counts=jax.device_put(counts[kept].astype(np.int32)),
         shots=shots,
         queries=queries,
         ordered=ordered,
@@ -69,15 +73,17 @@ class TableTasks:
         task_key, row_key = jax.random.split(key)
         task = jax.random.randint(task_key, (), 0, len(self.counts))
         count, size = self.counts[task], self.shots + self.queries
+        shots, places = jnp.minimum(self.shots, count - min(self.queries, 1)), jnp.arange(size)
         if self.ordered:
-            later = self.shots + distinct(row_key, count - self.shots, self.queries)
-            chosen = jnp.concatenate([jnp.arange(self.shots), later])
+            later = shots + distinct(row_key, count - shots, self.queries)
+            chosen = jnp.concatenate([jnp.minimum(places[: self.shots], count - 1), later])
         else:
-            chosen = distinct(row_key, count, size)
+            # Past a short task's rows, the draws repeat. Its queries start where its support ends.
+            drawn = jnp.where(places < self.shots, places, places - self.shots + shots)
+            chosen = distinct(row_key, count, size)[drawn]
         rows = self.starts[task] + chosen
-        batch = Batch(
-            inputs=self.inputs[rows], targets=self.targets[rows], mask=jnp.arange(size) < count
-        )
+        mask = jnp.where(places < self.shots, places < shots, places - self.shots < count - shots)
+        batch = Batch(inputs=self.inputs[rows], targets=self.targets[rows], mask=mask)
         return Episode(
             support=jax.tree.map(lambda x: x[: self.shots], batch),
             query=jax.tree.map(lambda x: x[self.shots :], batch),

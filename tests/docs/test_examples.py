@@ -55,6 +55,8 @@ def workplace(tmp_path, monkeypatch):
 
         def laptop(*shape, family=family, small=small):
             settings = family.laptop(*shape)
+            if shape[0] == "learned_prior":
+                small = small | {"train.steps": 0, "learner.fit_steps": 3, "learner.folds": 1}
             return settings and {**settings, **small}
 
         shrunk = dataclasses.replace(family, laptop=laptop, record=None)

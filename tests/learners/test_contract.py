@@ -36,6 +36,7 @@ BUILDERS = {
     "finetune": lambda: learners.finetune(BODY, SGD, outputs=3, pooled_classes=6),
     "fomaml": lambda: learners.fomaml(MODEL, SGD),
     "imaml": lambda: learners.imaml(MODEL, SGD, cg_steps=2),
+    "learned_prior": lambda: learners.learned_prior(members=("network",), folds=1),
     "maml": lambda: learners.maml(MODEL, SGD),
     "matching_nets": lambda: learners.matching_nets(BODY, full_context=True, refinement_steps=1),
     "meta_lstm": lambda: learners.meta_lstm(MODEL, inner_steps=2, hidden=2),

@@ -41,7 +41,8 @@ def test_every_float_of_a_method_may_be_traced(task, name):
         options = dict.fromkeys(floats_of(method), value)
         if "solver" in inspect.signature(method).parameters:
             options["solver"] = Solver(optimizer=optax.sgd(value), steps=1)
-        return method(task.model, **options)
+        takes_network = {"model", "body"} & set(inspect.signature(method).parameters)
+        return method(*[task.model][: len(takes_network)], **options)
 
     assert swept_losses(build, episode).shape == (2,)
 

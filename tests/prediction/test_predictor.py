@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import jax
@@ -270,18 +271,33 @@ ROWS = trial(2, 3, 4)
 @pytest.mark.parametrize(
     ("support", "query", "message"),
     [
-        (ROWS[:3], ROWS, "no rows for the query's site 's1'"),
         (ROWS, ROWS[["dose"]], "support table has 2 tasks, but the query table has no column"),
         (ROWS[["dose", "crop"]], ROWS, "query table has 2 tasks"),
         (ROWS[["site", "dose"]], ROWS, "no column 'crop'"),
         (([1, 2], [3]), [1], "2 support inputs but 1 targets"),
         (([1, 2], [3, 4]), [[1, 2]], r"\[rows, 1\], for dose, not \[1, 2\]"),
-        (([1, 2], [3, np.nan]), [1], "row 2, column 'crop'"),
+        (([1, 2], [3, np.inf]), [1], "row 2, column 'crop'"),
     ],
 )
 def test_wrong_rows_are_named(crops, support, query, message):
     with pytest.raises(InputError, match=message):
         crops.predict(support, query)
+
+
+def test_a_network_gives_a_task_without_rows_a_wider_interval(crops):
+    frame = crops.predict(ROWS[:3], ROWS.replace({"s1": "unheard of"}))
+    width = frame.crop_upper - frame.crop_lower
+    assert width[3:].min() > 2 * width[:3].max()
+
+
+def test_an_exported_classifier_of_images_runs_without_metaprox(images, run_exported, tmp_path):
+    adapted = images.adapt((np.concatenate([pictures(20, 2), pictures(21, 2)]), list("aabb")))
+    adapted.export(tmp_path / "model.jax")
+    about = json.loads((tmp_path / "model.jax.json").read_text())
+    assert (about["size"], about["invert"], about["classes"]) == (8, True, ["a", "b"])
+    pixels = np.random.default_rng(0).integers(0, 256, (35, 8, 8, 1), np.uint8)
+    found = run_exported(tmp_path / "model.jax", 255 - pixels)["probabilities"]
+    np.testing.assert_allclose(found, adapted.predict(pixels)[["p_a", "p_b"]], atol=1e-4)
 
 
 def test_the_command_repeats_the_query_as_written(crop_run, crops, tmp_path):

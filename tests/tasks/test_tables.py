@@ -36,3 +36,19 @@ def test_an_ordered_episode_may_have_no_queries():
 def test_a_task_with_no_row_left_to_query_is_named():
     with pytest.raises(InputError, match=r"fewer: Chad \(3\)\."):
         table_tasks(ROWS, ROWS, COUNTS, shots=3, queries=1, names=["Chad", "Peru", "Fiji"])
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_short_task_uses_what_it_has(draw, ordered):
+    counts = np.array([1, 2, 3, 11])
+    episodes = draw(
+        table_tasks(ROWS, ROWS, counts, shots=3, queries=4, ordered=ordered, short=True)
+    )
+    sizes = {
+        (s.sum(), q.sum()) for s, q in zip(episodes.support.mask, episodes.query.mask, strict=True)
+    }
+    assert sizes == {(1, 1), (2, 1), (3, 4)}
+    both = jax.tree.map(lambda *x: np.concatenate(x, axis=1), episodes.support, episodes.query)
+    for rows, real in zip(both.inputs[..., 0], both.mask, strict=True):
+        assert len(set(rows[real])) == real.sum()
+        assert real.sum() == 7 or set(rows[real]) in ({1, 2}, {3, 4, 5})

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from metaprox.datasets.tables.columns import Kind, infer_kind, parse_measurements
+from metaprox.datasets.tables.cells import Table, listing
+from metaprox.datasets.tables.dataset import MIN_TASKS, held_out_tasks
 from metaprox.datasets.tables.labels import read_labels, refuse_respellings
-from metaprox.datasets.tables.numerals import NumberReader
+from metaprox.datasets.tables.measurements import Kind, Measurements, infer_kind
 from metaprox.datasets.tables.reading import FilePath, read_table
-from metaprox.datasets.tables.splits import MIN_TASKS, held_out_tasks
-from metaprox.datasets.tables.table import Table, listing
 from metaprox.errors import InputError
 
 _MOST_LINES = 40
@@ -20,12 +19,12 @@ def inspect_table(path: FilePath, *, task_column: str | None = None) -> str:
     """A report on a table's columns, bad cells, duplicate rows and tasks.
 
     Args:
-        path: A CSV, TSV or Parquet file.
+        path: A CSV, TSV, Parquet or Excel file.
         task_column: The column that names the tasks. By default each plausible one is described.
     """
     table = read_table(path, expected=[task_column] if task_column else [])
     task_column = table.find(task_column) if task_column else None
-    numbers = NumberReader(table)
+    numbers = Measurements(table)
     summaries, problems, candidates = [], [], []
     row_hashes = np.zeros(len(table.rows), np.uint64)
     width = min(max(map(len, table.columns)), 30)
@@ -37,7 +36,7 @@ def inspect_table(path: FilePath, *, task_column: str | None = None) -> str:
             summary = kind = "text" if name == task_column else infer_kind(table, name)
             details, bad, whole = _summarise(table, name, kind, numbers)
             summary = f"{kind:<6}  {details}"
-            if whole and _could_name_tasks(np.bincount(cells)):
+            if whole and len(counts := np.bincount(cells)) >= MIN_TASKS and np.median(counts) >= 2:
                 candidates.append((kind != "text", name))
             problems += _cell_problems(table, name, bad)
             if kind == "text":
@@ -68,14 +67,14 @@ def _section(title: str, lines: list[str]) -> list[str]:
 
 
 def _summarise(
-    table: Table, name: str, kind: Kind, numbers: NumberReader
+    table: Table, name: str, kind: Kind, numbers: Measurements
 ) -> tuple[str, np.ndarray, bool]:
     """A column's range or values, its bad cells, and whether it is free of fractions."""
     if kind == "text":
         labels = read_labels(table, name, required=False)
         values = listing(labels.categories, most=3)
         return f"{len(labels.categories):,} values: {values}", labels == "", True
-    measured = parse_measurements(table, name, kind, numbers)
+    measured = numbers.parse(name, kind)
     bad = np.isnan(measured)
     if bad.all():
         return "no readable cell", bad, False
@@ -87,10 +86,6 @@ def _summarise(
 def _cell_problems(table: Table, name: str, bad: np.ndarray) -> list[str]:
     empty = pc.equal(table.text(name), "").to_numpy(zero_copy_only=False)
     return [table.describe(name, cells) for cells in (bad & ~empty, empty) if cells.any()]
-
-
-def _could_name_tasks(counts: np.ndarray) -> bool:
-    return len(counts) >= MIN_TASKS and bool(np.median(counts) >= 2)
 
 
 def _duplicates(table: Table, row_hashes: np.ndarray) -> list[str]:
@@ -106,12 +101,10 @@ def _tasks(labels: pd.Categorical) -> list[str]:
     if len(sizes) < MIN_TASKS:
         return [f"only {len(sizes)}; training, validation and test need a task each"]
     held_out, smallest = held_out_tasks(len(sizes)), sizes.min()
-    episode = f"{smallest:,} rows, such as {smallest - 1:,} support and 1 query"
     lines = [
         f"{len(sizes):,} tasks: {len(sizes) - 2 * held_out:,} training, "
         f"{held_out:,} validation, {held_out:,} test",
         f"rows per task: {smallest:,} to {sizes.max():,}, median {sizes.median():,.10g}",
-        f"largest episode: {episode if smallest > 1 else 'none, as a task needs 2 rows'}",
     ]
     if smallest < sizes.max():
         lines.append(f"smallest tasks: {listing(sizes.index[sizes == smallest], most=5)}")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from metaprox.datasets.tables.table import Table
+from metaprox.datasets.tables.cells import Table
 
 
 def read_labels(table: Table, name: str, *, required: bool = True) -> pd.Categorical:

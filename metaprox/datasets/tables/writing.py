@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from metaprox.datasets.tables.numerals import ANY_NUMBER
+from metaprox.datasets.tables.measurements import ANY_NUMBER
 from metaprox.datasets.tables.reading import FilePath
 from metaprox.errors import InputError
 

@@ -41,14 +41,17 @@ def test_text_and_bool_targets_are_classes(labels, classify, classes):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"inputs": INPUTS[:5]}, "not 5, 24 and 24"),
+        ({"inputs": INPUTS[:5]}, "5, 24, 24 rows"),
         ({"inputs": INPUTS[:, :, None]}, r"shape \(24, 3, 1\)"),
         ({"inputs": [[1], [1, 2]]}, "differ in length"),
         ({"inputs": ["a"] * 24}, "must hold numbers"),
-        ({"inputs": np.where(INPUTS[4, 2] == INPUTS, np.nan, INPUTS)}, r"inputs\[4, 2\] is nan"),
-        ({"targets": np.full(24, np.inf, np.float32)}, r"targets\[0, 0\] is inf"),
-        ({"targets": INPUTS, "classify": True}, "one label a row"),
-        ({"tasks": ["a", None] * 12}, r"tasks\[1\] is missing"),
+        (
+            {"inputs": np.where(INPUTS[4, 2] == INPUTS, np.inf, INPUTS)},
+            "row 5, column 'x2' holds 'inf'",
+        ),
+        ({"targets": np.full(24, np.inf, np.float32)}, "row 1, column 'y' holds 'inf'"),
+        ({"targets": INPUTS, "classify": True}, "numbers or yes/no"),
+        ({"tasks": ["a", None] * 12}, "row 2, column 'task' is empty"),
     ],
 )
 def test_bad_arrays_get_their_cause(change, message):

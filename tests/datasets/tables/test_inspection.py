@@ -14,7 +14,7 @@ def test_a_clean_table(save, text):
         "Bad or missing cells: none",
         "Duplicate rows: none",
         "Tasks by 'site':\n  5 tasks: 3 training, 1 validation, 1 test",
-        "largest episode: 3 rows",
+        "rows per task: 3 to 3",
         "Tasks by 'soil'",
     ):
         assert fact in report
@@ -31,7 +31,6 @@ def test_every_fault_is_listed_without_stopping(save, text):
         "row 19, column 'crop' is empty",
         "1; row 20 repeats row 4",
         "rows per task: 1 to 5, median 3",
-        "largest episode: none",
         "smallest tasks: 'Total'",
     ):
         assert fact in report

@@ -91,16 +91,11 @@ def test_categories_that_differ_by_case_need_a_decision(load, text):
     assert "Clay" in load(mixed, categorical_columns=("soil",)).schema.feature_categories[0]
 
 
-@pytest.mark.parametrize("cell", ["", "n/a", "NaN", "inf", "#DIV/0!", "about 3", "3 kg"])
+@pytest.mark.parametrize("cell", ["inf", "#DIV/0!", "about 3", "3 kg"])
 @pytest.mark.parametrize(("column", "clean"), [("dose", "1.25"), ("crop", "3001.5")])
 def test_a_stray_cell_is_named_and_never_makes_a_category(load, text, cell, column, clean):
-    with pytest.raises(InputError, match=f"row 7, column '{column}' (holds '{cell}'|is empty)"):
+    with pytest.raises(InputError, match=f"row 7, column '{column}' holds '{cell}'"):
         load(text.replace(clean, cell))
-
-
-def test_a_column_of_numbers_with_units_is_not_taken_for_classes(load, text):
-    with pytest.raises(InputError, match=r"row 2, column 'crop' holds '1000.5 kg'.*no units"):
-        load(text.replace(".5\n", ".5 kg\n"))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +107,7 @@ def test_a_column_of_numbers_with_units_is_not_taken_for_classes(load, text):
         ("", {"feature_columns": ("dose", "Crop")}, "'crop' only once"),
         ("", {"target_columns": ()}, "Set task_column and target_columns.*'dose'"),
         ("", {"target_columns": ("crop", "dose", "soil")}, "no feature column"),
-        ("", {"target_columns": ("crop", "dose"), "classify": True}, "one target column"),
+        ("", {"target_columns": ("crop", "dose"), "classify": True}, "numbers or yes/no"),
         ("", {"target_columns": ("soil",), "classify": False}, "row 2, column 'soil'"),
         ("", {"categorical_columns": ("sol",)}, "no column 'sol'"),
         ("", {"order_column": "soil"}, "order_column of numbers or dates"),
@@ -136,8 +131,8 @@ def test_the_schema_survives_json_and_checks_its_version(load, text):
     schema = load(text).schema
     stored = json.loads(json.dumps(schema.to_json()))
     assert Schema.from_json(stored) == schema
-    with pytest.raises(InputError, match="version 2"):
-        Schema.from_json(stored | {"version": 2})
+    with pytest.raises(InputError, match="version 3"):
+        Schema.from_json(stored | {"version": 3})
     with pytest.raises(InputError, match="lacks 'task_column'"):
         Schema.from_json({"version": 1})
 

@@ -4,7 +4,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
-from metaprox.datasets.tables import limits, load_table
+from metaprox.datasets.tables import cells, load_table
 from metaprox.errors import InputError
 
 
@@ -71,6 +71,7 @@ def test_rows_are_numbered_as_in_a_spreadsheet(load, text, line_end):
         (lambda t: t.splitlines()[0] + "\n,,,\n", "no rows of data"),
         (lambda t: t.encode("cp1252"), "not UTF-8"),
         (lambda t: t.encode("utf-16"), "not UTF-8"),
+        (lambda t: t.replace("ü", "u").encode("utf-16-le"), "not UTF-8"),
         (lambda t: (t + "b,clay,1,2\n" * 2000).encode() + b"\xfc,clay,1,2\n", "not UTF-8"),
         (lambda t: t.replace("soil", "dose"), "several columns named 'dose'"),
         (lambda t: t.replace("crop", "yield"), "no column 'crop'.*'site', 'soil', 'dose', 'yield'"),
@@ -84,7 +85,10 @@ def test_a_damaged_file_gets_its_cause(load, text, damage, message):
         load(damage(text))
 
 
-@pytest.mark.parametrize(("name", "message"), [("t.xlsx", "as CSV"), ("t.parquet", "Cannot read")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("t.zip", "as CSV"), ("t.xlsx", "Cannot read"), ("t.parquet", "Cannot read")],
+)
 def test_another_format_is_named(load, text, name, message):
     with pytest.raises(InputError, match=message):
         load(text, name)
@@ -97,14 +101,14 @@ def test_a_missing_file_or_a_folder_is_named(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.parquet"])
-@pytest.mark.parametrize("unit", limits.LIMITS)
+@pytest.mark.parametrize("unit", cells.LIMITS)
 def test_each_limit_holds_at_its_boundary(load, text, monkeypatch, unit, name):
     frame = pd.read_csv(io.StringIO(text), na_filter=False)
     content = text.encode() if name == "t.csv" else frame.to_parquet()
     sizes = {"rows": 15, "columns": 4, "cells": 60, "categories": 3, "encoded values": 75}
     size = sizes.get(unit, len(content))
-    monkeypatch.setitem(limits.LIMITS, unit, size)
+    monkeypatch.setitem(cells.LIMITS, unit, size)
     load(content, name)
-    monkeypatch.setitem(limits.LIMITS, unit, size - 1)
+    monkeypatch.setitem(cells.LIMITS, unit, size - 1)
     with pytest.raises(InputError, match=f"has {size:,} {unit}; the limit is {size - 1:,}"):
         load(content, name)

@@ -24,8 +24,7 @@ def test_a_query_keeps_its_text_and_needs_neither_task_nor_target(load, save, te
     assert rows.inputs[:, :3].tolist() == [[0, 0, 1], [0, 0, 0]]
     assert rows.tasks is None
     assert rows.targets is None
-    with pytest.raises(InputError, match="row 2, column 'crop' is empty"):
-        read_rows(query, load(text).schema, labelled=True)
+    assert read_rows(query, load(text).schema, labelled=True).inputs.shape == (0, 4)
 
 
 def test_one_cell_alone_reads_as_in_a_dataframe_or_parquet(load, save, text):
@@ -59,7 +58,6 @@ def test_support_labels_may_be_new_classes(load, text):
     ("columns", "message"),
     [
         ({"soil": ["clay"]}, "no column 'dose'"),
-        ({"soil": ["clay"] * 2, "dose": [1, None]}, "row 2, column 'dose' is empty"),
         ({"soil": ["clay"] * 2, "dose": [1, "x"]}, "row 2, column 'dose' holds 'x'"),
         ({"soil": [], "dose": []}, "no rows"),
     ],

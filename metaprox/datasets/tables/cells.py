@@ -1,4 +1,4 @@
-"""A table's cells before they are interpreted, and how messages point at them."""
+"""A table's cells before they are interpreted, how messages point at them, and their limits."""
 
 import dataclasses
 import functools
@@ -14,6 +14,28 @@ from metaprox.errors import InputError, list_some
 
 # Spaces, no-break spaces, zero-width marks and the NULs of fixed-width exports.
 PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
+# docs/own-tables.md states these figures.
+LIMITS = {
+    "bytes": 2**31,
+    "rows": 20_000_000,
+    "columns": 20_000,
+    "cells": 200_000_000,
+    "categories": 2_000,
+    "encoded values": 500_000_000,
+}
+
+
+def check_limit(subject: str, count: int, unit: str, advice: str) -> None:
+    """Refuses `subject` if its `count` of `unit` is past the limit."""
+    if count > LIMITS[unit]:
+        raise InputError(f"{subject} has {count:,} {unit}; the limit is {LIMITS[unit]:,}. {advice}")
+
+
+def check_shape(source: str, rows: int, columns: int) -> None:
+    """Refuses a table with too many rows, columns or cells."""
+    check_limit(source, columns, "columns", "Keep only the columns that you need.")
+    check_limit(source, rows, "rows", "Keep a sample of the tasks.")
+    check_limit(source, rows * columns, "cells", "Keep fewer columns, or a sample of the tasks.")
 
 
 def header_key(name: str) -> str:
@@ -85,6 +107,11 @@ class Table:
                 f"{self.source}, column {name!r} holds {column.type}, not numbers, dates or text. "
                 "Leave it out, or give each of its values a column."
             ) from None
+
+    def where(self, kept: np.ndarray) -> "Table":
+        """The rows that `kept` marks, with the numbers that they had."""
+        columns = {name: column.filter(kept) for name, column in self.columns.items()}
+        return dataclasses.replace(self, columns=columns, rows=self.rows[kept])
 
     def describe(self, name: str, marked: np.ndarray) -> str:
         """Points at the first marked cell of a column: its row, its column and its text."""

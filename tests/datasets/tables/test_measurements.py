@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from metaprox.datasets.tables.numerals import NumberReader
+from metaprox.datasets.tables.measurements import Measurements
 from metaprox.datasets.tables.reading import read_table
 from metaprox.errors import InputError
 
@@ -11,7 +11,7 @@ def read(save):
     def read(cells, *, separator=";", beside="7", **options):
         rows = [f'"{cell}"{separator}"{beside}"' for cell in cells]
         table = read_table(save("\n".join([f"x{separator}y", *rows])), expected=["x"])
-        return NumberReader(table, **options).read("x")
+        return Measurements(table, **options).parse("x")
 
     return read
 
