@@ -1,0 +1,1 @@
+"""Grouped tables: metaprox beside a mixed model, GPBoost and a Gaussian process."""
