@@ -4,11 +4,22 @@ import importlib
 from typing import Any
 
 from metaprox.runs.loading import Run, load_run
+from metaprox.runs.rehearsal import Rehearsal, rehearse
 from metaprox.runs.sweeps import sweep
 from metaprox.runs.testing import evaluate_run
 from metaprox.runs.training import train
 
-__all__ = ["Predictor", "Run", "evaluate_run", "load_predictor", "load_run", "sweep", "train"]
+__all__ = [
+    "Predictor",
+    "Rehearsal",
+    "Run",
+    "evaluate_run",
+    "load_predictor",
+    "load_run",
+    "rehearse",
+    "sweep",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:
