@@ -1,6 +1,6 @@
 """Runs presets as a user would, and records what `metaprox presets` shows for them.
 
-    taskset -c 0 python experiments/presets.py --workdir=runs/presets sinusoid omniglot:maml,5w1s
+    cd experiments && taskset -c 0 python presets.py --workdir=~/runs sinusoid omniglot:maml,5w1s
 
 Each is one whole `metaprox train` command with an empty compilation cache. The time recorded is
 processor time, which on one core is the wall time of an idle machine. The studies reuse these runs
@@ -19,23 +19,24 @@ import filelock
 from absl import app, flags
 
 import metaprox
-from benchmark.machine import processor
-from metaprox.configs import measured
+from metaprox.cli import start_jax
+from metaprox.configs import config_digest
+from speed.machine import processor
+from study.fingerprints import claim_folder, fingerprint
+from study.ledger import PRESET_SCORES, write_preset_scores
 
 WORKDIR = flags.DEFINE_string("workdir", None, "Gets a run folder per preset.", required=True)
 DATA = flags.DEFINE_string("data", None, "The `data.path` of the presets that have one.")
 
-RECORD = Path(measured.__file__).with_name("measured.json")
 KEPT = ("metric", "mean", "ci95", "episodes", "protocol", "parameters", "step")
 
 
-def measure(name: str) -> dict[str, Any] | None:
+def measure(name: str, workdir: Path) -> dict[str, Any] | None:
     """Trains and tests a preset from scratch. `None` if that fails."""
     config = metaprox.preset(name)
-    digest = measured.config_digest(config)
-    folder = Path(WORKDIR.value, digest)
-    if folder.exists():
+    if (folder := workdir / config_digest(config)).exists():
         raise app.UsageError(f"Remove {folder}: a resumed run's time is not the preset's.")
+    claim_folder(workdir, config)
     command = [sys.executable, "-m", "metaprox", "train", f"--config={name}", f"--workdir={folder}"]
     if DATA.value and "path" in config.data:
         command.append(f"--config.data.path={DATA.value}")
@@ -49,19 +50,21 @@ def measure(name: str) -> dict[str, Any] | None:
         "seconds": round(usage.ru_utime + usage.ru_stime),
         "processor": processor(),
         "peak_megabytes": round(usage.ru_maxrss / 1024),
-        "config": digest,
+        "config": config_digest(config),
+        "fingerprint": fingerprint(config),
     }
 
 
 def main(argv: list[str]) -> None:
     """Measures each preset named on the command line."""
+    start_jax()
+    workdir = Path(WORKDIR.value).expanduser()
     for name in argv[1:]:
-        entry = measure(name)
+        entry = measure(name, workdir)
         print(name, json.dumps(entry) if entry else "failed", flush=True)
         if entry:
-            with filelock.FileLock(Path(WORKDIR.value) / "record.lock"):
-                record = measured.measurements() | {name: entry}
-                RECORD.write_text(json.dumps(record, indent=1, sort_keys=True) + "\n")
+            with filelock.FileLock(workdir / "record.lock"):
+                write_preset_scores(json.loads(PRESET_SCORES.read_text()) | {name: entry})
 
 
 if __name__ == "__main__":

@@ -1,64 +1,89 @@
 """The record presets beside the published figures. It reuses the runs of `presets.py`."""
 
+import dataclasses
+
 from study import binary
 from study.lab import Arm, Lab, Settings
 from study.page import Page
 
 EPISODES = 2000
-# The preset, its test shots and protocol, and a published figure for the same benchmark.
-ROWS = (
-    ("omniglot:20w1s", 1, "support", "97.79, StochLWTA-ML"),
-    ("omniglot:20w1s", 5, "support", "98.97, StochLWTA-ML"),
-    ("cifar_fs:5w1s", 1, "support", "58.9, MAML, transductive"),
-    ("cifar_fs:5w1s", 5, "support", "71.5, MAML, transductive"),
-    ("sinusoid:minibatch_prox", 10, "support", "0.027, MinibatchProx"),
-    ("omniglot:reptile,5w1s,paper", 1, "single_query", "95.39, Reptile"),
-)
-# A preset, the shorter training that leaves time for views within an hour, and the views.
-VIEWS = (
-    (
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A preset with `changes`, and by test shots a `published` figure for the same benchmark."""
+
+    preset: str
+    published: dict[int, str]
+    changes: Settings = dataclasses.field(default_factory=dict)
+    protocol: str = "support"
+    also_one_view: bool = False
+
+
+_OMNIGLOT = {1: "97.79, StochLWTA-ML", 5: "98.97, StochLWTA-ML"}
+_CIFAR = {1: "58.9, MAML, transductive", 5: "71.5, MAML, transductive"}
+_EIGHT_VIEWS = {"learner.samples": 1, "eval.turn": True, "eval.flip": True}
+MODELS = (
+    Model("mini_imagenet:5w1s", {1: "54.11, StochLWTA-ML", 5: "66.70, StochLWTA-ML"}),
+    Model(
+        "mini_imagenet:minibatch_prox,5w1s", {1: "48.51, MinibatchProx", 5: "64.15, MinibatchProx"}
+    ),
+    Model("mini_imagenet:reptile,5w1s", {1: "47.07, Reptile", 5: "62.74, Reptile"}),
+    Model("omniglot:20w1s", _OMNIGLOT),
+    Model(
         "omniglot:20w1s",
-        {"train.steps": 36_000, "train.validate_every": 18_000, "learner.samples": 1},
-        {"eval.turn": True, "eval.flip": True},
+        {1: _OMNIGLOT[1]},
+        {"train.steps": 36_000, "train.validate_every": 18_000} | _EIGHT_VIEWS,
+        also_one_view=True,
     ),
-    (
+    Model(
+        "omniglot:20w1s",
+        _OMNIGLOT,
+        {"train.steps": 100_000, "train.validate_every": 50_000} | _EIGHT_VIEWS,
+    ),
+    Model("omniglot:reptile,5w1s,paper", {1: "95.39, Reptile"}, protocol="single_query"),
+    Model("cifar_fs:5w1s", _CIFAR),
+    Model(
         "cifar_fs:5w1s",
-        {"train.steps": 8400, "train.validate_every": 4200},
-        {"eval.flip": True, "eval.shift": 1},
+        {1: _CIFAR[1]},
+        {"train.steps": 8400, "train.validate_every": 4200, "eval.flip": True, "eval.shift": 1},
+        also_one_view=True,
     ),
+    Model("sinusoid:minibatch_prox", {10: "0.027, MinibatchProx"}),
 )
 
 
 def study(lab: Lab) -> Page:
-    """One model per preset, tested at each number of shots."""
+    """Each model, tested at each number of shots."""
     page = Page(
+        lab,
         "Records",
-        f"Accuracy in percent, or MSE, of one run with seed 0, on {EPISODES:,} test episodes. "
-        "A preset's rows share one model.",
+        f"Accuracy in percent, or MSE, of one run with seed 0, on {EPISODES:,} test episodes. The "
+        "shots of one model share a row. Published figures are for one view.",
     )
     rows = []
-    for preset, shots, protocol, published in ROWS:
-        score = lab.score(Arm(preset, seeds=1), shots=shots, protocol=protocol, episodes=EPISODES)
-        costs = (score.entry(name, ",.0f") for name in ("parameters", "step"))
-        rows.append((f"`{preset}`", shots, f"`{protocol}`", score, published, *costs))
-    page.table(("Preset", "Shots", "Protocol", "Score", "Published", "Parameters", "Steps"), rows)
-    page.text(
-        "The same networks, trained for fewer steps and tested on several views of each episode. "
-        "They were not tested at 5 shots, and the published figures above are for one view."
-    )
-    page.table(
-        ("Preset", "Changes", "1-shot score", "With one view"), [_views(lab, *row) for row in VIEWS]
-    )
+    for model in MODELS:
+        arm = Arm(model.preset, model.changes)
+        config, test = lab.config(arm), {"protocol": model.protocol, "episodes": EPISODES}
+        scores = {f"{k}-shot": lab.score(arm, shots=k, **test) for k in model.published}
+        if model.also_one_view:
+            scores["one view"] = lab.score(arm, shots=1, **test, turn=False, flip=False, shift=0)
+        changes = {**model.changes, "eval.protocol": model.protocol}
+        shown = [f"`{key}={value}`" for key, value in changes.items() if value != "support"]
+        first = next(iter(scores.values()))
+        rows.append(
+            (
+                f"`{model.preset}`" + f" with {', '.join(shown)}" * bool(shown),
+                f"`{config.learner.name}`",
+                "<br>".join(f"{label}: {score}" for label, score in scores.items()),
+                "<br>".join(model.published.values()),
+                first.entry("parameters"),
+                f"{config.train.steps:,}",
+            )
+        )
+    page.table(("Preset", "Method", "Score", "Published", "Parameters", "Steps"), rows)
     return page
 
 
-def _views(lab: Lab, preset: str, training: Settings, views: Settings) -> tuple[object, ...]:
-    arm = Arm(preset, {**training, **views}, seeds=1)
-    test = {"shots": 1, "protocol": "support", "episodes": EPISODES}
-    changes = ", ".join(f"`{key}={value}`" for key, value in arm.settings.items())
-    one_view = lab.score(arm, **test, turn=False, flip=False, shift=0)
-    return f"`{preset}`", changes, lab.score(arm, **test), one_view
-
-
 if __name__ == "__main__":
-    binary.run(study)
+    binary.run(study, datasets=("mini_imagenet", "omniglot", "cifar_fs", "sinusoid"), one_page=True)

@@ -7,13 +7,14 @@ r"""Trains Reptile, MinibatchProx and MAML on one dataset, and compares them on 
 The same command resumes.
 """
 
+import subprocess
+import sys
 from pathlib import Path
 
 from absl import app, flags, logging
 
 import metaprox
-from metaprox.cli.main import main as metaprox_command
-from metaprox.cli.startup import start_jax
+from metaprox.cli import start_jax
 
 WORKDIR = flags.DEFINE_string("workdir", None, "Gets a run folder per method.", required=True)
 DATASET = flags.DEFINE_string("dataset", "sinusoid", "A preset without a method.")
@@ -36,7 +37,7 @@ def main(argv: list[str]) -> int:
             metaprox.train(config, folder)
     except metaprox.InputError as error:
         raise app.UsageError(str(error), exitcode=2) from None
-    return metaprox_command(["compare", *folders])
+    return subprocess.call([sys.executable, "-m", "metaprox", "compare", *folders])
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""What the binaries that reproduce the papers share: runs, scores, claims and pages."""
+"""What the binaries that reproduce the papers share: runs, their ledger, claims and pages."""

@@ -1,8 +1,8 @@
 """Trains and measures the arms of a study, once: every measurement goes into a shared ledger."""
 
 import dataclasses
-import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +11,23 @@ import numpy as np
 from ml_collections import ConfigDict
 
 import metaprox
-from benchmark.machine import processor
-from metaprox.configs.measured import config_digest
+from metaprox.configs import config_digest
 from metaprox.evaluation import Temperature
-from metaprox.kinds.loading import load_data
-from metaprox.runs.loading import load_checkpoint
-from metaprox.runs.scoring import DivergedError, Scorer
-from metaprox.store.metrics import read_rows
-from metaprox.store.run_folder import RunFolder
-from study.scores import Record, Score, block_means
+from metaprox.runs import Run
+from speed.machine import processor
+from study.fingerprints import claim_folder, fingerprint, is_current
+from study.ledger import Ledger
+from study.measurements import Measurement, Record, block_means
 
 Settings = Mapping[str, Any]
+Measure = Callable[[Run, Settings], Record]
+"""From a finished run and `eval` keys to what the ledger keeps."""
+
+INNER_RATE = "learner.inner_learning_rate"
 TUNING_FACTORS = (1 / 3, 1, 3)
-TUNING_SHARE = 4  # A trial takes the steps of a real run divided by this.
+TUNING_SHARE = 8  # A trial takes the steps of a real run divided by this.
+# The test that ends a run is cut to nothing: a trial needs none, and a `Measure` makes its own.
+_NO_TEST = {"eval.episodes": 2, "eval.curve_episodes": 0}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,29 +37,27 @@ class Arm:
     Attributes:
         preset: Where its config starts.
         settings: What it changes there.
-        tuned: A key whose value is first tried at a third and at three times, on validation.
-        seeds: The most seeds that it is trained with.
+        tuned: Keys whose values are first tried at a third and at three times, on validation, one
+            key after another.
+        seeds: How many it is trained with.
     """
 
     preset: str
     settings: Settings = dataclasses.field(default_factory=dict)
-    tuned: str | None = None
-    seeds: int = 3
+    tuned: tuple[str, ...] = ()
+    seeds: int = 1
 
     def __or__(self, settings: Settings) -> "Arm":
         return dataclasses.replace(self, settings={**self.settings, **settings})
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Trained:
-    """A finished run: its `folder`, its best `meta`, and a `scorer` with the settings asked for."""
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """A missing measurement: so many `runs` of the arm `trained`, then a test with these keys."""
 
-    folder: RunFolder
-    meta: metaprox.Meta
-    scorer: Scorer
-
-
-Measure = Callable[[Trained], Record]
+    trained: Arm
+    test: Settings
+    runs: int = 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,128 +65,150 @@ class Lab:
     """Looks measurements up in the ledger, and makes those that it lacks.
 
     Attributes:
-        dataset: What image studies run on.
-        published: Use the papers' budgets, not those sized for a laptop.
-        ledger: A file with one measurement per line.
+        dataset: The one that may be trained on.
+        published: Use the papers' budgets, not those sized for a CPU.
+        ledger: What has been measured.
         workdir: Gets the run folders. Without one, nothing is trained.
-        data_path: The `data.path` of image presets.
+        data_path: The `data.path` of `dataset`.
+        only: A regular expression. Arms whose preset lacks a match are not trained.
         overrides: Go on top of every arm's settings.
-        seeds: The most seeds per arm.
+        seeds: Replaces every arm's number of seeds.
+        found: The scores and other measures that were asked for so far and exist.
+        missing: The jobs that those which do not exist would need.
     """
 
     dataset: str
     published: bool
-    ledger: Path
+    ledger: Ledger
     workdir: Path | None = None
     data_path: str | None = None
+    only: str = ""
     overrides: Settings = dataclasses.field(default_factory=dict)
-    seeds: int = 3
+    seeds: int | None = None
+    found: list[Record] = dataclasses.field(default_factory=list, init=False)
+    missing: dict[str, Job] = dataclasses.field(default_factory=dict, init=False)
 
-    def score(self, arm: Arm, **test: Any) -> Score:
+    def score(self, arm: Arm, **test: Any) -> Measurement:
         """The arm's test score for each seed. `test` sets `eval` keys."""
-        return Score(self.measure(arm, score_on_test, **test))
+        return self.measure(arm, score_on_test, **test)
 
-    def measure(self, arm: Arm, measure: Measure, **test: Any) -> list[Record]:
-        """`measure` of each seed's run, as far as those exist."""
-        if (chosen := self._tune(arm)) is None:
-            return []
-        seeds = range(min(arm.seeds, self.seeds))
-        records = [self._record(chosen | {"seed": seed}, measure, test) for seed in seeds]
-        return [record for record in records if record]
+    def measure(self, arm: Arm, measure: Measure, **test: Any) -> Measurement:
+        """`measure` of the run of each seed, from 0 up to the first that is missing."""
+        test = {f"eval.{key}": value for key, value in test.items()}
+        settled = True
+        for key in arm.tuned:
+            value = self._tune(arm, key, possible=settled)
+            arm, settled = (arm, False) if value is None else (arm | {key: value}, True)
+        seeded = [arm | {"seed": seed} for seed in range(self.seeds or arm.seeds)]
+        records = [self._measure_run(each, measure, test, possible=settled) for each in seeded]
+        whole: list[Any] = records[: [*records, None].index(None)]
+        self.found.extend(whole)
+        return Measurement(whole)
 
-    def config(self, arm: Arm, **test: Any) -> ConfigDict:
-        """The arm's config, with the `eval` keys of `test`."""
-        settings = {**arm.settings, **self.overrides, **{f"eval.{k}": v for k, v in test.items()}}
-        if self.data_path and not arm.preset.startswith("sinusoid"):
+    def config(self, arm: Arm) -> ConfigDict:
+        """The arm's config."""
+        settings = {**arm.settings, **self.overrides}
+        if self.data_path and self.selects(arm):
             settings["data.path"] = self.data_path
         return metaprox.load_config(arm.preset, settings)
 
-    def _tune(self, arm: Arm) -> Arm | None:
-        if arm.tuned is None:
-            return arm
-        config = self.config(arm)
-        section, _, key = arm.tuned.partition(".")
-        short = {"train.steps": max(config.train.steps // TUNING_SHARE, 1)}
-        losses = {}
-        for factor in TUNING_FACTORS:
-            value = float(f"{factor * config[section][key]:.3g}")
-            trial = self._record(arm | short | {arm.tuned: value}, _score_on_validation, {})
-            if trial is None:
-                return None
-            losses[value] = trial.get("loss", np.inf)
-        return arm | {arm.tuned: min(losses, key=losses.__getitem__)}
+    def selects(self, arm: Arm) -> bool:
+        """Whether this arm may be trained."""
+        on_dataset = arm.preset.partition(":")[0] == self.dataset
+        return on_dataset and bool(re.search(self.only, arm.preset))
 
-    def _record(self, arm: Arm, measure: Measure, test: Settings) -> Record | None:
-        config, tested = self.config(arm), self.config(arm, **test)
-        key = f"{config_digest(tested)}:{measure.__name__.strip('_')}"
-        if self.workdir is None:
-            return self._find(key)
-        folder = RunFolder(self.workdir / config_digest(config))
-        self.workdir.mkdir(parents=True, exist_ok=True)
-        # Studies share runs, so one may have to wait for another process to finish this one.
-        with filelock.FileLock(f"{folder.path}.lock"):
-            if found := self._find(key):
-                return found
-            about = {"key": key, "preset": arm.preset, "settings": {**arm.settings, **test}}
-            print(about, flush=True)
-            line = json.dumps(about | _train_and_measure(config, tested, folder, measure))
-            with self.ledger.open("a") as ledger:
-                ledger.write(line + "\n")
-            return json.loads(line)
+    def _tune(self, arm: Arm, key: str, *, possible: bool) -> float | None:
+        config, (section, name) = self.config(arm), key.split(".")
+        steps = max(config.train.steps // TUNING_SHARE, 1)
+        short = arm | {"train.steps": steps, "train.validate_every": steps} | _NO_TEST
+        values = [float(f"{factor * config[section][name]:.3g}") for factor in TUNING_FACTORS]
 
-    def _find(self, key: str) -> Record | None:
-        lines = self.ledger.read_text().splitlines() if self.ledger.exists() else []
-        return next((json.loads(line) for line in lines if key in line), None)
+        def trials(folder: Path) -> Record:
+            outcomes = metaprox.sweep(self.config(short), folder / name, {key: values}).values()
+            return {"values": values, "losses": list(map(_validation_loss, outcomes))}
+
+        record = self._once(Job(short, {}, len(values)), f"tune_{name}", trials, possible)
+        return values[np.argmin(record["losses"])] if record else None
+
+    def _measure_run(
+        self, arm: Arm, measure: Measure, test: Settings, *, possible: bool
+    ) -> Record | None:
+        def train_and_measure(folder: Path) -> Record:
+            if not (folder / "results.json").exists():
+                try:
+                    metaprox.train(self.config(arm | _NO_TEST), folder)
+                except metaprox.RunError:
+                    if not (folder / "diverged.json").exists():
+                        raise
+                    return {"diverged": True}
+            wanted = self.config(arm | test)
+            keys = {f"eval.{key}": value for key, value in wanted.eval.items()}
+            path = {"data.path": self.data_path} if self.data_path else {}
+            return measure(metaprox.load_run(folder), keys | path)
+
+        return self._once(Job(arm, test), measure.__name__, train_and_measure, possible)
+
+    def _once(
+        self, job: Job, name: str, make: Callable[[Path], Record], possible: bool
+    ) -> Record | None:
+        """The ledger's record of a job, which is first made if it may be."""
+        arm = job.trained | job.test
+        key = f"{config_digest(config := self.config(arm))}:{name}"
+        record = self.ledger.find(key) if possible else None
+        if possible and self.workdir and self.selects(arm):
+            if record and not is_current(record["fingerprint"], config):
+                raise metaprox.InputError(
+                    f"The code has changed what {arm.preset} computes. Run retire.py first."
+                )
+            record = record or self._make(self.workdir, job, key, make)
+        if record is None:
+            self.missing[key] = job
+        return record
+
+    def _make(
+        self, workdir: Path, job: Job, key: str, make: Callable[[Path], Record]
+    ) -> Record | None:
+        trained, arm = self.config(job.trained), job.trained | job.test
+        workdir.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(workdir / f"{config_digest(trained)}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:  # Another process has this run, so go on to the next.
+            return None
+        try:
+            if not self.ledger.find(key):
+                settings = {**arm.settings, **self.overrides}
+                about = {"key": key, "preset": arm.preset, "settings": settings}
+                print(about, flush=True)
+                made = make(claim_folder(workdir, trained))
+                self.ledger.add(about | {"fingerprint": fingerprint(self.config(arm))} | made)
+        finally:
+            lock.release()
+        return self.ledger.find(key)
 
 
-def score_on_test(run: Trained) -> Record:
+def score_on_test(run: Run, test: Settings) -> Record:
     """The test score in blocks of episodes, what it cost and, for classes, the calibration."""
-    test, results = run.scorer.evaluate(run.meta, "test"), run.folder.read("results.json")
+    tested, results = run.evaluate(test), run.results or {}
     record = {
-        "metric": test.metric,
-        "episodes": len(test.scores),
-        "blocks": block_means(test.scores),
+        "metric": tested.metric,
+        "episodes": len(tested.scores),
+        "blocks": block_means(tested.scores),
+        "validation": round(results["validation"]["mean"], 5),
         "parameters": results["parameters"],
         "step": results["step"],
         "train_seconds": round(results["train_seconds"], 1),
-        "processor": processor(),
+        "processor": processor() if results["device"] == "cpu" else results["device"],
     }
-    if test.categorical:
-        fitted = Temperature(**run.folder.read("calibration.json"))
-        for prefix, temperature in (("", Temperature()), ("calibrated_", fitted)):
-            metrics = temperature.metrics(test)
+    if tested.categorical:
+        for prefix, fitted in (("", Temperature()), ("calibrated_", run.calibration)):
+            metrics = fitted.metrics(tested)
             record |= {prefix + name: round(metrics[name], 4) for name in ("nll", "ece")}
     return record
 
 
-def validation_curve(run: Trained) -> Record:
-    """The validation score at each of the run's validations."""
-    rows = [row for row in read_rows(run.folder) if "validation_ci95" in row]
-    name = f"validation_{run.folder.read('results.json')['metric']}"
-    return {"steps": [row["step"] for row in rows], "scores": [round(r[name], 4) for r in rows]}
-
-
-def mean_of(records: Sequence[Record], name: str) -> np.ndarray | None:
-    """The mean over seeds of one entry, unless a run is missing or has diverged."""
-    whole = records and all(name in record for record in records)
-    return np.mean([record[name] for record in records], axis=0) if whole else None
-
-
-def _score_on_validation(run: Trained) -> Record:
-    results = run.folder.read("results.json")
-    mean = results["validation"]["mean"]
-    return {"loss": round(1 - mean if results["metric"] == "accuracy" else mean, 5)}
-
-
-def _train_and_measure(
-    config: ConfigDict, tested: ConfigDict, folder: RunFolder, measure: Measure
-) -> Record:
-    if folder.read("results.json") is None:
-        # The test that ends a run is cut to nothing, because `measure` makes its own.
-        config.eval.update(episodes=2, curve_episodes=0)
-        try:
-            metaprox.train(config, folder.path)
-        except DivergedError:
-            return {"diverged": True}
-    scorer = Scorer(tested, load_data(tested))
-    return measure(Trained(folder=folder, meta=load_checkpoint(folder).best, scorer=scorer))
+def _validation_loss(outcome: Record | Exception) -> float:
+    if isinstance(outcome, Exception):
+        return np.inf
+    mean = outcome["validation"]["mean"]
+    return round(1 - mean if outcome["metric"] == "accuracy" else mean, 5)

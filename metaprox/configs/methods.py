@@ -204,12 +204,13 @@ METHODS = {
     ),
     "imaml": _THROUGH_STEPS.having(
         keys=_SOLVER | {"prox_strength": 2.0, "cg_steps": 5, "damping": 0.0},
-        # With a stronger pull or less damping, features sharpen until the inner SGD is unstable.
-        regression=_LONG_SOLVE
-        | learner(prox_strength=0.1, cg_steps=2, damping=200.0)
-        | train(learning_rate=3e-3),
-        classification=inner(rate=0.25, steps=3, prox_strength=0.5, cg_steps=2, damping=30.0)
-        | train(tasks=3),
+        # An implicit gradient does not see the solver, so it sharpens the features until plain
+        # SGD is unstable. Damping would hide that by making it FOMAML's; `rms` withstands it.
+        regression=inner(rate=0.004, steps=24, test_steps=128, inner_optimizer="rms")
+        | learner(prox_strength=0.3, cg_steps=3, damping=0.3)
+        | train(optimizer="adamw", learning_rate=3e-3, weight_decay=0.1),
+        # The solve, the damping and the outer rate of the authors' code for Omniglot.
+        classification=inner(rate=0.1, steps=16, damping=10.0) | train(tasks=3, learning_rate=1e-3),
         objection=_divides_by_strength,
     ),
     "anil": _SECOND_ORDER.having(

@@ -38,7 +38,7 @@ def _paper(method: str, ways: int, shots: int) -> Settings | None:
             )
             schedule = published_adam(steps=60_000, tasks=32 if few else 16) | train(queries=shots)
             own = learner(transductive=True) if method == "maml" else {}
-            protocol = {"eval.protocol": "transductive"}
+            protocol = {"eval.protocol": "transductive", "eval.queries": shots}
             return network | model(average_pool=True) | solver | schedule | own | protocol
         case "protonets":
             schedule = train(steps=20_000, tasks=1, ways=60, queries=5)

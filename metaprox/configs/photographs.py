@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+from typing import Any
 
 from metaprox.configs.family import Family
 from metaprox.configs.images import add_image_keys, classification
+from metaprox.configs.methods import METHODS
 from metaprox.configs.settings import (
     Settings,
     inner,
@@ -17,6 +19,16 @@ from metaprox.configs.settings import (
 )
 
 _MUON = train(optimizer="muon", learning_rate=0.01, weight_decay=0.08)
+_LARGE_EPISODES = learner(prox_strength=4.0, folds=8, running_statistics=True) | train(
+    ways=12, shots=4, queries=4
+)
+_RECORD = (
+    model(widths=(32, 80, 160, 256), depths=(0, 1, 1, 0))
+    | _LARGE_EPISODES
+    | _MUON
+    | train(steps=15_000, validate_every=2500)
+    | {"eval.episodes": 2000, "eval.queries": 5}
+)
 
 
 def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Settings | None:
@@ -41,7 +53,7 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
                 downsample="valid_max_pool"
             )
             settings |= published_adam(steps=60_000, tasks=4) | train(queries=15, clip_value=10.0)
-            settings |= {"eval.protocol": "transductive"}
+            settings |= {"eval.protocol": "transductive", "eval.queries": shots}
             if method == "maml":
                 settings |= learner(transductive=True)
         case "meta_lstm":
@@ -58,11 +70,39 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
     return model(widths=(32,) * 4) | settings | {"augment.flip": False, "augment.shift": 0}
 
 
-def _as_tested(method: str, ways: int, shots: int) -> Settings:
-    # Trains on no more ways than it tests: a user's folder may not have more, and at 84 pixels
-    # they would be slow.
-    settings = dict(classification(method, ways, shots, train_ways=ways)) | train(ways=None)
-    return settings | _MUON if method == "prox_head" else settings
+def _photographs(name: str, ways: int, shots: int, *, train_ways: int) -> dict[str, Any]:
+    settings = dict(classification(name, ways, shots, train_ways=train_ways))
+    if name == "prox_head":
+        return settings | _MUON | learner(running_statistics=True)
+    # Labels are permuted in every episode, so a starting head's meta-gradient is only noise, which
+    # Adam and Muon would scale up until it hides what a photograph's features say.
+    adapts_its_head = "inner_optimizer" in METHODS[name].keys and name != "finetune"
+    return settings | train(frozen="(^|model/)head/" if adapts_its_head else None)
+
+
+def _imagenet(name: str, ways: int, shots: int) -> Settings:
+    # At 40 pixels an image costs under a quarter as much as at 84, and the budget is in images.
+    settings = _photographs(name, ways, shots, train_ways=12) | {"data.image_size": 40}
+    settings |= train(steps=10_000)
+    if name == "prox_head":
+        return settings | _LARGE_EPISODES | train(steps=3000)
+    if "learner.balanced_batches" not in settings:
+        return settings
+    # The 20 ways let one head serve both shapes of the benchmark. A mean loss divides the head's
+    # step by the ways, so the rates grow with them.
+    most = max(ways, 20)
+    solver = inner(rate=0.015 * most, steps=5, test_steps=5, inner_batch_size=most)
+    solver |= learner(test_learning_rate=0.02 * ways)
+    settings |= solver | _MUON | train(ways=most, shots=max(shots, 5))
+    return settings | train(steps=50_000) if name in ("minibatch_prox", "reptile") else settings
+
+
+def _own_images(name: str, ways: int, shots: int) -> Settings:
+    # A user's folder may have no more classes than are tested, so a step gets more tasks instead.
+    settings = _photographs(name, ways, shots, train_ways=ways) | train(ways=None, tasks=4)
+    if "learner.balanced_batches" in settings:
+        return settings | learner(inner_learning_rate=0.04 * ways) | train(steps=4000)
+    return settings | train(steps=2000, queries=3) if name == "prox_head" else settings
 
 
 CIFAR = Family(
@@ -74,23 +114,22 @@ CIFAR = Family(
     | train(log_every=20, validation_ways=16),
     laptop=classification,
     paper=_paper,
-    record=model(widths=(32, 80, 160, 256), depths=(0, 1, 1, 0))
-    | learner(prox_strength=4.0, folds=8, running_statistics=True)
-    | train(steps=15_000, ways=12, shots=4, queries=4, validate_every=2500)
-    | _MUON
-    | {"eval.episodes": 2000, "eval.queries": 5},
+    record=_RECORD,
 )
-# Two more blocks bring 84 pixels down to as many features as CIFAR has, so that its rates hold.
 MINI = dataclasses.replace(
     CIFAR,
-    common={**CIFAR.common, "model.widths": (32,) * 6, "eval.queries": 5},
-    laptop=_as_tested,
-    record=None,
+    common={**CIFAR.common, "eval.queries": 5},
+    laptop=_imagenet,
+    # CIFAR's record, cut to 90 minutes of a slow core. Nothing in it was tuned on mini-ImageNet.
+    record=_RECORD
+    | train(steps=8400, validate_every=2100, checkpoint_every=420)
+    | {"eval.flip": True},
 )
 TIERED = dataclasses.replace(
     MINI,
     common={**MINI.common, "train.validation_ways": None},
     paper=functools.partial(_paper, tiered=True),
+    record=None,
 )
 IMAGES = Family(
     kind="images",
@@ -103,5 +142,5 @@ IMAGES = Family(
         "augment.flip": False,
         "augment.shift": 2,
     },
-    laptop=_as_tested,
+    laptop=_own_images,
 )

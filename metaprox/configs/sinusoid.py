@@ -34,19 +34,22 @@ def _laptop(method: str, ways: int, shots: int) -> Settings | None:
 
 
 def _paper(method: str, ways: int, shots: int) -> Settings | None:
-    poster = inner(rate=0.02, steps=15, test_steps=32) | train(steps=30_000, tasks=5, shots=50)
+    # The paper says SGD, and gives neither its minibatch nor the tasks of a step. Its η = 0.8 is
+    # the fraction of the way that the prior moves, as in the authors' code for images.
+    poster = inner(rate=0.02, steps=15, test_steps=32, inner_batch_size=5) | interpolation(rate=0.8)
+    poster |= train(steps=30_000, tasks=5, shots=50)
     match method:
         case "minibatch_prox":
-            # η = 0.8 and λ = 0.5.
-            return poster | interpolation(rate=0.4) | learner(prox_strength=0.5)
+            return poster | learner(prox_strength=0.5)
         case "reptile":
-            return poster | interpolation(rate=0.4)
+            return poster
         case "maml" | "fomaml":
             finn = {"data.family": "finn"} | model(activation="relu")
             return (
                 finn
                 | inner(rate=0.01, steps=1, test_steps=10)
                 | published_adam(steps=70_000, tasks=25)
+                | train(queries=shots)
             )
         case "stoch_lwta_ml":
             slides = published_stoch_lwta_ml(1, shots) | model(input_scaling=False)

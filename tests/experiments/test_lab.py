@@ -1,56 +1,80 @@
 import dataclasses
-import json
 import shutil
 
+import filelock
 import pytest
 
 import metaprox
-from study.lab import Arm, Lab
-
-RATE = "learner.inner_learning_rate"
+from metaprox.configs import config_digest
+from study import cost, fingerprints
+from study.lab import INNER_RATE, Arm, Lab
+from study.ledger import Ledger, config_of
 
 
 @pytest.fixture(scope="module")
 def arm(tiny):
-    settings = tiny | {"train.steps": 8, "learner.test_steps": 4, "eval.queries": 5, RATE: 0.009}
-    return Arm("sinusoid:reptile", settings, tuned=RATE, seeds=2)
+    settings = {"train.steps": 8, "learner.test_steps": 4, "eval.queries": 5, INNER_RATE: 0.009}
+    return Arm("sinusoid:reptile", tiny | settings, tuned=(INNER_RATE,), seeds=2)
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory, arm):
     folder = tmp_path_factory.mktemp("study")
-    lab = Lab(
-        dataset="sinusoid", published=False, ledger=folder / "ledger", workdir=folder / "runs"
-    )
+    ledger = Ledger(folder / "ledger")
+    lab = Lab(dataset="sinusoid", published=False, ledger=ledger, workdir=folder / "runs")
     lab.score(arm)
     return lab
 
 
-def entries(lab):
-    return [json.loads(line) for line in lab.ledger.read_text().splitlines()]
-
-
 def test_the_rate_is_chosen_on_validation_and_only_the_choice_is_tested(lab):
-    trials, tested = entries(lab)[:3], entries(lab)[3:]
-    assert [trial["settings"][RATE] for trial in trials] == [0.003, 0.009, 0.027]
-    assert not any("blocks" in trial for trial in trials)
-    best = min(trials, key=lambda trial: trial["loss"])["settings"][RATE]
-    assert [(run["settings"][RATE], run["settings"]["seed"]) for run in tested] == [
-        (best, 0),
-        (best, 1),
-    ]
+    trials, *tested = lab.ledger.records()
+    assert trials["values"] == [0.003, 0.009, 0.027]
+    assert "blocks" not in trials
+    _, best = min(zip(trials["losses"], trials["values"], strict=True))
+    settings = [(run["settings"][INNER_RATE], run["settings"]["seed"]) for run in tested]
+    assert settings == [(best, 0), (best, 1)]
 
 
 def test_a_score_is_that_of_the_same_config_trained_alone(lab, arm, tmp_path):
-    last = entries(lab)[-1]
-    alone = metaprox.train(metaprox.load_config(last["preset"], last["settings"]), tmp_path)
+    alone = metaprox.train(config_of(lab.ledger.records()[-1]), tmp_path)
     assert lab.score(arm).blocks[-1].mean() == pytest.approx(alone["mean"], rel=1e-4)
 
 
+def test_results_of_code_that_computed_something_else_are_not_reused(lab, arm, monkeypatch):
+    config = config_of(lab.ledger.records()[-1])
+    changed = [1.01 * number for number in fingerprints.fingerprint(config)]
+    monkeypatch.setattr(fingerprints, "fingerprint", lambda _: changed)
+    with pytest.raises(metaprox.InputError, match=r"retire\.py"):
+        lab.score(arm)
+    with pytest.raises(metaprox.InputError, match="Remove it"):
+        fingerprints.claim_folder(lab.workdir, config)
+
+
+def test_a_run_that_another_process_has_or_that_is_not_selected_is_passed_over(lab, arm):
+    other = dataclasses.replace(arm, tuned=(), seeds=1) | {"train.steps": 9}
+    with filelock.FileLock(lab.workdir / f"{config_digest(lab.config(other))}.lock"):
+        assert str(lab.score(other)) == "not run"
+    assert str(dataclasses.replace(lab, only="maml").score(other)) == "not run"
+
+
+def test_the_cost_counts_the_trials_each_run_once_and_every_test(lab, arm, tmp_path, monkeypatch):
+    def rehearse(config):
+        speed = metaprox.runs.rehearse(config)
+        assert speed.step_seconds > 0 and speed.episode_seconds > 0
+        return dataclasses.replace(speed, step_seconds=3600, episode_seconds=0.36)
+
+    monkeypatch.setattr(cost, "rehearse", rehearse)
+    empty = dataclasses.replace(lab, workdir=None, ledger=Ledger(tmp_path / "ledger"))
+    for protocol in ("support", "transductive"):
+        empty.score(arm, protocol=protocol)
+    steps, episodes = 3 * 1 + 2 * 8, 3 * (20 + 2) + 2 * (2 * 20 + 2 * 20)
+    assert cost.hours_by_preset(empty) == {arm.preset: pytest.approx(steps + episodes / 10_000)}
+
+
 def test_the_ledger_alone_gives_the_scores_again(lab, arm):
-    before = entries(lab)
+    before, reader = lab.ledger.records(), dataclasses.replace(lab, workdir=None)
     shutil.rmtree(lab.workdir)
-    assert str(lab.score(arm)) == str(dataclasses.replace(lab, workdir=None).score(arm))
-    assert entries(lab) == before
+    assert str(lab.score(arm)) == str(reader.score(arm)) != "not run"
+    assert lab.ledger.records() == before
     assert not list(lab.workdir.glob("*/results.json"))
-    assert str(dataclasses.replace(lab, workdir=None).score(arm, shots=3)) == "not run"
+    assert str(reader.score(arm, shots=3)) == "not run"

@@ -1,30 +1,80 @@
+import dataclasses
 import importlib
-from pathlib import Path
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 
-from study.binary import RESULTS
+import metaprox
+import retire
+from metaprox.configs import config_digest
+from stochlwta.active_learning import label_actively
+from study.binary import FIGURES, picture_name
 from study.lab import Lab
+from study.ledger import RESULTS, Ledger
+from study.measurements import Measurement
 
-# These compute their figures themselves, and keep nothing in the ledger.
-WITHOUT_LEDGER = ("lwta_cost", "prox_convex_rate", "prox_excess_risk", "prox_nonconvex_bound")
-PAGES = [
-    page
-    for page in sorted(RESULTS.glob("*.md"))
-    if page.name.startswith(("lwta_", "prox_", "records"))
-    and not page.name.startswith(WITHOUT_LEDGER)
-]
+TABLES = [name for name in retire.page_names() if "published" not in name]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_a_page_says_what_the_ledger_holds(page, tmp_path):
-    """It also fails once a preset changes under a study, whose figures are then out of date."""
-    name, *options = page.stem.split("-")
-    lab = Lab(
-        dataset=options[0] if options and options[0] != "published" else "sinusoid",
-        published="published" in options,
-        ledger=RESULTS / "ledger.jsonl",
+@pytest.mark.parametrize("name", retire.page_names())
+def test_a_page_says_what_the_ledger_holds(name):
+    text = retire.page_from_ledger(name).markdown(picture_name(name))
+    assert text == (RESULTS / f"{name}.md").read_text(encoding="utf-8")
+    assert (FIGURES / picture_name(name)).exists() == ("](figures/" in text)
+
+
+@pytest.mark.parametrize(
+    "record",
+    Ledger(RESULTS / "ledger.jsonl").records(),
+    ids=lambda record: f"{record['preset']}-{record['key'][:6]}",
+)
+def test_a_figure_is_what_todays_code_would_give(record):
+    assert not retire.is_outdated(record), "Run experiments/retire.py, or measure it again."
+
+
+def test_a_measured_preset_still_has_its_config():
+    """Their fingerprints take minutes, so only `retire.py` checks those."""
+    for record in retire.preset_records():
+        assert record["key"] == config_digest(metaprox.preset(record["preset"])), record["preset"]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Pretending(Lab):
+    """Checks each config, and answers every score with the same made-up one."""
+
+    def measure(self, arm, measure, **test):
+        self.config(arm | {f"eval.{key}": value for key, value in test.items()})
+        record = {"metric": "accuracy", "blocks": [0.98, 0.99], "validation": 1, "processor": ""}
+        self.found.append(record := record | {"step": 1, "train_seconds": 1})
+        return Measurement([record] * 3)
+
+
+@pytest.mark.parametrize("published", [False, True])
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_fills_at_both_budgets(name, published):
+    study, _, dataset = name.partition("-")
+    lab = Pretending(dataset=dataset or "sinusoid", published=published, ledger=None)
+    text = importlib.import_module(study.replace("/", ".")).study(lab).markdown("")
+    assert "\n| --- |" in text
+    assert "not run" not in text.lower()
+
+
+def test_labelling_by_variance_beats_chance_when_the_variance_is_a_posteriors():
+    def predict(support, key, inputs):
+        def kernel(a, b):
+            return jnp.exp(-0.5 * (a - b.T) ** 2)
+
+        known = kernel(support.inputs, support.inputs) * jnp.outer(support.mask, support.mask)
+        across = kernel(inputs, support.inputs) * support.mask
+        weights = jnp.linalg.solve(known + 0.01 * jnp.eye(len(known)), across.T).T
+        std = jnp.sqrt(jnp.maximum(1 - (weights * across).sum(1, keepdims=True), 0))
+        return weights @ support.targets + jnp.stack([-std, std])
+
+    process = metaprox.Learner(
+        init=None, adapt=lambda meta, key, support: support, predict=predict, meta_loss=None
     )
-    written = Path(tmp_path, page.name)
-    importlib.import_module(name).study(lab).write(written)
-    assert written.read_text(encoding="utf-8") == page.read_text(encoding="utf-8")
+    errors, gaps = (np.mean(x, axis=1) for x in label_actively(process, (), episodes=50))
+    by_variance, at_random, farthest = range(3)
+    assert errors[by_variance] < 0.5 * errors[at_random]
+    assert gaps[at_random] < 0.7 * gaps[by_variance] <= gaps[farthest]

@@ -1,0 +1,188 @@
+"""metaprox's side: the real `Trainer`, with episodes sampled on the device."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh
+
+from metaprox import Episode, Learner, Solver, learners, models
+from metaprox.cli.startup import split_cpu
+from metaprox.core import TaskSource
+from metaprox.core.minibatches import minibatches
+from metaprox.layers import convolution, noise
+from metaprox.tasks import Sinusoids, class_tasks
+from metaprox.training import Trainer, TrainState
+from metaprox.training.task_axis import map_over
+from speed import workloads
+from speed.machine import cores
+from speed.timing import STEPS_PER_CALL, Contender
+from speed.workloads import Arrays, Workload
+
+PyTree = Any
+
+
+def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
+    """Compiles the meta-step. `variant` is "metaprox", or that and one departure from it."""
+    if variant.endswith("a device per core"):
+        split_cpu(cores())
+    if variant.endswith("one core"):
+        split_cpu(1)
+    if variant.endswith("ReLU"):
+        workload = dataclasses.replace(workload, activation="relu")
+    _cache_beside(reference)
+    on_cpu = jax.default_backend() == "cpu"
+    if variant.endswith("other convolution"):
+        convolution.lower_as("native" if on_cpu else "tuned", platform="cpu" if on_cpu else None)
+    trainer, tasks = build(workload, dtype="bfloat16" if variant.endswith("bfloat16") else None)
+    if variant.endswith("other task mapping"):
+        trainer = dataclasses.replace(trainer, chunk_size=workload.tasks if on_cpu else 1)
+    if variant.endswith("a device per core"):
+        trainer = dataclasses.replace(trainer, mesh=Mesh(np.array(jax.devices()), "devices"))
+    state, tasks = jax.device_put((_start(trainer, tasks), tasks))
+    began = time.perf_counter()
+    run = jax.jit(_program(workload, trainer)).lower(state, tasks, 1).compile()
+
+    def advance(steps: int) -> None:
+        jax.block_until_ready(run(state, tasks, steps))
+
+    return Contender(advance=advance, compile_seconds=time.perf_counter() - began)
+
+
+def first_step(workload: Workload, reference: Path) -> dict[str, Arrays]:
+    """The first meta-step's weights, episodes and answer, with its noise frozen."""
+    _cache_beside(reference)
+    trainer, tasks = build(workload)
+    state = _start(trainer, tasks)
+
+    def frozen(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+        return jnp.full(shape, workloads.FROZEN_NOISE, dtype)
+
+    with mock.patch.multiple(noise, normal=frozen, logistic=frozen):
+        answer, _ = jax.jit(_program(workload, trainer))(*jax.device_put((state, tasks)), 1)
+    episodes = jax.jit(functools.partial(_first_episodes, workload))(tasks)
+    groups = {"weights": state.meta.params, "episodes": episodes, "answer": answer}
+    return {
+        group: {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(tree)}
+        for group, tree in groups.items()
+    }
+
+
+def build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, TaskSource]:
+    """The trainer and the tasks of `workload`."""
+    w = workload
+    activation = models.Activation(w.activation, temperature=workloads.TEMPERATURE)
+    options: dict[str, Any] = {"outputs": w.ways, "activation": activation, "dtype": dtype}
+    if w.network == "dense":
+        model = models.mlp(w.widths, **options)
+    else:
+        model = models.conv4(w.widths, downsample=w.network, **options)
+    model = models.gaussian(model) if w.gaussian else model
+    solver = Solver(optimizer=optax.sgd(w.rate), steps=w.steps, batch_size=w.batch_size)
+    if w.method == "maml":
+        learner = learners.maml(model, solver, transductive=True)
+    elif w.method == "minibatch_prox":
+        learner = learners.minibatch_prox(model, solver, prox_strength=w.prox_strength)
+    else:
+        learner = learners.reptile(model, solver)
+    # As in the presets, a CPU takes the tasks of a tiny network together.
+    chunk_size = 25 if w.regression and jax.default_backend() == "cpu" else None
+    # With a momentum of zero this is plain SGD, whose state is the last meta-gradient.
+    optimizer = optax.sgd(workloads.OUTER_RATE, momentum=0.0)
+    trainer = Trainer(
+        learner=learner, optimizer=optimizer, tasks_per_step=w.tasks, chunk_size=chunk_size
+    )
+    if w.regression:
+        return trainer, Sinusoids(shots=w.shots, queries=w.queries)
+    images = w.images().reshape(-1, *w.inputs)
+    counts = np.full(workloads.CLASSES, workloads.IMAGES_PER_CLASS)
+    return trainer, class_tasks(images, counts, ways=w.ways, shots=w.shots, queries=w.queries)
+
+
+def _cache_beside(reference: Path) -> None:
+    """That folder starts empty, so timed compilations are cold, and `first_step` reuses one."""
+    jax.config.update("jax_compilation_cache_dir", str(reference.parent / "compiled"))
+
+
+def _program(
+    workload: Workload, trainer: Trainer
+) -> Callable[[TrainState, TaskSource, int], PyTree]:
+    def train(state: TrainState, tasks: TaskSource, steps: int) -> PyTree:
+        state, log = trainer.run(state, jax.random.key(0), tasks, steps=STEPS_PER_CALL, limit=steps)
+        # The metrics are part of a real step, so they must not be optimised away.
+        return optax.tree.get(state.optimizer_state, "trace"), log
+
+    def evaluate(state: TrainState, tasks: TaskSource, steps: int) -> PyTree:
+        def logits(step: jax.Array, index: jax.Array) -> jax.Array:
+            episode, key = _task(tasks, step, index)
+            return _adapt_and_predict(trainer.learner, state, key, episode)
+
+        def one_batch(step: jax.Array, total: jax.Array) -> jax.Array:
+            each = functools.partial(logits, step)
+            return total + map_over(each, jnp.arange(workload.tasks), mesh=trainer.mesh)
+
+        zeros = jnp.zeros((workload.tasks, workload.ways * workload.queries, workload.ways))
+        return {"logits": jax.lax.fori_loop(0, steps, one_batch, zeros)}, None
+
+    return evaluate if workload.method == "evaluate" else train
+
+
+def _adapt_and_predict(
+    learner: Learner, state: TrainState, key: jax.Array, episode: Episode
+) -> jax.Array:
+    adapted = learner.adapt(state.meta, key, episode.support)
+    return learner.predict(adapted, key, episode.query.inputs, context=episode.query)[0]
+
+
+def _task(tasks: TaskSource, step: Any, index: jax.Array) -> tuple[Episode, jax.Array]:
+    """The episode and the learner's key that `Trainer` gives task `index` of `step`."""
+    step_key = jax.random.fold_in(jax.random.key(0), step)
+    episode_key, learner_key = jax.random.split(jax.random.fold_in(step_key, index))
+    return tasks.sample(episode_key), learner_key
+
+
+def _first_episodes(workload: Workload, tasks: TaskSource) -> Arrays:
+    def one(index: jax.Array) -> PyTree:
+        episode, key = _task(tasks, 0, index)
+        arrays = {}
+        for name, batch in (("support", episode.support), ("query", episode.query)):
+            arrays[f"{name}_inputs"] = batch.inputs
+            arrays[f"{name}_targets"] = (
+                batch.targets.argmax(1) if batch.categorical else batch.targets
+            )
+        # The learner splits its key once for the solver, and the solver once for its shuffles.
+        shuffle_key = jax.random.split(jax.random.split(key)[0])[0]
+        numbered = dataclasses.replace(
+            episode.support, inputs=jnp.arange(len(episode.support.mask))
+        )
+        at = minibatches(numbered, shuffle_key, steps=workload.steps, size=workload.batch_size)
+        return arrays | {"rows": jax.vmap(at)(jnp.arange(workload.steps)).inputs}
+
+    return jax.lax.map(one, jnp.arange(workload.tasks))
+
+
+def _start(trainer: Trainer, tasks: TaskSource) -> TrainState:
+    """Weights of the usual sizes, drawn on the host to save compiling an initialiser."""
+    rng = np.random.default_rng(0)
+
+    def draw(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> np.ndarray:
+        centre = {"scale": 1, "rho": -5}.get(_name(path).rpartition("/")[2], 0)
+        spread = np.prod(like.shape[:-1]) ** -0.5 if like.ndim > 1 else 0.1
+        return rng.normal(centre, spread, like.shape).astype(like.dtype)
+
+    shapes = jax.eval_shape(lambda: trainer.init(jax.random.key(0), tasks))
+    state = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
+    meta = dataclasses.replace(state.meta, params=jax.tree.map_with_path(draw, shapes.meta.params))
+    return dataclasses.replace(state, meta=meta)
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")

@@ -1,0 +1,79 @@
+"""The benchmark's networks and losses in PyTorch."""
+
+from collections.abc import Callable
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from speed.workloads import FROZEN_NOISE, TEMPERATURE, Arrays, Workload
+
+
+class Network(nn.Module):
+    """The network of `workload`, holding `weights` as metaprox names and lays them out.
+
+    Attributes:
+        layout: How images and kernels are stored. Channels last is the faster where it works.
+        frozen: Replace all noise by a constant, to compare gradients between libraries.
+    """
+
+    def __init__(self, workload: Workload, weights: Arrays, layout: torch.memory_format) -> None:
+        super().__init__()
+        self.workload, self.layout, self.frozen = workload, layout, False
+        for name, array in weights.items():
+            tensor = torch.tensor(array)
+            if tensor.ndim == 4:
+                tensor = tensor.permute(3, 2, 0, 1).contiguous(memory_format=layout)
+            self.register_parameter(name, nn.Parameter(tensor))
+
+    def gradients(self) -> Arrays:
+        """The accumulated gradients, laid out like `weights`."""
+        grads = {name: p.grad.cpu() for name, p in self.named_parameters() if p.grad is not None}
+        return {k: (g.permute(2, 3, 1, 0) if g.ndim == 4 else g).numpy() for k, g in grads.items()}
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Maps inputs `[n, ...]`, with channels last, to outputs `[n, ways]`."""
+        dense = self.workload.network == "dense"
+        x = inputs.flatten(1) if dense else inputs.permute(0, 3, 1, 2)
+        if self.layout == torch.contiguous_format:
+            x = x.contiguous()
+        for index in range(len(self.workload.widths)):
+            x = self._linear(x, f"body/dense_{index}") if dense else self._block(x, index)
+            x = self._activate(x)
+        return self._linear(x if dense else x.permute(0, 2, 3, 1).flatten(1), "head")
+
+    def _linear(self, x: torch.Tensor, name: str) -> torch.Tensor:
+        if self.workload.gaussian:
+            mean, rho = getattr(self, f"{name}/kernel/mean"), getattr(self, f"{name}/kernel/rho")
+            noise = FROZEN_NOISE if self.frozen else torch.randn_like(mean)
+            kernel = mean + functional.softplus(rho) * noise
+        else:
+            kernel = getattr(self, f"{name}/kernel")
+        return torch.addmm(getattr(self, f"{name}/bias"), x, kernel)
+
+    def _block(self, x: torch.Tensor, index: int) -> torch.Tensor:
+        kernel = getattr(self, f"body/conv_{index}/kernel")
+        scale, offset = (getattr(self, f"body/norm_{index}/{part}") for part in ("scale", "offset"))
+        if self.workload.network == "max_pool":
+            x = functional.conv2d(x, kernel, padding=1)
+        elif x.shape[-1] % 2:
+            x = functional.conv2d(x, kernel, stride=2, padding=1)
+        else:  # SAME pads an even size on one side only.
+            x = functional.conv2d(functional.pad(x, (0, 1, 0, 1)), kernel, stride=2)
+        x = functional.batch_norm(x, None, None, scale, offset, training=True, eps=1e-3)
+        if self.workload.network == "max_pool":
+            x = functional.max_pool2d(x, 2, ceil_mode=True)
+        return x
+
+    def _activate(self, x: torch.Tensor) -> torch.Tensor:
+        if not self.workload.stochastic:
+            return getattr(torch, self.workload.activation)(x)
+        first, second = x.chunk(2, dim=1)
+        noise = FROZEN_NOISE if self.frozen else torch.rand_like(first).logit(1e-7)
+        share = torch.sigmoid((first - second + noise) / TEMPERATURE)
+        return torch.cat([first * share, second * (1 - share)], dim=1)
+
+
+def criterion(workload: Workload) -> Callable[[torch.Tensor, torch.Tensor], torch.Tensor]:
+    """The mean loss of outputs and targets."""
+    return functional.mse_loss if workload.regression else functional.cross_entropy

@@ -1,0 +1,182 @@
+"""The PyTorch peers: `torch.func` with a task loop or vmap, `higher` and TorchOpt.
+
+Each peer maps a network and a meta-batch to the mean meta-gradient, which it leaves in `.grad`,
+or, for evaluation, to the logits of the queries.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import higher
+import numpy as np
+import torch
+import torchopt
+from torch import func
+
+from speed.timing import Contender, load
+from speed.torch_network import Network, criterion
+from speed.workloads import OUTER_RATE, Arrays, Workload, sample_episodes
+
+Tensors = dict[str, torch.Tensor]
+
+
+def prepare(peer: str, workload: Workload, reference: Path) -> Contender:
+    """Sets up `peer` on the GPU if there is one, with the weights of `reference`."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    # Under vmap, the second derivative of max-pooling is not implemented for channels last.
+    channels_first = peer == "torch.func vmap" and (workload.method, workload.network) == (
+        "maml",
+        "max_pool",
+    )
+    layout = torch.contiguous_format if channels_first else torch.channels_last
+    network = Network(workload, load(reference, "weights"), layout).to(device)
+    optimizer = torch.optim.SGD(network.parameters(), OUTER_RATE)
+    images, rng = workload.images(), np.random.default_rng(0)
+
+    def run(episodes: Arrays) -> torch.Tensor | None:
+        optimizer.zero_grad()
+        return PEERS[peer](network, {k: _tensor(v).to(device) for k, v in episodes.items()})
+
+    def answer(episodes: Arrays) -> Arrays:
+        network.frozen = True
+        logits = run(episodes)
+        network.frozen = False
+        return network.gradients() if logits is None else {"logits": logits.cpu().numpy()}
+
+    def advance(steps: int) -> None:
+        for _ in range(steps):
+            run(sample_episodes(workload, images, rng))
+            optimizer.step()
+        torch.get_device_module(device).synchronize()
+
+    return Contender(answer=answer, advance=advance)
+
+
+def _func(network: Network, episodes: Tensors, *, vmap: bool) -> torch.Tensor | None:
+    w, start = network.workload, {name: p.detach() for name, p in network.named_parameters()}
+
+    def loss(params: Tensors, inputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        return criterion(w)(func.functional_call(network, params, inputs), targets)
+
+    def adapt(params: Tensors, task: Tensors) -> Tensors:
+        for inputs, targets in _minibatches(w, task):
+            grads = _with_pull(w, func.grad(loss)(params, inputs, targets), params, start)
+            params = {name: p.sub(grads[name], alpha=w.rate) for name, p in params.items()}
+        return params
+
+    def query_loss(params: Tensors, task: Tensors) -> torch.Tensor:
+        return loss(adapt(params, task), task["query_inputs"], task["query_targets"])
+
+    def one_task(task: Tensors) -> Tensors:
+        if w.method == "maml":
+            return func.grad(query_loss)(start, task)
+        if w.method == "evaluate":
+            return {
+                "logits": func.functional_call(network, adapt(start, task), task["query_inputs"])
+            }
+        return {
+            name: w.first_order_factor * (start[name] - p) for name, p in adapt(start, task).items()
+        }
+
+    if vmap:
+        results = func.vmap(one_task, randomness="different")(episodes)
+    else:
+        each = [one_task(task) for task in _tasks(episodes)]
+        results = {name: torch.stack([result[name] for result in each]) for name in each[0]}
+    if w.method == "evaluate":
+        return results["logits"]
+    for name, parameter in network.named_parameters():
+        parameter.grad = results[name].mean(0)
+    return None
+
+
+Adapt = Callable[[Network, Tensors], tuple[Tensors, Callable[[torch.Tensor], torch.Tensor]]]
+
+
+def _autograd(network: Network, episodes: Tensors, *, adapt: Adapt) -> torch.Tensor | None:
+    w, logits = network.workload, []
+    for task in _tasks(episodes):
+        params, predict = adapt(network, task)
+        if w.method == "maml":
+            loss = criterion(w)(predict(task["query_inputs"]), task["query_targets"])
+            (loss / w.tasks).backward()
+            continue
+        with torch.no_grad():
+            if w.method == "evaluate":
+                logits.append(predict(task["query_inputs"]))
+                continue
+            for name, start in network.named_parameters():
+                share = (start - params[name]).mul_(w.first_order_factor / w.tasks)
+                start.grad = share if start.grad is None else start.grad.add_(share)
+    return torch.stack(logits) if logits else None
+
+
+def _higher(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., torch.Tensor]]:
+    w, start = network.workload, Tensors(network.named_parameters())
+    second_order = w.method == "maml"
+    with higher.innerloop_ctx(
+        network,
+        torch.optim.SGD(network.parameters(), w.rate),
+        copy_initial_weights=not second_order,
+        track_higher_grads=second_order,
+    ) as (copy, optimizer):
+
+        def pull(grads: list[torch.Tensor]) -> list[torch.Tensor]:
+            named = dict(zip(start, grads, strict=True))
+            return list(_with_pull(w, named, dict(copy.named_parameters()), start).values())
+
+        for inputs, targets in _minibatches(w, task):
+            loss = criterion(w)(copy(inputs), targets)
+            optimizer.step(loss, grad_callback=pull if w.prox_strength else None)
+    return dict(copy.named_parameters()), copy
+
+
+def _torchopt(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., torch.Tensor]]:
+    w, start = network.workload, Tensors(network.named_parameters())
+    second_order = w.method == "maml"
+    params = (
+        start
+        if second_order
+        else {k: p.detach().clone().requires_grad_() for k, p in start.items()}
+    )
+    optimizer = torchopt.sgd(w.rate)
+    state = optimizer.init(params)
+    for inputs, targets in _minibatches(w, task):
+        loss = criterion(w)(func.functional_call(network, params, inputs), targets)
+        grads = torch.autograd.grad(loss, list(params.values()), create_graph=second_order)
+        pulled = _with_pull(w, dict(zip(params, grads, strict=True)), params, start)
+        updates, state = optimizer.update(pulled, state, inplace=not second_order)
+        params = torchopt.apply_updates(params, updates, inplace=not second_order)
+    return params, functools.partial(func.functional_call, network, params)
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    tensor = torch.as_tensor(array)
+    return tensor if tensor.is_floating_point() else tensor.long()
+
+
+def _tasks(episodes: Tensors) -> list[Tensors]:
+    return [{k: v[i] for k, v in episodes.items()} for i in range(len(episodes["rows"]))]
+
+
+def _minibatches(w: Workload, task: Tensors) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    inputs, targets = task["support_inputs"], task["support_targets"]
+    for rows in task["rows"]:
+        yield (inputs[rows], targets[rows]) if w.batch_size else (inputs, targets)
+
+
+def _with_pull(w: Workload, grads: Tensors, params: Tensors, start: Tensors) -> Tensors:
+    """Adds the proximal term's gradient by hand, which is quicker than differentiating it."""
+    if not w.prox_strength:
+        return grads
+    with torch.no_grad():
+        return {k: g.add(params[k] - start[k], alpha=w.prox_strength) for k, g in grads.items()}
+
+
+PEERS: dict[str, Callable[[Network, Tensors], torch.Tensor | None]] = {
+    "torch.func loop": functools.partial(_func, vmap=False),
+    "torch.func vmap": functools.partial(_func, vmap=True),
+    "higher": functools.partial(_autograd, adapt=_higher),
+    "TorchOpt": functools.partial(_autograd, adapt=_torchopt),
+}

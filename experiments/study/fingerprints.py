@@ -1,0 +1,92 @@
+"""A few numbers that change when the code changes what a config computes.
+
+Every recorded figure keeps those of the code that made it. They come from three steps of a
+miniature of its config on made-up data, so they take seconds and need no dataset.
+"""
+
+import copy
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from metaprox import InputError
+from metaprox.configs import config_digest
+from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
+from metaprox.runs import rehearse
+
+TOLERANCE = 1e-3  # Relative. Processors and compiler options round differently.
+_STEPS, _SIDE, _CLASSES, _IMAGES = 3, 6, 64, 32
+# What replaces each key that is set. Clips and KL terms are made to matter from the first step.
+_MINIATURE = {
+    r"model.widths": (8,),
+    r"model.depths": (1,),
+    r"model.\w+_kl_weight": 0.1,
+    r"learner.(inner|test)_steps|train.tasks|train.validation_episodes|eval.(episodes|queries)": 2,
+    r"\w+.\w*clip_\w+": 0.1,
+    r"train.(steps|log_every|validate_every)": _STEPS,
+    r"train.(task_chunk|checkpoint_every)|eval.shots|data.(path|image_size)": None,
+}
+_known: dict[str, list[float]] = {}
+
+
+def fingerprint(config: ConfigDict) -> list[float]:
+    """The meta-gradient's length at each step, and two moments of the predictions after them."""
+    small = _miniature(config)
+    if (digest := config_digest(small)) not in _known:
+        images = _made_up_images() if "image_size" in small.data else None
+        found = rehearse(small, steps=_STEPS, dataset=images)
+        outputs, targets = found.validation.outputs, found.validation.targets
+        numbers = (*found.metrics["gradient_norm"], outputs.std(), np.abs(outputs * targets).mean())
+        _known[digest] = [float(f"{number:.5g}") for number in numbers]
+    return _known[digest]
+
+
+def is_current(recorded: Sequence[float], config: ConfigDict) -> bool:
+    """Whether the installed code gives `config` the fingerprint that was `recorded`."""
+    return np.allclose(fingerprint(config), recorded, rtol=TOLERANCE, atol=0)
+
+
+def claim_folder(workdir: Path, config: ConfigDict) -> Path:
+    """The folder of this config's run. It refuses one that other code has trained in."""
+    folder = workdir / config_digest(config)
+    stamp = folder.with_suffix(".json")
+    if not (folder.exists() and stamp.exists()):
+        workdir.mkdir(parents=True, exist_ok=True)
+        stamp.write_text(json.dumps(fingerprint(config)))
+    elif not is_current(json.loads(stamp.read_text()), config):
+        raise InputError(f"The code that made {folder} computed something else. Remove it.")
+    return folder
+
+
+def _miniature(config: ConfigDict) -> ConfigDict:
+    small = copy.deepcopy(config)
+    small.seed = 0
+    for section in ("data", "model", "learner", "train", "eval"):
+        for key, value in config[section].items():
+            for pattern, replacement in _MINIATURE.items():
+                if value and re.fullmatch(pattern, f"{section}.{key}"):
+                    small[section][key] = replacement
+    return small
+
+
+def _made_up_images() -> ImageDataset:
+    """Each class is one random picture, with noise on it."""
+    rng, shape = np.random.default_rng(0), (_SIDE, _SIDE, 3)
+    pixels = rng.integers(160, size=(_CLASSES, 1, *shape))
+    pixels = pixels + rng.integers(96, size=(_CLASSES, _IMAGES, *shape))
+    classes = ImageClasses(
+        images=pixels.reshape(-1, *shape).astype(np.uint8),
+        counts=np.full(_CLASSES, _IMAGES),
+        names=tuple(map(str, range(_CLASSES))),
+    )
+    return ImageDataset(
+        train=classes,
+        validation=classes,
+        test=classes,
+        preprocessing=Preprocessing(size=_SIDE, channels=3),
+        fingerprint="made up",
+    )
