@@ -4,7 +4,7 @@ import abc
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from metaprox.encoders.network import Stage
 from metaprox.errors import InputError
 
 Content = bytes | np.ndarray
+_Sound = TypeVar("_Sound")
 
 
 class Encoder(abc.ABC):
@@ -68,7 +69,7 @@ class Encoder(abc.ABC):
         contents = [self._content(item) for item in items]
         keys = [b"" if isinstance(x, InputError) else _key(x) for x in contents]
         known = store.get(filter(None, keys)) if store else {}
-        results = [known.get(key, x) for key, x in zip(keys, contents, strict=True)]
+        results: list[Any] = [known.get(key, x) for key, x in zip(keys, contents, strict=True)]
         if missing := [i for i, key in enumerate(keys) if key and key not in known]:
             computed = self._compute([(items[i], contents[i]) for i in missing], stop_before)
             for i, result in zip(missing, computed, strict=True):
@@ -76,6 +77,13 @@ class Encoder(abc.ABC):
             if store:
                 store.put({keys[i]: results[i] for i in missing if type(results[i]) is np.ndarray})
         return results
+
+    def fingerprint(self, items: Sequence[Any]) -> str:
+        """Identifies the vectors of `items`, on any machine, by what they are computed from."""
+        digest = hashlib.sha256(self.revision.encode())
+        for item in items:
+            digest.update(_key(checked(self._content(item))))
+        return digest.hexdigest()
 
     def split(self, tuned: int) -> tuple[list[Stage], list[Stage]]:
         """The network, cut before its last `tuned` blocks."""
@@ -95,7 +103,7 @@ class Encoder(abc.ABC):
         """A user's inputs as the items that `stream` takes."""
 
     @abc.abstractmethod
-    def finish(self, stages: Sequence[Stage], states: jax.Array) -> jax.Array:
+    def finish(self, stages: Sequence[Stage], states: Any) -> jax.Array:
         """Vectors `[n, width]`, from the last `stages` and what `stream` says enters them."""
 
     @abc.abstractmethod
@@ -110,7 +118,7 @@ class Encoder(abc.ABC):
         """The result for each pair of an item and its content."""
 
 
-def checked(result: np.ndarray | InputError) -> np.ndarray:
+def checked(result: _Sound | InputError) -> _Sound:
     """One of the results of `Encoder.stream`, which is raised if it is an error."""
     if isinstance(result, InputError):
         raise result

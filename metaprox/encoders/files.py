@@ -83,7 +83,7 @@ class ModelFiles:
                 f"{self.name} has no model.safetensors. Other formats are not read: save the model "
                 "to a folder with `save_pretrained`, and name that."
             )
-        tensors = {}
+        tensors: dict[str, np.ndarray] = {}
         for path in paths:
             try:
                 tensors |= safetensors.numpy.load_file(path)

@@ -103,7 +103,7 @@ class ImageEncoder(Encoder):
 
     def _compute(self, read: list[tuple[Picture, Content]], stop_before: int) -> list[Any]:
         stages = [self._standardize, *self.split(stop_before)[0]]
-        pictures = [item._replace(read=lambda x=content: x) for item, content in read]
+        pictures = [_holding(item, content) for item, content in read]
         results = list(try_shaping(pictures, self._shaping))
         sound = [i for i, result in enumerate(results) if isinstance(result, np.ndarray)]
         # One image's activations fit in a CPU's cache; an accelerator wants them all at once.
@@ -114,6 +114,11 @@ class ImageEncoder(Encoder):
             for i, row in zip(batch, np.asarray(output), strict=False):
                 results[i] = row
         return results
+
+
+def _holding(picture: Picture, content: Content) -> Picture:
+    """What was hashed is what is decoded, even if the file changes meanwhile."""
+    return picture._replace(read=lambda: content)
 
 
 def _standardize(weights: Weights, pixels: jax.Array) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -44,6 +45,7 @@ class TextEncoder(Encoder):
                 "only the plain mean or the first token."
             )
         self._first_token, self._normalize = mode == "cls", "Normalize" in modules
+        self._settings = files.read("sentence_bert_config.json", default={})
 
     def listed(self, inputs: Any) -> list[str]:
         """The texts, in a list."""
@@ -71,34 +73,27 @@ class TextEncoder(Encoder):
     def _read_stages(self) -> list[Stage]:
         return bert.stages(self._files.config, self._files.tensors())
 
-    def _content(self, item: str) -> bytes:
-        return item.encode(errors="replace")
+    def _content(self, item: str) -> bytes | InputError:
+        return item.strip().encode(errors="replace") or InputError("The text is empty.")
 
     @functools.cached_property
-    def _tokenize(self) -> Any:
+    def _tokenizer(self) -> Any:
         import tokenizers
 
-        config, path = self._files.config, self._files.folder / "tokenizer.json"
-        own = self._files.read("sentence_bert_config.json", default={})
+        config = self._files.config
         limit = config["max_position_embeddings"] - bert.first_position(config)
-        truncation = tokenizers.Truncation(
-            max_length=min(own.get("max_seq_length") or limit, limit)
-        )
-        try:
-            tokenizer = tokenizers.Tokenizer.from_file(path).compile()
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.name} has no usable tokenizer.json: {error}.") from None
-
-        def tokenize(texts: list[str]) -> list[list[int]]:
-            texts = [x.strip().lower() if own.get("do_lower_case") else x.strip() for x in texts]
-            return [
-                x.ids for x in tokenizer.encode_batch(texts, padding=None, truncation=truncation)
-            ]
-
-        return tokenize
+        limit = min(self._settings.get("max_seq_length") or limit, limit)
+        cut = {"max_length": limit, "strategy": "LongestFirst", "direction": "Right", "stride": 0}
+        settings = self._files.read("tokenizer.json") | {"truncation": cut, "padding": None}
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
+        # Version 1 added this step, and transformers keeps its users on the one before.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
     def _compute(self, read: list[tuple[str, bytes]], stop_before: int) -> list[np.ndarray]:
-        tokens = self._tokenize([content.decode() for _, content in read])
+        written = [content.decode() for _, content in read]
+        if self._settings.get("do_lower_case"):
+            written = [text.lower() for text in written]
+        tokens = [encoding.ids for encoding in self._tokenizer.encode_batch(written)]
         stages, results = self.split(stop_before)[0], {}
         for ids, texts in _packed(tokens):
             states = np.asarray(run(stages, ids, texts))

@@ -34,7 +34,7 @@ def test_the_last_blocks_finish_what_the_others_began(name, tiny_encoders, refer
 
 def test_a_text_gets_the_same_vector_whatever_is_packed_beside_it(tiny_encoders):
     rng = np.random.default_rng(0)
-    texts = ["".join(rng.choice(list("abcdef  "), rng.integers(60))) for _ in range(40)]
+    texts = ["a" + "".join(rng.choice(list("abcdef  "), rng.integers(60))) for _ in range(40)]
     encoder = load_encoder(tiny_encoders / "mpnet")
     alone = [encoder.embed([text], cache=False)[0] for text in texts]
     np.testing.assert_allclose(encoder.embed(texts, cache=False), alone, atol=1e-5)

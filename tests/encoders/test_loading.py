@@ -30,7 +30,7 @@ def edit(path, **changes):
         (lambda m: (m / "config.json").write_text("{"), "config.json is damaged"),
         (lambda m: (m / "model.safetensors").unlink(), "has no model.safetensors"),
         (lambda m: (m / "model.safetensors").write_text("cut"), "safetensors is damaged"),
-        (lambda m: (m / "tokenizer.json").unlink(), "no usable tokenizer.json"),
+        (lambda m: (m / "tokenizer.json").unlink(), "has no tokenizer.json"),
         (lambda m: (m / "modules.json").write_text('[{"type": "x.Dense"}]'), "by mean, Dense"),
     ],
 )
