@@ -27,6 +27,10 @@ plugins:
             filters: public
 nav:
   - index.md
+  - Pretrained encoders:
+      - few-examples.md
+      - adapters.md
+      - encoders.md
   - concepts.md
   - methods.md
   - evaluation.md

@@ -24,6 +24,7 @@ from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .evaluation import FixedEpisodes as FixedEpisodes
 from .evaluation import evaluate as evaluate
+from .prediction import fit_classifier as fit_classifier
 from .prediction import load_predictor as load_predictor
 from .prediction.estimators import GroupClassifier as GroupClassifier
 from .prediction.estimators import GroupRegressor as GroupRegressor

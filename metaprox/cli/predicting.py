@@ -9,10 +9,21 @@ from metaprox.cli.arguments import Arguments, Command
 from metaprox.cli.startup import start_jax
 from metaprox.errors import InputError
 
+_RUN_FLAGS = ("decimal", "unlabelled")
+_ENCODER_FLAGS: dict[str, tuple[Any, Any, str]] = {
+    "text_column": (flags.DEFINE_string, "text", "the column of texts; by default `text`."),
+    "label_column": (flags.DEFINE_string, "label", "that of their classes; by default `label`."),
+    "class_names": (flags.DEFINE_bool, True, "count a text class's name as an example."),
+    "label_next": (flags.DEFINE_integer, 10, "how many queries to suggest for labelling; 10."),
+    "transductive": (flags.DEFINE_bool, False, "learn from the unlabelled queries too."),
+    "page": (flags.DEFINE_bool, True, "show the answers in FILE.csv.html, unless --nopage."),
+}
+
 
 def _flags(values: flags.FlagValues) -> None:
     for name, about in {
         "workdir": "The folder of a finished run.",
+        "encoder": "In place of a run, a pretrained model on Hugging Face, or its folder.",
         "support": "Labelled examples: a folder or zip with a subfolder per class, or a table.",
         "query": "What to predict: an image, a folder or zip of images, or a table.",
         "unlabelled": "Further examples without labels, for a semi-supervised run.",
@@ -20,28 +31,72 @@ def _flags(values: flags.FlagValues) -> None:
         "decimal": "The decimal mark, . or , for a table whose numbers leave it open.",
     }.items():
         flags.DEFINE_string(name, None, about, flag_values=values)
-    about = "The fraction of targets that a regression's intervals should hold; by default 0.9."
+    about = "How often a regression's interval, or an encoder's label set, should be right; 0.9."
     flags.DEFINE_float("level", 0.9, about, flag_values=values)
+    for name, (define, default, about) in _ENCODER_FLAGS.items():
+        define(name, default, f"With --encoder: {about}", flag_values=values)
 
 
 def _predict(arguments: Arguments) -> None:
     given, output = arguments.flags, Path(arguments.flags.output).expanduser()
+    if bool(given.workdir) == bool(given.encoder):
+        problem = "Give only one" if given.workdir else "--workdir is missing. Give one"
+        raise InputError(
+            f"{problem} of --workdir, a finished run, and --encoder, a pretrained model such as "
+            "facebook/dinov2-small or sentence-transformers/all-MiniLM-L6-v2."
+        )
+    if given.encoder and not given.support:
+        raise InputError("--support is missing. An encoder needs labelled examples.")
+    other, its_flags = ("workdir", _RUN_FLAGS) if given.encoder else ("encoder", _ENCODER_FLAGS)
+    if unused := [name for name in its_flags if given[name].present]:
+        raise InputError(f"--{unused[0]} works only with --{other}.")
     # No image and none of a run's own files has this ending, so those are safe as well.
     if output.suffix.lower() != ".csv":
         raise InputError(f"--output must name a .csv file, not {output}.")
-    _refuse_overwrite(given.support, "the support table", output)
-    _refuse_overwrite(given.query, "the query table", output)
-    _refuse_overwrite(given.unlabelled, "the unlabelled table", output)
+    for role in ("support", "query", "unlabelled"):
+        _refuse_overwrite(given[role].value, f"the {role} table", output)
     start_jax()
-    from metaprox.datasets.tables.writing import write_csv
+    (_with_encoder if given.encoder else _with_run)(given, output)
+
+
+def _with_run(given: flags.FlagValues, output: Path) -> None:
     from metaprox.prediction import load_predictor
 
     predictor = load_predictor(given.workdir)
     _refuse_overwrite(predictor.config.data.get("path"), "the run's training table", output)
-    options: dict[str, Any] = {
-        name: given[name].value for name in ("level", "decimal", "unlabelled")
-    }
-    frame = predictor.predict(given.support, given.query, **options)
+    options = _values(given, "level", *_RUN_FLAGS)
+    _write(predictor.predict(given.support, given.query, **options), output)
+
+
+def _with_encoder(given: flags.FlagValues, output: Path) -> None:
+    from metaprox.prediction import fit_classifier
+
+    options = _values(given, "text_column", "label_column", "class_names")
+    classifier = fit_classifier(given.encoder, given.support, **options)
+    page = f"{output}.html" if given.page else None
+    options = _values(given, "level", "label_next", "transductive")
+    frame = classifier.predict(given.query, page=page, **options)
+    _write(frame, output)
+    lines = classifier.describe()
+    if given.transductive:
+        lines.append("Transductive: each answer also depends on the other queries.")
+    if unknown := frame.none_of_these.sum():
+        lines.append(f"Unlike any class, and marked in the column none_of_these: {unknown:,}.")
+    if frame.label_next.count():
+        lines.append("The column label_next ranks the queries that are most worth labelling.")
+    if page:
+        lines.append(f"To look through them, open {page}")
+    # A file's name need not be valid text.
+    print("\n".join(lines).encode(errors="backslashreplace").decode())
+
+
+def _values(given: flags.FlagValues, *names: str) -> dict[str, Any]:
+    return {name: given[name].value for name in names}
+
+
+def _write(frame: Any, output: Path) -> None:
+    from metaprox.datasets.tables.writing import write_csv
+
     write_csv(frame, output)
     print(f"Wrote {len(frame):,} prediction{'s' * (len(frame) > 1)} to {output}")
 
@@ -53,9 +108,9 @@ def _refuse_overwrite(path: str | None, what: str, output: Path) -> None:
 
 
 PREDICT = Command(
-    usage="--workdir=DIR [--support=PATH] --query=PATH --output=FILE.csv [--level=0.9]",
-    summary="Adapts a run to labelled examples, and predicts others with their uncertainty.",
+    usage="--workdir=DIR|--encoder=NAME [--support=PATH] --query=PATH --output=FILE.csv",
+    summary="Learns from labelled examples, and predicts others with their uncertainty.",
     run=_predict,
     define_flags=_flags,
-    required=("workdir", "query", "output"),
+    required=("query", "output"),
 )

@@ -20,7 +20,10 @@ def base_config() -> ConfigDict:
     data.unlabelled = 0  # Further rows without labels in each episode, counted like shots.
 
     config.model = model = ConfigDict()
-    model.name = "mlp"  # `mlp`, `conv4`, `resnet12`, or your own `FILE.py:FUNCTION`.
+    model.name = "mlp"  # `mlp`, `conv4`, `resnet12`, `adapter`, or your own `FILE.py:FUNCTION`.
+    model.encoder = placeholder(str)  # A pretrained model or its folder, to train on top of.
+    model.tuned_blocks = 0  # How many of the encoder's last blocks to fine-tune.
+    model.tuned_rate = 0.05  # How fast they learn, relative to the rest.
     model.widths = (40, 40)  # Units or channels of each layer or block.
     model.activation = "relu"  # Or `tanh`, `leaky_relu`, `gelu`, `silu`, `lwta`, `stochastic_lwta`.
     model.block_size = 2  # J, the LWTA units that compete.

@@ -7,9 +7,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from metaprox.configs.encoders import check_encoder
 from metaprox.configs.methods import METHODS, method_of
 from metaprox.configs.overrides import flatten, put
-from metaprox.configs.presets import default_config, shipped_keys
+from metaprox.configs.presets import default_config, family_of, shipped_keys
 from metaprox.errors import InputError, did_you_mean, require_choice
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "rms", "momentum")
@@ -37,6 +38,7 @@ _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
     (r"data.outliers|augment.jitter|learner.initial_spread", "from 0 to 1", lambda x: 0 <= x <= 1),
     (
         r".*(_weight|_decay)|train.queries|data.unlabelled|eval.steps|(augment|eval).shift"
+        r"|model.tuned_blocks"
         r"|learner.(prox_strength|refinements|test_steps|inner_tolerance|damping|multi_step_until|initial_step)",
         "0 or more",
         lambda x: x >= 0,
@@ -67,6 +69,7 @@ def check(config: ConfigDict) -> None:
         if key in defaults or (key in shipped_keys() and not key.startswith("learner.")):
             _check_value(key, value)
     _check_combination(config, method)
+    check_encoder(config, family_of(config.data.name))
 
 
 def _check_value(key: str, value: Any) -> None:

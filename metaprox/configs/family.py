@@ -20,6 +20,7 @@ class Family:
         laptop: `(method, ways, shots)` to the settings sized for a laptop CPU.
         paper: Likewise the published settings, or `None` where no paper gives any.
         record: Go on top of `best`'s settings when no method is named. They take an hour.
+        encoded: Takes the place of `laptop` under a pretrained encoder, if the data suits one.
     """
 
     kind: str
@@ -29,3 +30,4 @@ class Family:
     laptop: Callable[[str, int, int], Settings | None]
     paper: Callable[[str, int, int], Settings | None] = lambda *_: None
     record: Settings | None = None
+    encoded: Callable[[str, int, int], Settings] | None = None

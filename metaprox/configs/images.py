@@ -7,13 +7,23 @@ from metaprox.configs.methods import METHODS
 from metaprox.configs.settings import Settings, model, train
 
 
+def add_class_keys(config: ConfigDict) -> None:
+    """Adds the keys of any dataset of classes."""
+    data = config.data
+    data.path = placeholder(str)  # The folder, archive or table.
+    data.ways = 5  # Classes per episode.
+    data.split_seed = 0  # Picks held-out classes or tasks, where no paper or folder does.
+    data.stream = placeholder(bool)  # Keep inputs on the host; by default if they do not fit.
+    config.train.ways = placeholder(int)  # Ways in training; by default `data.ways`.
+    config.train.validation_ways = placeholder(int)  # The most, if validation has few classes.
+    config.eval.ways = placeholder(int)  # By default `data.ways`.
+
+
 def add_image_keys(config: ConfigDict) -> None:
     """Adds the keys of image classification."""
+    add_class_keys(config)
     data = config.data
-    data.path = placeholder(str)  # The folder or archive.
-    data.ways = 5  # Classes per episode.
     data.split = placeholder(str)  # Omniglot: `vinyals` or `lake`.
-    data.split_seed = 0  # Picks held-out classes or tasks, where no paper or folder does.
     data.image_size = placeholder(int)  # The side that images are resized to.
     data.channels = placeholder(int)  # 1 or 3.
     data.invert = placeholder(bool)  # Make dark ink bright.
@@ -22,11 +32,7 @@ def add_image_keys(config: ConfigDict) -> None:
     data.within_alphabet = False  # Take an episode's classes from one alphabet or parent folder.
     data.mix = ()  # Further datasets to train on, each `NAME` or `NAME=PATH`.
     data.mix_weights = ()  # Each one's share of the episodes, `data.name` first; by default equal.
-    data.stream = placeholder(bool)  # Keep images on the host; by default if they do not fit.
 
-    config.train.ways = placeholder(int)  # Ways in training; by default `data.ways`.
-    config.train.validation_ways = placeholder(int)  # The most, if validation has few classes.
-    config.eval.ways = placeholder(int)  # By default `data.ways`.
     config.eval.turn = False  # Average predictions over the four quarter turns of the episode.
     config.eval.flip = False  # And over its mirror image.
     config.eval.shift = 0  # And over moves by so many pixels towards each corner.

@@ -66,7 +66,9 @@ def _refuse_unused(config: ConfigDict, overrides: Mapping[str, Any]) -> None:
 def _from_preset(name: str, overrides: Mapping[str, Any]) -> ConfigDict:
     method = overrides.get("learner.name")
     method = method if method in METHODS else None
-    config = preset(name, method=method)
+    encoder = overrides.get("model.encoder")
+    encoder = None if encoder in (None, "None") else str(encoder)
+    config = preset(name, method=method, encoder=encoder)
     # A preset's settings depend on the episode's shape, however that is given.
     shape = [n for n in ("ways", "shots") if f"data.{n}" in overrides and n in config.data]
     if not shape:
@@ -74,7 +76,8 @@ def _from_preset(name: str, overrides: Mapping[str, Any]) -> ConfigDict:
     for size in shape:
         override(config, f"data.{size}", overrides[f"data.{size}"])
     check(config)
-    return preset(name, method=method, **{size: config.data[size] for size in shape})
+    sizes = {size: config.data[size] for size in shape}
+    return preset(name, method=method, encoder=encoder, **sizes)
 
 
 def _from_file(path: Path, argument: str) -> ConfigDict:

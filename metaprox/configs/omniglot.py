@@ -1,5 +1,6 @@
 """Presets for Omniglot."""
 
+from metaprox.configs.encoders import on_image_encoder
 from metaprox.configs.family import Family
 from metaprox.configs.images import add_image_keys, classification
 from metaprox.configs.settings import (
@@ -67,5 +68,6 @@ OMNIGLOT = Family(
     | model(name="conv4", widths=(32,) * 4),
     laptop=classification,
     paper=_paper,
+    encoded=on_image_encoder,
     record=_RECORD,
 )

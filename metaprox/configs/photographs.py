@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any
 
+from metaprox.configs.encoders import on_image_encoder
 from metaprox.configs.family import Family
 from metaprox.configs.images import add_image_keys, classification
 from metaprox.configs.methods import METHODS
@@ -114,6 +115,7 @@ CIFAR = Family(
     | train(log_every=20, validation_ways=16),
     laptop=classification,
     paper=_paper,
+    encoded=on_image_encoder,
     record=_RECORD,
 )
 MINI = dataclasses.replace(
@@ -143,4 +145,5 @@ IMAGES = Family(
         "augment.shift": 2,
     },
     laptop=_own_images,
+    encoded=on_image_encoder,
 )

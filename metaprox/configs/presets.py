@@ -5,7 +5,7 @@ import re
 
 from ml_collections import ConfigDict
 
-from metaprox.configs import omniglot, photographs, sinusoid, table
+from metaprox.configs import omniglot, photographs, sinusoid, table, text
 from metaprox.configs.base import base_config
 from metaprox.configs.family import Family
 from metaprox.configs.methods import METHODS, method_of
@@ -22,6 +22,7 @@ FAMILIES = {
     "tiered_imagenet": photographs.TIERED,
     "images": photographs.IMAGES,
     "table": table.TABLE,
+    "text": text.TEXT,
 }
 # Your own tasks have no presets: they replace the data of any other.
 _OWN = Family(kind="own", add_keys=lambda _: None, best="", common={}, laptop=lambda *_: None)
@@ -29,7 +30,12 @@ _SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
 
 
 def preset(
-    name: str, *, method: str | None = None, ways: int | None = None, shots: int | None = None
+    name: str,
+    *,
+    method: str | None = None,
+    ways: int | None = None,
+    shots: int | None = None,
+    encoder: str | None = None,
 ) -> ConfigDict:
     """The locked config of `DATASET[:OPTION,...]`, such as `omniglot:minibatch_prox,5w1s`.
 
@@ -39,11 +45,12 @@ def preset(
         method: Replaces the method that `name` has.
         ways: Replaces its ways.
         shots: Replaces its shots.
+        encoder: A pretrained model, on whose vectors an adapter replaces the preset's network.
     """
     dataset, _, options = name.partition(":")
     family = family_of(dataset)
     chosen = _parse_options(options)
-    record = family.record if is_record(name) and not method else None
+    record = family.record if is_record(name) and not (method or encoder) else None
     method = method or chosen.get("method", family.best)
 
     config = default_config(dataset, method).lock()
@@ -60,6 +67,10 @@ def preset(
     config.data.update({key: size for key, size in (("ways", ways), ("shots", shots)) if size})
 
     recipe = family.paper if "schedule" in chosen else family.laptop
+    if encoder:
+        if "schedule" in chosen:
+            raise InputError("No published settings use model.encoder: drop `paper`.")
+        config.model.encoder, recipe = encoder, family.encoded or recipe
     settings = recipe(method, config.data.get("ways", 0), config.data.shots)
     if settings is None and "schedule" in chosen:
         raise InputError(

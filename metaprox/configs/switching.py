@@ -35,8 +35,8 @@ def with_method(config: ConfigDict, method: str | None) -> ConfigDict:
     origins = sorted(_possible_origins(config), key=lambda origin: len(origin[1]))
     if not origins:
         raise InputError("To change its method, start the config from `metaprox.preset(...)`.")
-    name, changes = origins[0]
-    switched = preset(name, method=method, **_shape(config, name))
+    (name, changes), encoder = origins[0], config.model.get("encoder")
+    switched = preset(name, method=method, encoder=encoder, **_shape(config, name))
     for key, value in changes.items():
         owner, _, option = key.partition(".")
         if owner != "learner" or option in METHODS[method].keys:
@@ -76,7 +76,8 @@ def _possible_origins(config: ConfigDict) -> Iterator[tuple[str, dict[str, Any]]
     for dataset, method, schedule, shaped in options:
         name = f"{dataset}:{method},{schedule}"
         with contextlib.suppress(InputError):  # Not every combination is a preset.
-            origin = flatten(preset(name, **(_shape(config, name) if shaped else {})))
+            shape = _shape(config, name) if shaped else {}
+            origin = flatten(preset(name, encoder=config.model.get("encoder"), **shape))
             origin |= {f"data.{size}": n for size, n in _shape(config, name).items()}
             if all(key in flat for key in origin if not key.startswith("learner.")):
                 yield name, {k: v for k, v in flat.items() if k not in origin or origin[k] != v}

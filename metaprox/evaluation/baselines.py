@@ -4,12 +4,14 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+import scipy.special
 
 from metaprox.core.types import Batch, Episode
 from metaprox.evaluation.episodes import FixedEpisodes
 from metaprox.evaluation.scoring import Evaluation
 
 _RIDGE_STRENGTHS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
+_LOGISTIC_STRENGTHS = (1.0, 0.1, 1e-2, 1e-3, 1e-4)
 
 
 def nearest_centroid(test: FixedEpisodes) -> Evaluation:
@@ -24,6 +26,19 @@ def nearest_centroid(test: FixedEpisodes) -> Evaluation:
         return np.where(counts > 0, logits, -np.inf)
 
     return _evaluate(test, predict)
+
+
+def logistic_regression(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
+    """Fits softmax regression to each support set, with the penalty that is best on `validation`.
+
+    Inputs are vectors, which are scaled to unit length.
+    """
+
+    def with_strength(episodes: FixedEpisodes, strength: float) -> Evaluation:
+        return _evaluate(episodes, lambda block: _logistic(block, strength))
+
+    best = max(_LOGISTIC_STRENGTHS, key=lambda x: with_strength(validation, x).score.mean)
+    return with_strength(test, best)
 
 
 def per_task_ridge(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
@@ -62,6 +77,34 @@ def _ridge(
     shrunk = (singular / (singular**2 + strength))[..., None]
     weights = right.mT @ (shrunk * (left.mT @ (y - y_mean)))
     return lambda new: (np.asarray(new) - x_mean) @ weights + y_mean
+
+
+def _logistic(block: Episode, strength: float) -> np.ndarray:
+    """The queries' logits under argmin Σ cross-entropy + (strength/2)‖W‖², and a free bias."""
+    from scipy.optimize import minimize
+
+    known, asked = (np.asarray(x.inputs, np.float64) for x in (block.support, block.query))
+    known, asked = (
+        x / np.linalg.norm(x, axis=-1, keepdims=True).clip(1e-12) for x in (known, asked)
+    )
+    # W lies in the span of the support rows, which is far smaller than the vectors' space.
+    span = np.linalg.qr(known.mT)[0]
+    known, asked = (np.insert(x @ span, 0, 1, axis=-1) for x in (known, asked))
+    real = np.asarray(block.support.mask)[..., None]
+    targets = block.support.targets & real
+    absent = np.where(targets.any(1, keepdims=True), 0, -np.inf)
+    shape = (len(known), known.shape[-1], targets.shape[-1])
+    penalty = strength * (np.arange(shape[1]) > 0)[:, None]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = flat.reshape(shape)
+        logs = scipy.special.log_softmax(known @ weights + absent, axis=-1)
+        gradient = known.mT @ (real * np.exp(logs) - targets) + penalty * weights
+        return np.sum(penalty * weights**2) / 2 - logs[targets].sum(), gradient.ravel()
+
+    # The episodes' problems are independent, so the block's are solved as one.
+    solved = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B")
+    return asked @ solved.x.reshape(shape) + absent
 
 
 def _evaluate(episodes: FixedEpisodes, predict: Callable[[Episode], np.ndarray]) -> Evaluation:

@@ -2,14 +2,12 @@
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 import logging
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -17,11 +15,10 @@ from metaprox.core import TaskSource
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing, load_images
 from metaprox.errors import InputError, list_some
 from metaprox.kinds import Data, DataCard, Kind, load_splits
+from metaprox.kinds.classes import tasks_of
 from metaprox.kinds.image_codec import ImageCodec
 from metaprox.kinds.kind import episode_shape
-from metaprox.tasks import Mixture, class_tasks
-
-_HOST_DEVICE_BYTES = 2**30
+from metaprox.tasks import Mixture
 
 
 def _load(config: ConfigDict, dataset: ImageDataset | None, like: DataCard | None) -> Data:
@@ -40,10 +37,10 @@ def _load(config: ConfigDict, dataset: ImageDataset | None, like: DataCard | Non
         if split != "train":
             # Rotated test classes are part of Vinyals's protocol, and of no other.
             rotated = data.split == "vinyals"
-            return _class_tasks(getattr(dataset, split), data, rotated=rotated, **shape)
+            return tasks_of(getattr(dataset, split), data, rotated=rotated, **shape)
         augment = config.augment
         shape |= {"rotated": augment.rotated_classes, "mirrored": augment.mirrored_classes}
-        sources = [_class_tasks(each, data, outliers=data.outliers, **shape) for each in trained]
+        sources = [tasks_of(each, data, outliers=data.outliers, **shape) for each in trained]
         return Mixture(sources=sources, weights=weights) if others else sources[0]
 
     splits = load_splits(config, tasks)
@@ -60,19 +57,6 @@ def _load(config: ConfigDict, dataset: ImageDataset | None, like: DataCard | Non
     )
     within = {"within_alphabet": data.within_alphabet}
     return Data(card=card, options=within, held_out=held_out, **splits)
-
-
-def _class_tasks(classes: ImageClasses, data: ConfigDict, **options: Any) -> TaskSource:
-    if data.within_alphabet:
-        options["groups"] = [name.rpartition("/")[0] for name in classes.names]
-        if not all(options["groups"]):
-            raise InputError(
-                "data.within_alphabet needs classes in parent folders, as ALPHABET/CHARACTER."
-            )
-    stream = classes.images.nbytes > _device_bytes() if data.stream is None else data.stream
-    return class_tasks(
-        classes.images, classes.counts, names=classes.names, stream=stream, **options
-    )
 
 
 def _further(entry: str, config: ConfigDict, preprocessing: Preprocessing) -> ImageDataset:
@@ -114,13 +98,6 @@ def _mix_weights(data: ConfigDict) -> list[float]:
     )
 
 
-@functools.cache
-def _device_bytes() -> int:
-    """The most that one split may take on the device, leaving room for the others and the model."""
-    statistics = jax.local_devices()[0].memory_stats()
-    return statistics["bytes_limit"] // 3 if statistics else _HOST_DEVICE_BYTES
-
-
 _PIXELS = (
     "uint8 from 0 to 255, [size, size, channels]: upright, grey or RGB, resized whole to the "
     "square by Lanczos, and then 255 - value if `invert`"
@@ -129,4 +106,5 @@ KIND = Kind(
     load=_load,
     codec=ImageCodec,
     preprocessing=lambda card: {**(card.encoding or {}), "pixels": _PIXELS},
+    with_encoder="embedded_images",
 )

@@ -78,6 +78,7 @@ class Kind:
         units: From a run's card, what to multiply each target by to give it its own units.
         preprocessing: From a run's card, as JSON, how to make an exported predictor's inputs.
         draws_fits: Whether inputs are single numbers, in order, to draw a fit against.
+        with_encoder: The file of the kind that takes its place when `model.encoder` is set.
     """
 
     load: Callable[[ConfigDict, Any, DataCard | None], Data]
@@ -89,6 +90,7 @@ class Kind:
     units: Callable[[DataCard], list[float] | None] = lambda _: None
     preprocessing: Callable[[DataCard], dict[str, Any]] = lambda card: card.encoding or {}
     draws_fits: bool = False
+    with_encoder: str | None = None
 
 
 def episode_shape(config: ConfigDict, split: str) -> dict[str, int]:

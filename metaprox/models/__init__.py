@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from metaprox.models.activations import Activate, Activation
+from metaprox.models.adapters import adapter, fine_tuned
 from metaprox.models.centering import centered
 from metaprox.models.convnets import Conv, Normalize, conv4, resnet12
 from metaprox.models.gaussian import gaussian
@@ -19,8 +20,10 @@ __all__ = [
     "Conv",
     "NNXActivate",
     "Normalize",
+    "adapter",
     "centered",
     "conv4",
+    "fine_tuned",
     "from_linen",
     "from_nnx",
     "gaussian",

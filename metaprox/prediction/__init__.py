@@ -1,5 +1,13 @@
-"""Adapting a finished run to new labelled examples, and predicting with it."""
+"""Predicting from new labelled examples, with a finished run or with a pretrained encoder."""
 
+from metaprox.prediction.classifier import Accuracy, Classifier, fit_classifier
 from metaprox.prediction.predictor import AdaptedPredictor, Predictor, load_predictor
 
-__all__ = ["AdaptedPredictor", "Predictor", "load_predictor"]
+__all__ = [
+    "Accuracy",
+    "AdaptedPredictor",
+    "Classifier",
+    "Predictor",
+    "fit_classifier",
+    "load_predictor",
+]

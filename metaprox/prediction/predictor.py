@@ -115,7 +115,7 @@ class Predictor:
             InputError: The examples cannot be read, or do not fit the run.
             RunError: Adaptation diverged.
         """
-        _check_level(level)
+        check_level(level)
         asked = self._codec.queries(query, decimal=decimal)  # Its faults need not wait.
         return self.adapt(support, unlabelled=unlabelled, decimal=decimal)._answer(asked, level)
 
@@ -146,7 +146,7 @@ class AdaptedPredictor:
         self, query: Any, *, level: float = 0.9, decimal: str | None = None
     ) -> pd.DataFrame:
         """What `Predictor.predict` gives, without adapting again."""
-        _check_level(level)
+        check_level(level)
         return self._answer(self._codec.queries(query, decimal=decimal), level)
 
     def export(self, path: FilePath, *, task: str | None = None, level: float = 0.9) -> None:
@@ -160,7 +160,7 @@ class AdaptedPredictor:
             task: Which task of a table, unless the support set has only one.
             level: The fraction of targets that the intervals should hold.
         """
-        _check_level(level)
+        check_level(level)
         tasks = self._support.tasks
         if task is None and len(tasks) > 1:
             raise InputError(f"The support set has {len(tasks):,} tasks. Name the one to export.")
@@ -181,15 +181,16 @@ class AdaptedPredictor:
         answers = dataclasses.replace(answers, blind=np.concatenate(blind))
         order = np.concatenate([rows for rows, _ in tasks.values()]).argsort()
         columns = self._codec.columns(answers, self._support, self._calibration, level=level)
-        return _beside(asked.frame, {name: values[order] for name, values in columns.items()})
+        return beside(asked.frame, {name: values[order] for name, values in columns.items()})
 
 
-def _check_level(level: float) -> None:
+def check_level(level: float) -> None:
+    """Refuses a coverage that is not a fraction."""
     if not 0 < level < 1:
         raise InputError(f"The level must lie between 0 and 1, as 0.9 does, not {level:g}.")
 
 
-def _beside(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+def beside(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
     """`frame`, then `columns`. One of its own with the name of a new one gains `_query`."""
 
     def free(name: str) -> str:

@@ -20,12 +20,13 @@ from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
+from metaprox.kinds.embedded import after_tuned_blocks
 from metaprox.runs.optimizers import build_optimizer, build_solvers
 from metaprox.tasks import image_views
 from metaprox.training import Trainer, TrainState
 
 _LEARNERS = {name: f"metaprox.learners.{name}:{name}" for name in METHODS}
-_MODELS = {name: f"metaprox.models:{name}" for name in ("mlp", "conv4", "resnet12")}
+_MODELS = {name: f"metaprox.models:{name}" for name in ("mlp", "conv4", "resnet12", "adapter")}
 _STOCHASTIC_SAMPLES = 4
 
 
@@ -53,9 +54,9 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
 
     offered: dict[str, Any] = {"outputs": card.outputs, "pooled_classes": card.pooled_classes}
     if "model" in accepted:
-        offered["model"] = _first_outputs(build_model(config.model, card.outputs), outputs)
+        offered["model"] = _first_outputs(build_model(config.model, card.outputs, card), outputs)
     else:
-        offered["body"] = build_model(config.model, None)
+        offered["body"] = build_model(config.model, None, card)
     if "solver" in accepted or "test_solver" in accepted:
         offered["solver"], offered["test_solver"] = build_solvers(options, config.eval.steps)
     if config.eval.steps is not None and "test_solver" not in accepted:
@@ -100,7 +101,7 @@ def view_count(config: ConfigDict, card: DataCard) -> int:
     return len(jax.eval_shape(views, jax.ShapeDtypeStruct((1, *card.input_shape), jnp.float32)))
 
 
-def build_model(config: ConfigDict, outputs: int | None) -> Model:
+def build_model(config: ConfigDict, outputs: int | None, card: DataCard | None = None) -> Model:
     """The network of a `model` section, with a linear head unless `outputs` is `None`."""
     activation = models.Activation(
         config.activation,
@@ -117,6 +118,8 @@ def build_model(config: ConfigDict, outputs: int | None) -> Model:
     }
     own = {key: value for key, value in config.items() if key not in standard}
     model = _call(find_function(config.name, _MODELS), offered, own, Model)
+    if config.get("tuned_blocks") and card:
+        model = after_tuned_blocks(model, card, rate=config.tuned_rate)
     if config.center:
         model = models.centered(model)
     if outputs is not None:

@@ -70,7 +70,9 @@ class StaticConfig:
     def of(cls, config: ConfigDict, card: DataCard, *, ways: int | None = None) -> Self:
         """The static part of `config` as it is now, for evaluating on so many `ways`."""
         static = _without(config, *traced_values(config), *_UNCOMPILED_KEYS)
-        identity = (static, named_functions(config), card.outputs, card.pooled_classes)
+        # Fine-tuning compiles an encoder's weights into the program.
+        tuned = config.model.get("tuned_blocks") and json.dumps(card.encoding)
+        identity = (static, named_functions(config), card.outputs, card.pooled_classes, tuned)
         return cls(identity=identity, ways=ways, config=ConfigDict(config.to_dict()), card=card)
 
     def trainer(self, values: Traced, mesh: Mesh | None = None) -> Trainer:

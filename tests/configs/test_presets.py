@@ -33,7 +33,7 @@ def test_every_preset_passes_the_checks_and_builds(dataset):
         build_optimizer(config.train)
     cannot_run = {method for method, schedule in refused if not schedule}
     assert cannot_run == ({"matching_nets", "protonets"} if dataset == "sinusoid" else set())
-    if dataset not in ("images", "table"):
+    if dataset not in ("images", "table", "text"):
         assert not refused & {("minibatch_prox", "paper"), ("stoch_lwta_ml", "paper")}
 
 

@@ -30,6 +30,7 @@ SMALL = {
     "eval.curve_episodes": 0,
 }
 SMALL_IMAGES = {"model.widths": (4,), "model.depths": (), "data.image_size": 8}
+ENCODERS = {"facebook/dinov2-small": "dinov2", "sentence-transformers/all-MiniLM-L6-v2": "bert"}
 TABLE = "--config.data.task_column=farm --config.data.target_columns=tonnes"
 # What a page may take for granted. Each is made when an example first mentions it.
 GIVEN = {
@@ -44,14 +45,16 @@ NEEDS_MORE = re.compile(r"--slurm|--cluster|--coordinator|imagenet|tfds/|cifar|f
 
 
 @pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
+def workplace(tmp_path, monkeypatch, tiny_encoders):
     """A folder with the files that the examples name, and presets that end in seconds."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     matplotlib.use("agg")
+    for name, tiny in ENCODERS.items():  # A folder is preferred to the model of that name.
+        shutil.copytree(tiny_encoders / tiny, name)
     for name, family in presets.FAMILIES.items():
-        small = SMALL if name in ("sinusoid", "table") else SMALL | SMALL_IMAGES
+        small = SMALL if name in ("sinusoid", "table", "text") else SMALL | SMALL_IMAGES
 
         def laptop(*shape, family=family, small=small):
             settings = family.laptop(*shape)
@@ -59,7 +62,11 @@ def workplace(tmp_path, monkeypatch):
                 small = small | {"train.steps": 0, "learner.fit_steps": 3, "learner.folds": 1}
             return settings and {**settings, **small}
 
-        shrunk = dataclasses.replace(family, laptop=laptop, record=None)
+        def encoded(*shape, family=family):
+            return {**family.encoded(*shape), **SMALL}
+
+        recipes = {"laptop": laptop, "encoded": family.encoded and encoded}
+        shrunk = dataclasses.replace(family, **recipes, record=None)
         monkeypatch.setitem(presets.FAMILIES, name, shrunk)
 
     rng = np.random.default_rng(0)
@@ -79,6 +86,10 @@ def workplace(tmp_path, monkeypatch):
     rows.to_csv("yields.csv", index=False)
     rows[:4].to_csv("known.csv", index=False)
     rows[4:10].drop(columns="tonnes").to_csv("wanted.csv", index=False)
+    texts = pd.DataFrame({"text": ["".join(x) for x in rng.choice(list("abcdef"), (300, 9))]})
+    texts.assign(label=rows.farm).to_csv("intents.csv", index=False)
+    texts.assign(label=rows.farm)[:30].to_csv("examples.csv", index=False)
+    texts[30:40].to_csv("messages.csv", index=False)
 
 
 def shortened(code):

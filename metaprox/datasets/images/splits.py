@@ -45,8 +45,8 @@ def complete_split(
         raise InputError(
             f"{source} has too few classes: {len(pool)} for {', '.join(['train', *missing])}. "
             f"{min_classes}-way episodes need {needed}, as no class may be in two splits. "
-            f"Add classes{remedy}. To label images of just these classes, train on another "
-            "dataset and give them to `metaprox predict` as its support."
+            f"Add classes{remedy}. To tell just these classes apart, give them to "
+            "`metaprox predict` as its support, with --encoder or with a run on another dataset."
         )
     held_out = max(min_classes, len(pool) // 5)
     lists = dict(given)

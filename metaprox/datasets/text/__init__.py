@@ -1,0 +1,1 @@
+"""Texts, from tables with a column of them."""

@@ -1,0 +1,137 @@
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+from PIL import Image
+
+from metaprox import InputError, fit_classifier
+from metaprox.cli.main import main
+from metaprox.encoders import load_encoder
+from metaprox.kinds.examples import TextReader
+from metaprox.prediction import classifier as module
+
+COLOURS = {"<b>red": (220, 30, 30), "green": (30, 220, 30), "=blue": (30, 30, 220)}
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def photo(colour, seed):
+    noise = np.random.default_rng(seed).integers(-20, 20, (20, 24, 3))
+    return (COLOURS[colour] + noise).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def encoder(tiny_encoders):
+    return load_encoder(tiny_encoders / "vit")
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "query").mkdir()
+    for index, (colour, count) in enumerate(zip(COLOURS, (6, 5, 1), strict=True)):
+        (tmp_path / "support" / colour).mkdir(parents=True)
+        for seed in range(count):
+            Image.fromarray(photo(colour, seed)).save(f"support/{colour}/{seed}.png")
+        Image.fromarray(photo(colour, 99)).save(f"query/{2 * index}.png")
+
+
+def predict(encoder, *words):
+    paths = ["--support=support", "--query=query", "--output=out.csv"]
+    return main(["predict", f"--encoder={encoder}", *paths, *words])
+
+
+def test_the_command_labels_photos_past_an_unreadable_one(encoder, folders, tmp_path, capsys):
+    (tmp_path / "query/1.png").write_text("not a photo")
+    Image.fromarray(photo("green", 7)).save("support/<b>red/stray.png")
+    assert predict(encoder.name) == 0
+    table, said = pd.read_csv("out.csv"), capsys.readouterr().out
+    assert table.prediction.fillna("").tolist() == ["<b>red", "", "green", "'=blue"]
+    assert table.error.notna().tolist() == [False, True, False, False]
+    assert sorted(table.label_next.dropna()) == [1, 2, 3]
+    assert "stray.png is <b>red, but looks like green" in said
+    assert "Estimated accuracy" in said
+    page = (tmp_path / "out.csv.html").read_text()
+    assert "<b>red" not in page
+    assert "&lt;b&gt;red" in page
+    assert "1.png is damaged" in page
+    assert page.count("data:image/jpeg") == 6
+
+
+def test_a_query_is_answered_alone_unless_transductive(encoder, folders):
+    classifier = fit_classifier(encoder, "support")
+    queries = [photo(colour, seed) for seed in (50, 51) for colour in COLOURS]
+    together, alone = classifier.predict(queries), classifier.predict(queries[4:5])
+    assert alone.p_green[0] == pytest.approx(together.p_green[4], abs=1e-9)
+    joint = classifier.predict(queries, transductive=True)
+    assert (joint.protocol[0], together.protocol[0]) == ("transductive", "support")
+    assert joint.prediction.tolist() == together.prediction.tolist() == [*COLOURS] * 2
+    assert not np.allclose(joint.entropy, together.entropy, atol=0)
+
+
+def test_the_page_puts_the_least_certain_first(encoder, folders, tmp_path):
+    blend = (0.6 * photo("green", 0) + 0.4 * photo("<b>red", 0)).astype(np.uint8)
+    queries = [photo("green", 0), blend, photo("green", 1)]
+    classifier = fit_classifier(encoder, "support")
+    classifier._confidence._least_score = -np.inf
+    table = classifier.predict(queries, page="page.html", label_next=0)
+    page = (tmp_path / "page.html").read_text()
+    assert set(table.prediction) == {"green"}
+    assert sorted(table.file, key=page.index) == list(table.sort_values("probability").file)
+
+
+def test_one_photo_a_class_is_enough(encoder):
+    classifier = fit_classifier(encoder, ([photo(colour, 0) for colour in COLOURS], [*COLOURS]))
+    assert classifier.accuracy is None
+    table = classifier.predict([photo("green", 1)])
+    assert (table.prediction[0], table.none_of_these[0]) == ("green", False)
+
+
+def test_the_accuracy_has_wilsons_interval():
+    found = module._accuracy(np.arange(20) < 17)
+    expected = scipy.stats.binomtest(17, 20).proportion_ci(method="wilson")
+    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-4)
+
+
+def test_texts_keep_their_rows_and_names_count_as_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "support").write_text("Say;Intent\nhello;weather_forecast\nhi there;PlayMusic\n")
+    (tmp_path / "query").write_text("id,say\n007,put on a song\n008,\n009,will it rain?\n")
+    assert predict(MINILM, "--text_column=say", "--label_column=intent", "--nopage") == 0
+    table = pd.read_csv("out.csv", dtype=str, keep_default_na=False)
+    assert table[["id", "prediction", "error"]].to_numpy().tolist() == [
+        ["007", "PlayMusic", ""],
+        ["008", "", "The text is empty."],
+        ["009", "weather_forecast", ""],
+    ]
+    assert not (tmp_path / "out.csv.html").exists()
+
+
+def test_names_that_say_nothing_are_not_examples():
+    names = ["7", "B", "class_1", "class_2", "lost_card", "TopUp"]
+    found = TextReader("text", "label").name_examples(names)
+    assert found == {"lost_card": "lost card", "TopUp": "top up"}
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--workdir=run"], "only one of"),
+        (["--decimal=,"], "only with --workdir"),
+        (["--level=90"], "between 0 and 1"),
+        (["--support=support/green"], "no class folders"),
+        (["--query=absent"], "absent does not exist"),
+    ],
+)
+def test_a_mistake_writes_nothing(encoder, folders, tmp_path, capsys, words, message):
+    assert predict(encoder.name, *words) == 2
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.glob("out*"))
+
+
+def test_limits_and_hopeless_queries_are_refused(encoder, folders, tmp_path, monkeypatch):
+    (tmp_path / "bad.png").write_text("not a photo")
+    with pytest.raises(InputError, match="No query can be read"):
+        fit_classifier(encoder, "support").predict("bad.png")
+    monkeypatch.setattr(module, "MAX_JOINT_ROWS", 11)
+    with pytest.raises(InputError, match="12 rows; the limit is 11"):
+        fit_classifier(encoder, "support")
