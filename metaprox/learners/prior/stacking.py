@@ -16,6 +16,7 @@ _EPISODES = 160
 _QUERIES = 12
 _RESAMPLES = 200
 _PARTS = 6
+_PRIOR_TASKS = 15
 _LEAST_WEIGHT = 0.05
 
 
@@ -100,8 +101,8 @@ def stacking_weights(
 ) -> np.ndarray:
     """The mixture of `means` `[members, episodes, n]` with the least squared error or log loss.
 
-    It is averaged over Bayesian bootstraps of the episodes' `tasks`, so that a few tasks cannot
-    give one member everything.
+    A few tasks cannot tell good members apart. So it is averaged over Bayesian bootstraps of the
+    episodes' `tasks`, and drawn towards weights that fall with the square of each member's loss.
     """
     choices = itertools.combinations_with_replacement(range(len(means)), _PARTS)
     grid = np.array([np.bincount(choice, minlength=len(means)) for choice in choices]) / _PARTS
@@ -112,5 +113,8 @@ def stacking_weights(
     names, task_of = np.unique(tasks, return_inverse=True)
     resamples = rng.exponential(size=(len(names), _RESAMPLES))[task_of]
     weights = grid[(losses.sum(-1) @ resamples).argmin(0)].mean(0)
+    alone = (losses.sum((1, 2))[grid.argmax(0)] + 1e-12) ** -2.0
+    weights = len(names) * weights + _PRIOR_TASKS * alone / alone.sum()
+    weights /= weights.sum()
     weights[weights < _LEAST_WEIGHT] = 0
     return weights / weights.sum()
