@@ -14,7 +14,12 @@ from sklearn.model_selection import GroupKFold, cross_val_score
 import metaprox
 from metaprox.cli.main import main
 from metaprox.configs import load_config
+from metaprox.datasets.tables import load_table
+from metaprox.kinds.loading import load_data
 from metaprox.prediction import estimators
+from metaprox.runs import fitting
+from metaprox.runs.loading import data_of
+from metaprox.store.run_folder import RunFolder
 
 NOISE = 1.0
 QUICK = {"learner.members": ("linear", "warped"), "learner.folds": 2, "learner.fit_steps": 20}
@@ -146,12 +151,25 @@ def test_several_yes_no_targets_each_get_a_chance():
     rows = pigs(40, 2)
     marks = {"heavy": rows.pop("weight") > 18, "young": rows.week < 3}
     rows = rows.assign(**{name: np.where(mark, "yes", "no") for name, mark in marks.items()})
-    dataset = estimators.load_table(rows, task_column="pig", target_columns=[*marks])
+    dataset = load_table(rows, task_column="pig", target_columns=[*marks])
     config = load_config("table", QUICK)
-    data = estimators.load_data(config, dataset)
-    meta, calibration = estimators.fitting.fit(config, data)
+    data = load_data(config, dataset)
+    meta, calibration = fitting.fit(config, data)
     fitted = {"final_meta": meta, "calibration": calibration, "known_tasks": {}}
     predictor = estimators.Predictor(estimators._Fitted(config=config, card=data.card, **fitted))
     frame = predictor.predict(None, pd.DataFrame({"week": [0, 10]}))
     assert frame.heavy_p_yes[0] < 0.1 < 0.9 < frame.heavy_p_yes[1]
     assert frame.young_prediction.tolist() == ["yes", "no"]
+
+
+def test_a_stored_run_keeps_an_encoding_that_would_not_be_inferred_now(tmp_path):
+    rows = pigs(6, 3).assign(month=["Mar-16", "Apr-16"] * 24)
+    rows.to_csv(path := tmp_path / "pigs.csv", index=False)
+    columns = {"task_column": "pig", "target_columns": ("weight",)}
+    config = load_config("table", {f"data.{k}": v for k, v in (columns | {"path": str(path)}).items()})
+    folder = RunFolder(tmp_path / "run")
+    with pytest.raises(metaprox.InputError, match="year first"):
+        data_of(folder, config, None)
+    once = load_data(config, load_table(path, categorical_columns=["month"], **columns)).card
+    folder.claim(config, once)
+    assert data_of(folder, config, None).card.fingerprint == once.fingerprint
