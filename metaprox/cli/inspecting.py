@@ -30,7 +30,7 @@ def _inspect(arguments: Arguments) -> None:
 
 INSPECT = Command(
     usage="PATH [--task_column=NAME]",
-    summary="Describes a folder or zip of images, or a table: counts, faults and largest episode.",
+    summary="Describes a folder or zip of images, or a table: its counts and its faults.",
     run=_inspect,
     define_flags=_flags,
     paths=(1, 1),

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import re
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from metaprox.kinds.kind import SPLITS, support_baselines
 from metaprox.kinds.row_codec import RowCodec
 from metaprox.learners.prior.frames import MAX_OUTPUTS
 from metaprox.tasks import table_tasks
+
+_SUMMARY = re.compile(r"(?i)(grand )?(totals?|sum|average|mean):?")
 
 
 def _load(config: ConfigDict, dataset: TableDataset | None, like: DataCard | None) -> Data:
@@ -84,6 +87,8 @@ def _say_how_short(dataset: TableDataset, shots: int) -> None:
         )
     if (short := counts <= shots).any():
         names = np.array([name for split in SPLITS for name in getattr(dataset, split).names])
+        if totals := [name for name in names[counts == 1].tolist() if _SUMMARY.fullmatch(name)]:
+            raise InputError(f"The task {totals[0]!r} looks like a summary row. Delete it.")
         logging.getLogger(__name__).warning(
             f"{short.sum():,} of {len(counts):,} tasks have no more than {shots} rows, and use "
             f"what they have: {list_some(names[short].tolist())}."

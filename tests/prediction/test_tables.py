@@ -166,10 +166,23 @@ def test_a_stored_run_keeps_an_encoding_that_would_not_be_inferred_now(tmp_path)
     rows = pigs(6, 3).assign(month=["Mar-16", "Apr-16"] * 24)
     rows.to_csv(path := tmp_path / "pigs.csv", index=False)
     columns = {"task_column": "pig", "target_columns": ("weight",)}
-    config = load_config("table", {f"data.{k}": v for k, v in (columns | {"path": str(path)}).items()})
+    config = load_config(
+        "table", {f"data.{k}": v for k, v in (columns | {"path": str(path)}).items()}
+    )
     folder = RunFolder(tmp_path / "run")
     with pytest.raises(metaprox.InputError, match="year first"):
         data_of(folder, config, None)
     once = load_data(config, load_table(path, categorical_columns=["month"], **columns)).card
     folder.claim(config, once)
     assert data_of(folder, config, None).card.fingerprint == once.fingerprint
+
+
+def test_short_tasks_are_counted_but_a_row_of_totals_is_refused(caplog):
+    def load(rows):
+        dataset = load_table(rows, task_column="pig", target_columns=("weight",), min_rows=1)
+        return load_data(load_config("table"), dataset)
+
+    load(TRAINING)
+    assert "2 of 40 tasks have no more than 3 rows" in caplog.text
+    with pytest.raises(metaprox.InputError, match="'Total' looks like a summary"):
+        load(TRAINING.replace({"0-0": "Total"}))
