@@ -2,10 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from absl import flags
+from absl.flags import FlagValues
 
 from metaprox.errors import InputError, did_you_mean
 
@@ -14,11 +15,20 @@ _OVERRIDE = re.compile(r"--(no)?config\.([^=]+)(?:=(.*))?", re.DOTALL)
 _COMMA = re.compile(r",(?![^()\[\]]*[)\]])")
 
 
+class Flag(NamedTuple):
+    """A flag's help, and what absl's `DEFINE_` function of this `kind` takes."""
+
+    about: str
+    kind: str = "string"
+    default: Any = None
+    options: Mapping[str, Any] | None = None
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Arguments:
     """What follows the command's name."""
 
-    flags: flags.FlagValues
+    flags: FlagValues
     overrides: dict[str, str]
     paths: list[str]
 
@@ -31,7 +41,7 @@ class Command:
         usage: Its arguments, as help shows them.
         summary: What it does.
         run: Does it, and returns the exit status or `None` for 0.
-        define_flags: Defines its flags on private `FlagValues`, never on absl's global ones.
+        flags: By name. They are defined on private `FlagValues`, never on absl's global ones.
         required: The flags that must be given.
         paths: The least and the most positional arguments.
         overrides: Whether it takes `--config.KEY=VALUE`.
@@ -40,15 +50,17 @@ class Command:
     usage: str
     summary: str
     run: Callable[[Arguments], int | None]
-    define_flags: Callable[[flags.FlagValues], None] = lambda _: None
+    flags: Mapping[str, Flag] = dataclasses.field(default_factory=dict)
     required: tuple[str, ...] = ()
     paths: tuple[int, float] = (0, 0)
     overrides: bool = False
 
-    def new_flags(self) -> flags.FlagValues:
+    def new_flags(self) -> FlagValues:
         """Its flags, unparsed."""
-        values = flags.FlagValues()
-        self.define_flags(values)
+        values = FlagValues()
+        for name, (about, kind, default, options) in self.flags.items():
+            define = getattr(flags, f"DEFINE_{kind}")
+            define(name, default, help=about, flag_values=values, **(options or {}))
         return values
 
     def parse(self, name: str, words: Sequence[str]) -> Arguments:

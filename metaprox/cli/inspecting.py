@@ -1,14 +1,7 @@
 """`metaprox inspect`."""
 
-from absl import flags
-
-from metaprox.cli.arguments import Arguments, Command
+from metaprox.cli.arguments import Arguments, Command, Flag
 from metaprox.errors import InputError
-
-
-def _flags(values: flags.FlagValues) -> None:
-    about = "A table's column that names the tasks; by default each plausible one is described."
-    flags.DEFINE_string("task_column", None, about, flag_values=values)
 
 
 def _inspect(arguments: Arguments) -> None:
@@ -32,6 +25,6 @@ INSPECT = Command(
     usage="PATH [--task_column=NAME]",
     summary="Describes a folder or zip of images, or a table: its counts and its faults.",
     run=_inspect,
-    define_flags=_flags,
+    flags={"task_column": Flag("The column that names the tasks; by default each plausible one.")},
     paths=(1, 1),
 )

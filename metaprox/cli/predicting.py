@@ -5,36 +5,31 @@ from typing import Any
 
 from absl import flags
 
-from metaprox.cli.arguments import Arguments, Command
+from metaprox.cli.arguments import Arguments, Command, Flag
 from metaprox.cli.startup import start_jax
 from metaprox.errors import InputError
 
 _RUN_FLAGS = ("decimal", "unlabelled")
-_ENCODER_FLAGS: dict[str, tuple[Any, Any, str]] = {
-    "text_column": (flags.DEFINE_string, "text", "the column of texts; by default `text`."),
-    "label_column": (flags.DEFINE_string, "label", "that of their classes; by default `label`."),
-    "class_names": (flags.DEFINE_bool, True, "count a text class's name as an example."),
-    "label_next": (flags.DEFINE_integer, 10, "how many queries to suggest for labelling; 10."),
-    "transductive": (flags.DEFINE_bool, False, "learn from the unlabelled queries too."),
-    "page": (flags.DEFINE_bool, True, "show the answers in FILE.csv.html, unless --nopage."),
+_ENCODER_FLAGS = {
+    "text_column": Flag("With --encoder: the column of texts; by default `text`.", default="text"),
+    "label_column": Flag(
+        "With --encoder: their labels' column; by default `label`.", default="label"
+    ),
+    "class_names": Flag("With --encoder: count a text class's name as an example.", "bool", True),
+    "label_next": Flag("With --encoder: how many queries to suggest labelling; 10.", "integer", 10),
+    "transductive": Flag("With --encoder: learn from the unlabelled queries too.", "bool", False),
+    "page": Flag("With --encoder: write the page FILE.csv.html, unless --nopage.", "bool", True),
 }
-
-
-def _flags(values: flags.FlagValues) -> None:
-    for name, about in {
-        "workdir": "The folder of a finished run.",
-        "encoder": "In place of a run, a pretrained model on Hugging Face, or its folder.",
-        "support": "Labelled examples: a folder or zip with a subfolder per class, or a table.",
-        "query": "What to predict: an image, a folder or zip of images, or a table.",
-        "unlabelled": "Further examples without labels, for a semi-supervised run.",
-        "output": "The CSV file to write.",
-        "decimal": "The decimal mark, . or , for a table whose numbers leave it open.",
-    }.items():
-        flags.DEFINE_string(name, None, about, flag_values=values)
-    about = "How often a regression's interval, or an encoder's label set, should be right; 0.9."
-    flags.DEFINE_float("level", 0.9, about, flag_values=values)
-    for name, (define, default, about) in _ENCODER_FLAGS.items():
-        define(name, default, f"With --encoder: {about}", flag_values=values)
+_FLAGS = {
+    "workdir": Flag("The folder of a finished run."),
+    "encoder": Flag("In place of a run, a pretrained model on Hugging Face, or its folder."),
+    "support": Flag("Labelled examples: a folder or zip with a subfolder per class, or a table."),
+    "query": Flag("What to predict: an image, a folder or zip of images, or a table."),
+    "unlabelled": Flag("Further examples without labels, for a semi-supervised run."),
+    "output": Flag("The CSV file to write."),
+    "decimal": Flag("The decimal mark, . or , for a table whose numbers leave it open."),
+    "level": Flag("How often an interval or a label set should be right; 0.9.", "float", 0.9),
+}
 
 
 def _predict(arguments: Arguments) -> None:
@@ -111,6 +106,6 @@ PREDICT = Command(
     usage="--workdir=DIR|--encoder=NAME [--support=PATH] --query=PATH --output=FILE.csv",
     summary="Learns from labelled examples, and predicts others with their uncertainty.",
     run=_predict,
-    define_flags=_flags,
+    flags=_FLAGS | _ENCODER_FLAGS,
     required=("query", "output"),
 )

@@ -2,18 +2,7 @@
 
 import math
 
-from absl import flags
-
-from metaprox.cli.arguments import Arguments, Command
-
-
-def _report_flags(values: flags.FlagValues) -> None:
-    about = "The folder to write to; by default DIR/report."
-    flags.DEFINE_string("output", None, about, flag_values=values)
-    about = "Config keys, such as model.activation, of which each value gets its own winner."
-    flags.DEFINE_list("by", [], about, flag_values=values)
-    about = "The row to take paired differences from; by default the best on validation."
-    flags.DEFINE_string("reference", None, about, flag_values=values)
+from metaprox.cli.arguments import Arguments, Command, Flag
 
 
 def _compare(arguments: Arguments) -> None:
@@ -40,6 +29,10 @@ REPORT = Command(
     usage="DIR [--by=KEY] [--reference=METHOD] [--output=DIR]",
     summary="Writes a run, a sweep or a folder of them as HTML, Markdown, LaTeX and CSV tables.",
     run=_report,
-    define_flags=_report_flags,
+    flags={
+        "output": Flag("The folder to write to; by default DIR/report."),
+        "by": Flag("Config keys, of which each value gets its own winner.", "list", []),
+        "reference": Flag("The row to take differences from; by default the best on validation."),
+    },
     paths=(1, 1),
 )

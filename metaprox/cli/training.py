@@ -10,7 +10,7 @@ from typing import Any
 from absl import flags
 from ml_collections import ConfigDict
 
-from metaprox.cli.arguments import Arguments, Command, parse_grid, parse_settings
+from metaprox.cli.arguments import Arguments, Command, Flag, parse_grid, parse_settings
 from metaprox.cli.startup import join_hosts, split_cpu, start_jax
 from metaprox.configs import load_config
 from metaprox.configs.measured import measurement
@@ -21,42 +21,29 @@ from metaprox.store.run_folder import RunFolder
 from metaprox.store.sweep_folder import SweepFolder
 
 _CLUSTERS = ("slurm", "gcetpu", "gketpu", "ompi", "k8s")
-
-
-def _workdir_flag(values: flags.FlagValues) -> None:
-    flags.DEFINE_string("workdir", None, "The folder of the run or sweep.", flag_values=values)
-
-
-def _train_flags(values: flags.FlagValues) -> None:
-    about = "DATASET[:OPTION,...] (see `metaprox presets`), or a .py file with get_config()."
-    flags.DEFINE_string("config", None, about, flag_values=values)
-    _workdir_flag(values)
-    about = f"Several hosts: find the others through this system ({', '.join(_CLUSTERS)})."
-    flags.DEFINE_enum("cluster", None, _CLUSTERS, about, flag_values=values)
-    about = "Several hosts, without --cluster: the HOST:PORT at which process 0 listens."
-    flags.DEFINE_string("coordinator", None, about, flag_values=values)
-    about = "With --coordinator: the number of processes."
-    flags.DEFINE_integer("processes", None, about, lower_bound=1, flag_values=values)
-    about = "With --coordinator: this one's index, from 0."
-    flags.DEFINE_integer("process", None, about, lower_bound=0, flag_values=values)
-
-
-def _evaluate_flags(values: flags.FlagValues) -> None:
-    _workdir_flag(values)
-    about = "Another dataset to test on, whose keys are set with --config.data.KEY=VALUE."
-    flags.DEFINE_string("on", None, about, flag_values=values)
-
-
-def _sweep_flags(values: flags.FlagValues) -> None:
-    _train_flags(values)
-    flags.DEFINE_multi_string(
-        "grid", None, "KEY=V1,V2;KEY=V1,V2, once or more.", flag_values=values
-    )
-    flags.DEFINE_bool("dry_run", False, "Check and list the members, and stop.", flag_values=values)
-    about = "Submit Slurm jobs with these settings, such as partition=gpu,time=60, and return."
-    flags.DEFINE_string("slurm", None, about, flag_values=values)
-    about = "With --slurm: the most members in one job. By default, all that share a program."
-    flags.DEFINE_integer("members_per_job", None, about, lower_bound=1, flag_values=values)
+_WORKDIR = {"workdir": Flag("The folder of the run or sweep.")}
+_TRAIN_FLAGS = {
+    "config": Flag("DATASET[:OPTION,...] (see `metaprox presets`), or a .py file's get_config()."),
+    **_WORKDIR,
+    "cluster": Flag(
+        f"Several hosts: find the others through this system ({', '.join(_CLUSTERS)}).",
+        "enum",
+        options={"enum_values": _CLUSTERS},
+    ),
+    "coordinator": Flag("Several hosts, without --cluster: the HOST:PORT of process 0."),
+    "processes": Flag("With --coordinator: their number.", "integer", options={"lower_bound": 1}),
+    "process": Flag("With --coordinator: this one's index.", "integer", options={"lower_bound": 0}),
+}
+_SWEEP_FLAGS = _TRAIN_FLAGS | {
+    "grid": Flag("KEY=V1,V2;KEY=V1,V2, once or more.", "multi_string"),
+    "dry_run": Flag("Check and list the members, and stop.", "bool", False),
+    "slurm": Flag("Submit Slurm jobs with these settings, such as partition=gpu,time=60."),
+    "members_per_job": Flag(
+        "With --slurm: the most members in one job. By default, all that share a program.",
+        "integer",
+        options={"lower_bound": 1},
+    ),
+}
 
 
 def _start(values: flags.FlagValues, devices: int | None) -> bool:
@@ -197,7 +184,7 @@ TRAIN = Command(
     usage="--config=PRESET --workdir=DIR [--config.KEY=VALUE ...]",
     summary="Trains or resumes a run, then tests it. Resuming needs only --workdir.",
     run=_train,
-    define_flags=_train_flags,
+    flags=_TRAIN_FLAGS,
     required=("workdir",),
     overrides=True,
 )
@@ -205,7 +192,7 @@ EVALUATE = Command(
     usage="--workdir=DIR [--on=DATASET] [--config.eval.KEY=VALUE ...]",
     summary="Tests a run again, with other episodes, another protocol or another dataset.",
     run=_evaluate,
-    define_flags=_evaluate_flags,
+    flags=_WORKDIR | {"on": Flag("Another dataset to test on; --config.data.KEY sets its keys.")},
     required=("workdir",),
     overrides=True,
 )
@@ -213,7 +200,7 @@ SWEEP = Command(
     usage="--config=PRESET --workdir=DIR --grid='KEY=V1,V2;KEY=V1,V2' [--config.KEY=VALUE ...]",
     summary="Trains what is missing of a grid of runs.",
     run=_sweep,
-    define_flags=_sweep_flags,
+    flags=_SWEEP_FLAGS,
     required=("config", "grid"),
     overrides=True,
 )

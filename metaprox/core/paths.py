@@ -1,9 +1,11 @@
 """Parameters by their paths, such as `body/conv_0/kernel`."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
@@ -20,6 +22,11 @@ def by_path(tree: PyTree, *, separator: str = "/") -> dict[str, Any]:
 def with_leaves(tree: PyTree, leaves: list[Any]) -> PyTree:
     """`tree`, with `leaves` in place of its own."""
     return jax.tree.unflatten(jax.tree.structure(tree), leaves)
+
+
+def stacked(trees: Sequence[PyTree]) -> PyTree:
+    """Trees of one structure as one, on the host, with a new first axis."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def unfrozen(params: PyTree, frozen: str | None) -> PyTree:

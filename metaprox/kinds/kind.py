@@ -11,12 +11,11 @@ from ml_collections import ConfigDict
 
 from metaprox.core import TaskSource
 from metaprox.core.groups import Groups
+from metaprox.datasets.images.types import SPLITS
 from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
 from metaprox.kinds.codec import Codec
 from metaprox.store.card import DataCard
-
-SPLITS = ("train", "validation", "test")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

@@ -24,7 +24,7 @@ from metaprox.core.types import (
     Scalar,
 )
 from metaprox.errors import InputError
-from metaprox.learners.stepwise import Adapted, predict_particles, stepwise_learner
+from metaprox.learners.stepwise import Adapted, predict_samples, stepwise_learner
 from metaprox.learners.svgd import svgd
 
 # The (shape, rate) of the Gamma prior on each precision.
@@ -120,7 +120,9 @@ def bmaml(
         adapted: Adapted, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
     ) -> jax.Array:
         weights = Adapted(adapted.params["model"], adapted.support)
-        return predict_particles(model, particles)(weights, key, inputs, context=context)
+        return predict_samples(model, particles, stacked=True)(
+            weights, key, inputs, context=context
+        )
 
     return stepwise_learner(
         init=init,

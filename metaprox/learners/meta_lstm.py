@@ -10,21 +10,11 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jax.lax import stop_gradient
 
-from metaprox.core.objectives import batch_loss, query_loss
+from metaprox.core.objectives import batch_loss
 from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    PyTree,
-    Scalar,
-)
+from metaprox.core.types import Batch, Learner, Meta, Model, Observe, PyTree, Scalar
 from metaprox.learners.lstm import empty_memory, init_lstm, lstm_step
-from metaprox.learners.stepwise import predict_samples, stepwise_learner
+from metaprox.learners.stepwise import through_steps
 
 
 def meta_lstm(
@@ -72,16 +62,7 @@ def meta_lstm(
         objective = functools.partial(batch_loss, model)
         return solver.minimize(objective, meta.params["model"], key, support, observe=observe)
 
-    def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
-        solve_key, query_key = jax.random.split(key)
-        solution = solve(meta, solve_key, episode.support, None)
-        loss = query_loss(model, solution.params, query_key, episode)
-        metrics = {"support_loss": stop_gradient(solution.loss), "query_loss": loss}
-        return loss, (meta.state, metrics)
-
-    return stepwise_learner(
-        init=init, solve=solve, predict=predict_samples(model, samples), meta_loss=meta_loss
-    )
+    return through_steps(model, init, solve, samples=samples)
 
 
 def _learned_optimizer(rule: PyTree, second_order: bool) -> optax.GradientTransformationExtraArgs:

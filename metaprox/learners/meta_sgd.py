@@ -6,19 +6,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from metaprox.core.objectives import batch_loss, query_loss
+from metaprox.core.objectives import batch_loss
 from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    Scalar,
-)
-from metaprox.learners.stepwise import predict_samples, stepwise_learner
+from metaprox.core.types import Batch, Learner, Meta, Model, Observe, Scalar
+from metaprox.learners.stepwise import through_steps
 
 
 def meta_sgd(
@@ -51,12 +42,4 @@ def meta_sgd(
             observe=observe,
         )
 
-    def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
-        solve_key, query_key = jax.random.split(key)
-        solution = solve(meta, solve_key, episode.support, None)
-        loss = query_loss(model, solution.params, query_key, episode)
-        return loss, (meta.state, {"support_loss": solution.loss, "query_loss": loss})
-
-    return stepwise_learner(
-        init=init, solve=solve, predict=predict_samples(model, samples), meta_loss=meta_loss
-    )
+    return through_steps(model, init, solve, samples=samples)

@@ -20,7 +20,7 @@ from metaprox.core.types import (
     PyTree,
     Scalar,
 )
-from metaprox.learners.stepwise import predict_particles, stepwise_learner
+from metaprox.learners.stepwise import predict_samples, stepwise_learner
 
 
 def platipus(
@@ -96,7 +96,7 @@ def platipus(
     return stepwise_learner(
         init=init,
         solve=solve,
-        predict=predict_particles(model, samples),
+        predict=predict_samples(model, samples, stacked=True),
         meta_loss=meta_loss,
         averages="probabilities",
     )

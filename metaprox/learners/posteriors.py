@@ -1,6 +1,7 @@
 """What the methods with a Gaussian posterior over all of a network's parameters share."""
 
 import dataclasses
+from typing import Any
 
 import jax
 
@@ -15,18 +16,9 @@ def variational(model: Model, *, initial_std: Scalar) -> Model:
     def init(key: jax.Array, inputs: jax.Array) -> PyTree:
         return jax.tree.map(lambda x: Gaussian.around(x, std=initial_std), model.init(key, inputs))
 
-    def apply(
-        params: PyTree,
-        key: jax.Array,
-        inputs: jax.Array,
-        *,
-        train: bool,
-        context: jax.Array | None = None,
-    ) -> Output:
+    def apply(params: PyTree, key: jax.Array, inputs: jax.Array, **mode: Any) -> Output:
         weight_key, model_key = jax.random.split(key)
-        return model.apply(
-            draw(weight_key, params), model_key, inputs, train=train, context=context
-        )
+        return model.apply(draw(weight_key, params), model_key, inputs, **mode)
 
     return dataclasses.replace(model, init=init, apply=apply)
 

@@ -14,6 +14,7 @@ from metaprox.core.types import (
     Learner,
     Meta,
     MetaLoss,
+    MetaLossResult,
     Metrics,
     Model,
     Observe,
@@ -114,26 +115,31 @@ def descend(
     return solver.minimize(objective, meta.params, key, support, state=meta.state, observe=observe)
 
 
-def predict_samples(model: Model, samples: int) -> Predict:
-    """Predicts with `samples` forward passes of the same parameters."""
+def through_steps(model: Model, init: Init, solve: Solve, *, samples: int) -> Learner:
+    """The learner that minimises the query loss after `solve`, by differentiating through it."""
+
+    def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
+        solve_key, query_key = jax.random.split(key)
+        solution = solve(meta, solve_key, episode.support, None)
+        loss = query_loss(model, solution.params, query_key, episode)
+        return loss, (meta.state, {"support_loss": solution.loss, "query_loss": loss})
+
+    predict = predict_samples(model, samples)
+    return stepwise_learner(init=init, solve=solve, predict=predict, meta_loss=meta_loss)
+
+
+def predict_samples(model: Model, samples: int, *, stacked: bool = False) -> Predict:
+    """Predicts with `samples` forward passes: of the same parameters, or of `stacked` sets."""
 
     def predict(
         adapted: Adapted, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
     ) -> jax.Array:
-        forward = functools.partial(_forward, model, inputs, context or adapted.support)
-        return jax.vmap(forward, (None, 0))(adapted.params, jax.random.split(key, samples))
+        def forward(params: PyTree, key: jax.Array) -> jax.Array:
+            rows = context or adapted.support
+            return apply_in_context(model, params, key, inputs, rows, train=False).value
 
-    return predict
-
-
-def predict_particles(model: Model, particles: int) -> Predict:
-    """Predicts with one forward pass for each of `particles` stacked sets of parameters."""
-
-    def predict(
-        adapted: Adapted, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
-    ) -> jax.Array:
-        forward = functools.partial(_forward, model, inputs, context or adapted.support)
-        return jax.vmap(forward)(adapted.params, jax.random.split(key, particles))
+        keys = jax.random.split(key, samples)
+        return jax.vmap(forward, (0 if stacked else None, 0))(adapted.params, keys)
 
     return predict
 
@@ -144,9 +150,3 @@ def solution_metrics(model: Model, solution: Solution, key: jax.Array, episode: 
     if episode.query.mask.size:
         metrics["query_loss"] = query_loss(model, solution.params, key, episode)
     return metrics
-
-
-def _forward(
-    model: Model, inputs: jax.Array, context: Batch, params: PyTree, key: jax.Array
-) -> jax.Array:
-    return apply_in_context(model, params, key, inputs, context, train=False).value

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
 from metaprox.core import TaskSource
-from metaprox.core.paths import by_path
+from metaprox.core.paths import by_path, stacked
 from metaprox.core.types import Metrics, PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import Data
@@ -60,7 +60,7 @@ class Stepper:
         members = [(state, self._values[index]) for index, state in states.items()]
         members += members[-1:] * (self.width - len(members))
         compiled = _train_steps(self._static, self._mesh, self._shards_members, self._chunk)
-        ends, log = jax.device_get(compiled(_stack(members), self._tasks, np.int32(steps)))
+        ends, log = jax.device_get(compiled(stacked(members), self._tasks, np.int32(steps)))
         log = {name: values[:, :steps] for name, values in log.items()}
         return dict(zip(states, _unstack((ends, log)), strict=False))
 
@@ -70,7 +70,7 @@ class Stepper:
         if free is None:
             return 1
         alone = _train_steps(self._static, self._mesh, self._shards_members, 1)
-        member = _stack([(self.starts[0], self._values[0])])
+        member = stacked([(self.starts[0], self._values[0])])
         needs = alone.lower(member, self._tasks, np.int32(0)).compile().memory_analysis()
         return max(1, free // 2 // (needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes))
 
@@ -144,10 +144,6 @@ def _replicated(tasks: TaskSource, mesh: Mesh) -> TaskSource:
         lambda x: jax.make_array_from_callback(np.shape(x), everywhere, lambda _: np.asarray(x)),
         tasks,
     )
-
-
-def _stack(trees: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def _unstack(tree: PyTree) -> list[PyTree]:

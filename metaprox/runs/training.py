@@ -72,11 +72,8 @@ def train_together(
         lambda: [_finished(*run, data) for run in zip(configs, folders, strict=True)]
     )
     missing = [index for index, results in enumerate(finished) if results is None]
-    trained = iter(
-        _train([configs[i] for i in missing], [folders[i] for i in missing], data, callback)
-        if missing
-        else ()
-    )
+    configs, folders = [configs[i] for i in missing], [folders[i] for i in missing]
+    trained = iter(_train(configs, folders, data, callback) if configs else ())
     return [results or next(trained) for results in finished]
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from metaprox.core.paths import stacked
 from metaprox.core.types import Episode, Learner, Meta, PyTree, TaskSource
 from metaprox.errors import InputError
 from metaprox.evaluation.episodes import FixedEpisodes
@@ -45,18 +46,18 @@ class Probe:
 
     def each(self, episodes: Sequence[Episode], *, seed: int = 0) -> Outcome:
         """The outcome of `episodes`, one at a time."""
-        outcomes = _stack([self._one(self.meta, seed, episode) for episode in episodes])
+        outcomes = stacked([self._one(self.meta, seed, episode) for episode in episodes])
         return self._without_added_queries(outcomes)
 
     def nudged(self) -> Outcome:
         """`each` of the episodes, from parameters that differ by a rounding error."""
         params = jax.tree.map(lambda x: np.nextafter(x, 2 * x), self.meta.params)
         meta = Meta(params=params, state=self.meta.state)
-        return _stack([self._one(meta, 0, episode) for episode in self.episodes])
+        return stacked([self._one(meta, 0, episode) for episode in self.episodes])
 
     def together(self, episodes: Sequence[Episode]) -> Outcome:
         """The outcome of `episodes` under `vmap`."""
-        outcomes = jax.device_get(self._many(self.meta, 0, _stack(episodes)))
+        outcomes = jax.device_get(self._many(self.meta, 0, stacked(episodes)))
         return self._without_added_queries(outcomes)
 
     def _without_added_queries(self, outcome: Outcome) -> Outcome:
@@ -90,7 +91,3 @@ def distances(first: PyTree, second: PyTree) -> np.ndarray:
     """The distance between each pair of arrays of two trees."""
     pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
     return np.array([np.linalg.norm(np.subtract(a, b, dtype=float)) for a, b in pairs])
-
-
-def _stack(trees: Sequence[PyTree]) -> PyTree:
-    return jax.tree.map(lambda *parts: np.stack(parts), *trees)
