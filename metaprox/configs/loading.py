@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import logging
 import re
 import runpy
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
-from metaprox.configs.methods import METHODS, solver_keys
+from metaprox.configs.methods import METHODS, method_of, solver_keys
 from metaprox.configs.overrides import override, override_all
 from metaprox.configs.presets import preset
 from metaprox.configs.switching import with_method
@@ -23,7 +24,7 @@ from metaprox.configs.user_code import (
     short_name,
     source_file,
 )
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 
 def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -46,6 +47,12 @@ def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = 
     override_all(config, overrides)
     check(config)
     _refuse_unused(config, overrides)
+    idle = tuple(f"learner.{key}" for key in method_of(config.learner.name).idle_keys)
+    if idle and (unused := [key for key in overrides if key.startswith(("model.", *idle))]):
+        logging.getLogger(__name__).warning(
+            f"{config.learner.name} has no use for {list_some(unused)}. For a network, name a "
+            "method such as prox_head."
+        )
     return config
 
 

@@ -25,6 +25,8 @@ class Method:
         episodes: From the ways to train on and the shots to test on, the settings that follow.
         starting_values: For each key that only says where some parameters start, a regular
             expression of their paths.
+        idle_keys: Keys that it accepts and has no use for, since programs that set them get it as
+            their dataset's default method.
         needs_queries: Whether it trains on queries, and not on support sets alone.
         keeps_posterior: Whether it holds a posterior over the weights itself.
         objection: From its `learner` section, why that cannot work, if it cannot.
@@ -38,6 +40,7 @@ class Method:
     classification: Settings = dataclasses.field(default_factory=dict)
     episodes: Callable[[int, int], Settings] = lambda ways, shots: {}
     starting_values: Settings = dataclasses.field(default_factory=dict)
+    idle_keys: Settings = dataclasses.field(default_factory=dict)
     needs_queries: bool = True
     keeps_posterior: bool = False
     objection: Callable[[ConfigDict], str | None] = lambda _: None
@@ -52,7 +55,7 @@ class Method:
 
     def section(self) -> ConfigDict:
         """Its keys, as the `learner` section of a new config."""
-        keys = self.keys.items()
+        keys = {**self.keys, **self.idle_keys}.items()
         return ConfigDict({k: placeholder(v) if isinstance(v, type) else v for k, v in keys})
 
 
@@ -197,6 +200,7 @@ METHODS = {
     "learned_prior": Method(
         keys={"prox_strength": 1.0, "members": ("linear", "smooth", "warped", "network")}
         | {"folds": 3, "fit_steps": 45},
+        idle_keys={"learn_anchor": True, "running_statistics": False, "samples": int},
         # Endless tasks cannot be fitted at once, so one process is trained on episodes.
         regression=learner(members=("network",), folds=1)
         | train(steps=3000, tasks=8, learning_rate=0.02, clip_norm=1.0),

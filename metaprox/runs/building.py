@@ -41,7 +41,8 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         card: What the run knows of its data.
         outputs: The number of classes it will be used on, if not that of training.
     """
-    options = config.learner.to_dict()
+    idle = method_of(config.learner.name).idle_keys
+    options = {key: value for key, value in config.learner.to_dict().items() if key not in idle}
     function = find_function(options.pop("name"), _LEARNERS)
     accepted = inspect.signature(function).parameters
     outputs = outputs or card.outputs
