@@ -9,11 +9,12 @@ from typing import Any, Literal, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from metaprox.core.groups import Groups, HeldOut
 from metaprox.core.losses import Loss, row_loss
-from metaprox.errors import InputError
+from metaprox.errors import InputError, list_some
 
 PyTree = Any
 Scalar = float | jax.Array
@@ -50,7 +51,16 @@ class Batch:
 
     @classmethod
     def from_labels(cls, inputs: ArrayLike, labels: ArrayLike, *, classes: int) -> Batch:
-        """A classification batch from inputs `[n, ...]` and integer labels `[n]`."""
+        """A classification batch from inputs `[n, ...]` and labels `[n]`, from 0 to `classes` − 1."""
+        if not any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(labels)):
+            labels = np.asarray(labels)
+            if labels.ndim != 1:
+                raise InputError(f"Labels must have shape [n], not {list(labels.shape)}.")
+            if (wrong := np.unique(labels[~np.isin(labels, range(classes))])).size:
+                found = list_some(list(map(str, wrong)))
+                raise InputError(
+                    f"Labels of {classes} classes are 0 to {classes - 1}, not {found}."
+                )
         return cls._unpadded(jnp.asarray(inputs), jax.nn.one_hot(labels, classes, dtype=bool))
 
     @classmethod

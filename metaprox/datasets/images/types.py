@@ -76,6 +76,20 @@ class ImageDataset:
     preprocessing: Preprocessing
     fingerprint: str
 
+    def __post_init__(self) -> None:
+        for split in SPLITS:
+            classes, shape = getattr(self, split), self.preprocessing.shape
+            images = classes.images
+            scaled = images.dtype == np.uint8 or 0 <= images.min() <= images.max() <= 1
+            if images.shape[1:] != shape or not scaled:
+                raise InputError(
+                    f"The {split} images are {images.dtype} {list(images.shape)}. Prediction will "
+                    f"see pixels, so give uint8, or floats from 0 to 1, of shape {['n', *shape]}. "
+                    "For other arrays, return tasks.class_tasks from your own tasks."
+                )
+            if len(classes.names) != len(classes.counts):
+                raise InputError(f"The {split} split needs one name and one count for each class.")
+
 
 class Picture(NamedTuple):
     """An image not yet decoded. `read` gives a file's bytes or uint8 [height, width, 3]."""
