@@ -48,7 +48,7 @@ def write_results(
         "details": details_name(config, checkpoint.progress.step),
     }
     if config.eval.to_dict() == folder.config().eval.to_dict():
-        _write_for_prediction(scorer, folder, meta, calibration)
+        write_for_prediction(scorer, folder, meta, calibration)
     _write_plots(scorer, folder, details, test, calibration)
     return folder.write_results(details)
 
@@ -166,7 +166,7 @@ def _over_tasks(test: Evaluation, tasks: np.ndarray | None) -> Json:
     }
 
 
-def _write_for_prediction(
+def write_for_prediction(
     scorer: Scorer, folder: RunFolder, meta: Meta, fitted: Temperature | Intervals
 ) -> None:
     """Stores what `predict` needs beside the checkpoint. It follows the `support` protocol."""

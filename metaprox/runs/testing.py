@@ -10,7 +10,12 @@ from metaprox.errors import InputError
 from metaprox.kinds import Data, DataCard
 from metaprox.kinds.loading import load_data, warn_of_seen_classes
 from metaprox.runs.loading import changed_for_testing, load_calibration, load_checkpoint, scorer_of
-from metaprox.runs.results import record_of_test, record_of_training, write_results
+from metaprox.runs.results import (
+    record_of_test,
+    record_of_training,
+    write_for_prediction,
+    write_results,
+)
 from metaprox.runs.scoring import Scorer
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.run_folder import RunFolder, details_name, other_details_name, summary
@@ -33,12 +38,19 @@ def evaluate_run(
             encoded and calibrated as the run's own, and `overrides` may set its `data` keys. The
             result goes to `evaluations/` alone.
     """
-    folder = RunFolder(workdir)
+    folder, overrides = RunFolder(workdir), overrides or {}
     if on:
-        return _test_on(folder, on, overrides or {}, dataset)
-    scorer = scorer_of(folder, overrides or {}, dataset)
+        return _test_on(folder, on, overrides, dataset)
+    scorer = scorer_of(folder, overrides, dataset)
     with folder.locked():
-        return write_results(scorer, folder, load_checkpoint(folder))
+        checkpoint, own_test = load_checkpoint(folder), folder.config().eval.to_dict()
+        untested = not folder.read(details_name(folder.config(), checkpoint.progress.step))
+        if untested and scorer.config.eval.to_dict() != own_test:
+            # Prediction needs this checkpoint's calibration, on the run's own episodes.
+            moved = {key: value for key, value in overrides.items() if key.startswith("data.")}
+            own, meta = scorer_of(folder, moved, dataset), checkpoint.chosen(own_test["checkpoint"])
+            write_for_prediction(own, folder, meta, own.calibrate(own.evaluate(meta, "validation")))
+        return write_results(scorer, folder, checkpoint)
 
 
 def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset: Any) -> Json:

@@ -145,3 +145,13 @@ def test_damaged_results_say_how_to_repair_them(finished):
     with pytest.raises(InputError, match=r"is damaged.*metaprox evaluate"):
         metaprox.load_predictor(finished)
     assert metaprox.evaluate_run(finished) == whole == read(finished)
+
+
+def test_any_test_of_a_newer_checkpoint_calibrates_it(finished):
+    old, longer = read(finished, "calibration.json"), config({"train.steps": 10})
+    with pytest.raises(ZeroDivisionError):
+        metaprox.train(longer, finished, callback=lambda *_: 1 / 0)
+    metaprox.evaluate_run(finished, {"eval.shots": 2})
+    new = read(finished, "calibration.json")
+    metaprox.evaluate_run(finished)
+    assert old != new == read(finished, "calibration.json")
