@@ -25,17 +25,13 @@ _WORKDIR = {"workdir": Flag("The folder of the run or sweep.")}
 _TRAIN_FLAGS = {
     "config": Flag("DATASET[:OPTION,...] (see `metaprox presets`), or a .py file's get_config()."),
     **_WORKDIR,
-    "cluster": Flag(
-        f"Several hosts: find the others through this system ({', '.join(_CLUSTERS)}).",
-        "enum",
-        options={"enum_values": _CLUSTERS},
-    ),
+    "cluster": Flag("Find other hosts through this.", "enum", options={"enum_values": _CLUSTERS}),
     "coordinator": Flag("Several hosts, without --cluster: the HOST:PORT of process 0."),
     "processes": Flag("With --coordinator: their number.", "integer", options={"lower_bound": 1}),
     "process": Flag("With --coordinator: this one's index.", "integer", options={"lower_bound": 0}),
 }
 _SWEEP_FLAGS = _TRAIN_FLAGS | {
-    "grid": Flag("KEY=V1,V2;KEY=V1,V2, once or more.", "multi_string"),
+    "grid": Flag("KEY=V1,V2;KEY=V1,V2", "multi_string"),
     "dry_run": Flag("Check and list the members, and stop.", "bool", False),
     "slurm": Flag("Submit Slurm jobs with these settings, such as partition=gpu,time=60."),
     "members_per_job": Flag(

@@ -51,7 +51,7 @@ class Batch:
 
     @classmethod
     def from_labels(cls, inputs: ArrayLike, labels: ArrayLike, *, classes: int) -> Batch:
-        """A classification batch from inputs `[n, ...]` and labels `[n]`, from 0 to `classes` − 1."""
+        """A classification batch from inputs `[n, ...]` and labels `[n]` that count from 0."""
         if not any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(labels)):
             labels = np.asarray(labels)
             if labels.ndim != 1:

@@ -5,20 +5,10 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.gaussians import gaussians_in, kl_divergence
 from metaprox.core.objectives import query_loss
-from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    PyTree,
-    Scalar,
-)
+from metaprox.core.types import MetaLossResult, Observe, PyTree, Scalar
 from metaprox.learners.posteriors import expected_loss, variational
 from metaprox.learners.stepwise import gradient_init, predict_samples, stepwise_learner
 

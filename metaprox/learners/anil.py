@@ -4,19 +4,10 @@ import dataclasses
 
 import jax
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.heads import apply_head, with_head
 from metaprox.core.objectives import penalty_on
-from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    PyTree,
-)
+from metaprox.core.types import MetaLossResult, Observe, PyTree
 from metaprox.learners.embedding import embed
 from metaprox.learners.stepwise import predict_samples, stepwise_learner
 

@@ -9,20 +9,10 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.objectives import apply_in_context, batch_loss, penalty_on
 from metaprox.core.regularizers import squared_l2
-from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    PyTree,
-    Scalar,
-)
+from metaprox.core.types import MetaLossResult, Observe, PyTree, Scalar
 from metaprox.errors import InputError
 from metaprox.learners.stepwise import Adapted, predict_samples, stepwise_learner
 from metaprox.learners.svgd import svgd

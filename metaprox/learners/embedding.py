@@ -7,19 +7,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Output
 from metaprox.core.heads import feature_count
 from metaprox.core.objectives import apply_in_context, penalty_on, rows_from
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Output,
-    PyTree,
-    Scalar,
-)
+from metaprox.core.types import MetaLossResult, PyTree, Scalar
 from metaprox.errors import InputError
 from metaprox.learners.stepwise import Adapted
 

@@ -7,18 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.objectives import batch_loss, query_loss
-from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    PyTree,
-)
+from metaprox.core.types import MetaLossResult, Observe, PyTree
 from metaprox.learners.stepwise import predict_samples, stepwise_learner
 
 

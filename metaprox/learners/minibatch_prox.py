@@ -5,20 +5,10 @@ import functools
 import jax
 from jax.lax import stop_gradient
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.objectives import batch_loss
 from metaprox.core.regularizers import Regularizer, squared_l2
-from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    PyTree,
-    Scalar,
-)
+from metaprox.core.types import MetaLossResult, Observe, PyTree, Scalar
 from metaprox.learners.stepwise import gradient_learner, solution_metrics
 
 

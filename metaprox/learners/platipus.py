@@ -6,20 +6,10 @@ import functools
 import jax
 import optax
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.gaussians import Gaussian, draw, kl_divergence
 from metaprox.core.objectives import batch_loss, query_loss
-from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLossResult,
-    Model,
-    Observe,
-    PyTree,
-    Scalar,
-)
+from metaprox.core.types import MetaLossResult, Observe, PyTree, Scalar
 from metaprox.learners.stepwise import predict_samples, stepwise_learner
 
 

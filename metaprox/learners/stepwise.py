@@ -6,21 +6,9 @@ from typing import Literal, NamedTuple
 
 import jax
 
+from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.objectives import apply_in_context, batch_loss, query_loss
-from metaprox.core.solver import Solution, Solver
-from metaprox.core.types import (
-    Batch,
-    Episode,
-    Learner,
-    Meta,
-    MetaLoss,
-    MetaLossResult,
-    Metrics,
-    Model,
-    Observe,
-    Predict,
-    PyTree,
-)
+from metaprox.core.types import MetaLoss, MetaLossResult, Metrics, Observe, Predict, PyTree
 
 Init = Callable[[jax.Array, Batch], Meta]
 Solve = Callable[[Meta, jax.Array, Batch, Observe | None], Solution]
