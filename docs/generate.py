@@ -119,10 +119,12 @@ def api_entries() -> str:
     sections = []
     for package in (package for package in packages if hasattr(package, "__all__")):
         lines = [f"## `{package.__name__}`\n\n"]
-        for name in (name for name in package.__all__ if name in vars(package)):
-            path = f"{package.__name__}.{name}"
+        for name in package.__all__:
+            path, home = f"{package.__name__}.{name}", getattr(package, name).__module__
+            if name not in vars(package) and not home.startswith(package.__name__):
+                continue  # Another package's, which is only still found here.
             # Given `learners.maml`, it would show the file and not the function of that name.
-            is_a_file_too = getattr(getattr(package, name), "__module__", None) == path
+            is_a_file_too = home == path
             lines.append(f"::: {path}.{name}\n" if is_a_file_too else f"::: {path}\n")
         sections.append("".join(lines))
     return "\n".join(sections)
