@@ -35,7 +35,11 @@ _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
         lambda x: x >= 2,
     ),
     (r"eval.curve_episodes", "0, or at least 2", lambda x: x == 0 or x >= 2),
-    (r"data.outliers|augment.jitter|learner.initial_spread", "from 0 to 1", lambda x: 0 <= x <= 1),
+    (
+        r"data.outliers|augment.(jitter|color)|learner.initial_spread",
+        "from 0 to 1",
+        lambda x: 0 <= x <= 1,
+    ),
     (
         r".*(_weight|_decay)|train.queries|data.unlabelled|eval.steps|(augment|eval).shift"
         r"|model.tuned_blocks"

@@ -13,7 +13,8 @@ from metaprox.errors import InputError
 _PIXELS_OFF = {
     **dict.fromkeys(("augment.rotated_classes", "augment.mirrored_classes"), False),
     **dict.fromkeys(("augment.flip", "eval.flip", "eval.turn"), False),
-    **dict.fromkeys(("augment.jitter", "data.image_size", "data.channels", "data.invert")),
+    **dict.fromkeys(("augment.jitter", "augment.color")),
+    **dict.fromkeys(("data.image_size", "data.channels", "data.invert")),
     **{"augment.shift": 0, "eval.shift": 0, "data.outliers": 0.0, "data.mix": ()},
 }
 

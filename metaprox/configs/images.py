@@ -43,6 +43,7 @@ def add_image_keys(config: ConfigDict) -> None:
     augment.shift = 0  # The most pixels to move a training image by.
     augment.flip = False  # Mirror half of the training images.
     augment.jitter = placeholder(float)  # The size of random rotations, shears and stretches.
+    augment.color = placeholder(float)  # And of changes to brightness, contrast and saturation.
 
 
 def classification(name: str, ways: int, shots: int, *, train_ways: int = 20) -> Settings:

@@ -190,7 +190,7 @@ METHODS = {
     ),
     "prox_head": _EMBEDDING.having(
         keys={"prox_strength": 1.0, "learn_anchor": False}
-        | {"folds": int, "running_statistics": False},
+        | {"folds": int, "running_statistics": False, "pooled_weight": float},
         regression=learner(prox_strength=0.1)
         | train(steps=8000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
         objection=_divides_by_strength,

@@ -122,9 +122,12 @@ MINI = dataclasses.replace(
     CIFAR,
     common={**CIFAR.common, "eval.queries": 5},
     laptop=_imagenet,
-    # CIFAR's record, cut to 90 minutes of a slow core. Nothing in it was tuned on mini-ImageNet.
+    # CIFAR's network. More classes in an episode, and a loss over all 64, generalise better here.
     record=_RECORD
-    | train(steps=8400, validate_every=2100, checkpoint_every=420)
+    | model(average_pool=True)
+    | learner(folds=4, pooled_weight=1.0)
+    | train(ways=24, shots=2, queries=2, steps=15_000, checkpoint_every=500)
+    | {"data.image_size": 48, "augment.color": 0.3, "augment.shift": 6, "augment.jitter": 0.15}
     | {"eval.flip": True},
 )
 TIERED = dataclasses.replace(

@@ -6,7 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from metaprox.core.types import Model, Output, PyTree
+from metaprox.core.types import Batch, Episode, Model, Output, PyTree
+from metaprox.errors import InputError
 
 
 def feature_count(body: Model, params: PyTree, inputs: jax.Array) -> int:
@@ -48,3 +49,13 @@ def with_head(body: Model, outputs: int, *, zero: bool = False) -> Model:
         return dataclasses.replace(features, value=apply_head(params["head"], features.value))
 
     return dataclasses.replace(body, init=init, apply=apply)
+
+
+def pooled_rows(episode: Episode, pooled_classes: int) -> Batch:
+    """An episode's support and query rows, labelled among all the classes that it is drawn from."""
+    if episode.origin is None:
+        raise InputError("To classify among pooled_classes, episodes need an origin.")
+    rows = episode.support.join(episode.query)
+    labels = jnp.take(episode.origin, rows.targets.argmax(-1))
+    targets = jax.nn.one_hot(labels, pooled_classes, dtype=bool)
+    return dataclasses.replace(rows, targets=targets, classes=None)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 from metaprox.core import Batch, Episode, Learner, Meta, Model, Output
-from metaprox.core.heads import feature_count
+from metaprox.core.heads import apply_head, feature_count, pooled_rows, zero_head
 from metaprox.core.objectives import apply_in_context, penalty_on, rows_from
 from metaprox.core.types import MetaLossResult, PyTree, Scalar
 from metaprox.errors import InputError
@@ -50,6 +50,7 @@ def embedding_learner(
     folds: int | None = None,
     running_statistics: bool = False,
     semi_supervised: bool = False,
+    pooled: tuple[int, Scalar] | None = None,
     extra_loss: Callable[[jax.Array, PyTree, Batch], Scalar] = lambda *_: 0.0,
 ) -> Learner:
     """A learner with `Meta.params = {"body", "head"}` that adapts in closed form.
@@ -62,18 +63,23 @@ def embedding_learner(
         folds: Train by cross-validation over all of an episode's rows, not on its queries alone.
         running_statistics: Keep an average of the body's statistics in `Meta.state`, to predict by.
         semi_supervised: Unlabelled rows join the support set, as real rows of no class.
+        pooled: The number of training classes, and the weight of a second loss: that of a linear
+            head, `Meta.params["pooled"]`, which classifies every row among all of them.
         extra_loss: `(outputs, head, query) -> scalar`, added to the loss of the samples' mean.
     """
 
     def init(key: jax.Array, support: Batch) -> Meta:
         body_key, head_key = jax.random.split(key)
         params = body.init(body_key, support.inputs)
-        head = init_head(head_key, feature_count(body, params, support.inputs), support)
+        features = feature_count(body, params, support.inputs)
+        heads = {"head": init_head(head_key, features, support)}
+        if pooled:
+            heads["pooled"] = zero_head(features, pooled[0])
         state = ()
         if running_statistics:
             first = body.apply(params, key, support.inputs, train=True, context=support.mask)
             state = first.statistics
-        return Meta(params={"body": params, "head": head}, state=state)
+        return Meta(params={"body": params} | heads, state=state)
 
     def adapt(meta: Meta, key: jax.Array, support: Batch) -> Adapted:
         # The fit waits for `predict`, where support and queries meet the same draw of the body.
@@ -100,9 +106,15 @@ def embedding_learner(
             rows = support.join(query)
             query, output = embed(body, weights, key, rows, rows.inputs[:0], train=True)
             outputs, penalty = _cross_validate(readout, head, query, folds), output.penalty
+            features = query.inputs
         else:
             known, output = embed(body, weights, key, support, query.inputs, train=True)
             outputs, penalty = readout(head, known, output.value), penalty_on(output, query)
+            features = jnp.concatenate([known.inputs, output.value])
+        if pooled:
+            rows = pooled_rows(episode, pooled[0])
+            logits = apply_head(meta.params["pooled"], features)
+            penalty += pooled[1] * rows.mean(body.row_losses(logits, rows))
         state = meta.state
         if running_statistics:
             state = optax.incremental_update(output.statistics, state, _STATISTICS_RATE)

@@ -1,16 +1,13 @@
 """Ordinary pre-training, then fine-tuning: the control that shows whether meta-learning helped."""
 
-import dataclasses
 import functools
 
 import jax
-import jax.numpy as jnp
 
-from metaprox.core.heads import with_head, zero_head
+from metaprox.core.heads import pooled_rows, with_head, zero_head
 from metaprox.core.objectives import batch_loss
 from metaprox.core.solver import Solution, Solver
 from metaprox.core.types import Batch, Episode, Learner, Meta, MetaLossResult, Model, Observe
-from metaprox.errors import InputError
 from metaprox.learners.stepwise import predict_samples, stepwise_learner
 
 
@@ -48,13 +45,8 @@ def finetune(
         return test_solver.minimize(objective, start, key, support, observe=observe)
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
-        rows = episode.support.join(episode.query)
-        if pooled_classes:
-            if episode.origin is None:
-                raise InputError("With pooled_classes, finetune needs episodes with an origin.")
-            labels = jnp.take(episode.origin, rows.targets.argmax(-1))
-            targets = jax.nn.one_hot(labels, pooled_classes, dtype=bool)
-            rows = dataclasses.replace(rows, targets=targets, classes=None)
+        joined = episode.support.join(episode.query)
+        rows = pooled_rows(episode, pooled_classes) if pooled_classes else joined
         loss = batch_loss(model, meta.params, key, rows)
         return loss, (meta.state, {"support_loss": loss})
 

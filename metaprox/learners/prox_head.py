@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
+from metaprox.errors import InputError
 from metaprox.learners.embedding import embedding_learner, unit_length
 
 _INITIAL_LOGIT_SCALE = 20.0
@@ -18,6 +19,8 @@ def prox_head(
     folds: int | None = None,
     running_statistics: bool = False,
     samples: int = 1,
+    pooled_weight: Scalar | None = None,
+    pooled_classes: int | None = None,
 ) -> Learner:
     """Fits W = argmin ½‖ΦW − Y‖² + (λ/2)‖W − W₀‖² in closed form, and learns Φ and λ through it.
 
@@ -37,7 +40,15 @@ def prox_head(
         running_statistics: Predict with the body's normalisation statistics averaged over training,
             under every protocol. A few support rows estimate them badly.
         samples: Forward passes per prediction, for a stochastic body.
+        pooled_weight: In training, add so much of the loss of a linear head that classifies every
+            row among all the training classes. That pre-trains the body while it is meta-trained.
+        pooled_classes: How many of those there are. Episodes say which is which by their `origin`.
     """
+    pooled = None
+    if pooled_weight is not None:
+        if not pooled_classes:
+            raise InputError("pooled_weight needs tasks that are drawn from one set of classes.")
+        pooled = pooled_classes, pooled_weight
 
     def init_head(key: jax.Array, features: int, support: Batch) -> PyTree:
         outputs = support.targets.shape[-1]
@@ -79,6 +90,7 @@ def prox_head(
         samples=samples,
         folds=folds,
         running_statistics=running_statistics,
+        pooled=pooled,
         extra_loss=noise_loss,
     )
 

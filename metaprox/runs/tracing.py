@@ -82,11 +82,12 @@ class StaticConfig:
     def augmented(self, values: Traced, tasks: TaskSource) -> TaskSource:
         """The training `tasks`, with the config's augmentation."""
         augment = self._with(values).get("augment")
-        if not augment or not (augment.shift or augment.flip or augment.jitter is not None):
+        if not augment:
             return tasks
-        return Augmented(
-            source=tasks, shift=augment.shift, flip=augment.flip, jitter=augment.jitter
-        )
+        sizes = {key: augment.get(key) for key in ("jitter", "color")}
+        if not (augment.shift or augment.flip) and all(size is None for size in sizes.values()):
+            return tasks
+        return Augmented(source=tasks, shift=augment.shift, flip=augment.flip, **sizes)
 
     def evaluated_learner(self, values: Traced) -> Learner:
         """The learner for its `ways`."""

@@ -12,7 +12,7 @@ from metaprox.errors import InputError
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Augmented:
-    """`source` with each image moved, flipped or warped on its own. New pixels are zero.
+    """`source` with each image moved, flipped, warped or recoloured. New pixels are zero.
 
     Attributes:
         source: Gives images `[n, height, width, channels]`.
@@ -20,12 +20,15 @@ class Augmented:
         flip: Mirror half of the images left to right.
         jitter: Warp about the centre by I + U, with each entry of U uniform in ±`jitter`: small
             rotations, shears and stretches. Shifts are then fractional too.
+        color: Scale the brightness, the contrast and the saturation of pixels in [0, 1], each by a
+            factor that is uniform in 1 ± `color`.
     """
 
     source: TaskSource
     shift: int = dataclasses.field(default=0, metadata={"static": True})
     flip: bool = dataclasses.field(default=False, metadata={"static": True})
     jitter: Scalar | None = None
+    color: Scalar | None = None
 
     def sample(self, key: jax.Array) -> Episode:
         """Draws one episode of `source` and augments it."""
@@ -45,6 +48,9 @@ class Augmented:
             raise InputError(f"Augmentation needs images [n, h, w, c], not {images.shape}.")
         draws = jax.random.uniform(key, (len(images), 7), minval=-1, maxval=1)
         flips, moves, warps = jnp.split(draws, [1, 3], axis=1)
+        if self.color is not None:
+            changes = jax.random.uniform(jax.random.fold_in(key, 1), (len(images), 3), minval=-1)
+            images = jax.vmap(_recolor)(images, 1 + self.color * changes)
         if self.flip:
             images = jnp.where(flips[..., None, None] > 0, images[:, :, ::-1], images)
         if self.jitter is not None:
@@ -88,6 +94,13 @@ def image_views(
         moved = [padded[:, :, top : top + height, left : left + width] for top, left in corners]
         views = jnp.concatenate([views, *moved])
     return views
+
+
+def _recolor(image: jax.Array, factors: jax.Array) -> jax.Array:
+    brightness, contrast, saturation = factors
+    grey, level = image.mean(-1, keepdims=True), image.mean()
+    around_level = grey - level + saturation * (image - grey)
+    return jnp.clip(brightness * (level + contrast * around_level), 0, 1)
 
 
 def _warp(image: jax.Array, matrix: jax.Array, move: jax.Array) -> jax.Array:
