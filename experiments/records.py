@@ -24,7 +24,11 @@ _OMNIGLOT = {1: "97.79, StochLWTA-ML", 5: "98.97, StochLWTA-ML"}
 _CIFAR = {1: "58.9, MAML, transductive", 5: "71.5, MAML, transductive"}
 _EIGHT_VIEWS = {"learner.samples": 1, "eval.turn": True, "eval.flip": True}
 MODELS = (
-    Model("mini_imagenet:5w1s", {1: "54.11, StochLWTA-ML", 5: "66.70, StochLWTA-ML"}),
+    Model(
+        "mini_imagenet:5w1s",
+        {1: "54.11, StochLWTA-ML", 5: "66.70, StochLWTA-ML"},
+        also_one_view=True,
+    ),
     Model(
         "mini_imagenet:minibatch_prox,5w1s", {1: "48.51, MinibatchProx", 5: "64.15, MinibatchProx"}
     ),
