@@ -126,7 +126,7 @@ MINI = dataclasses.replace(
     record=_RECORD
     | model(average_pool=True)
     | learner(folds=4, pooled_weight=1.0)
-    | train(ways=24, shots=2, queries=2, steps=12_000, validate_every=4000)
+    | train(ways=24, shots=2, queries=2, steps=11_000, validate_every=5500)
     | train(checkpoint_every=500)
     | {"data.image_size": 48, "augment.color": 0.3, "augment.shift": 6, "augment.jitter": 0.15}
     | {"eval.flip": True},
