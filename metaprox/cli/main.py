@@ -34,10 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # A reader such as `head` has had enough. Python would flush again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except InputError as error:
-        return _fail(str(error), 2)
     except (RunError, OSError) as error:
         return _fail(str(error), 1)
+    except InputError as error:
+        return _fail(str(error), 2)
     except KeyboardInterrupt as interrupt:
         return _fail(str(interrupt) or "Stopped.", 128 + getattr(interrupt, "number", 2))
 

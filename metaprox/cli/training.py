@@ -101,7 +101,7 @@ def _duration(source: str, config: ConfigDict) -> str | None:
     if "paper" in re.split("[:,]", source):
         return "A published schedule can take hours or days on a CPU."
     if is_record(source) and config.train.steps >= preset(source).train.steps:
-        return "This preset takes about an hour on one CPU core. Name a method for a shorter one."
+        return "This preset takes an hour or two on a CPU core. Name a method for a shorter one."
     return None
 
 
@@ -147,33 +147,35 @@ def _sweep(arguments: Arguments) -> int:
 
 
 def _print_outcomes(outcomes: dict[str, Any], workdir: str) -> None:
+    from metaprox.runs.results import describe_score
+
     for name, outcome in outcomes.items():
         if isinstance(outcome, RunError):
             print(f"{name}: {outcome}")
         else:
             # Test scores stay out of sight until `report` has chosen on validation.
-            print(f"{name}: validation {outcome['metric']} {_interval(outcome['validation'])}")
+            score = describe_score(outcome["validation"])
+            print(f"{name}: validation {outcome['metric']} {score}")
     print(f"For the winner's test score: metaprox report {workdir}")
 
 
 def _print_results(results: dict[str, Any]) -> None:
-    from metaprox.runs.results import describe
+    from metaprox.runs.results import describe, describe_score
 
     print(describe(results))
-    if over_tasks := results.get("ci95_over_tasks"):
-        print(f"Over its {results['test_tasks']} test tasks, the interval is ± {over_tasks:.2g}")
+    if results.get("ci95_over_tasks"):
+        print(f"For these test tasks alone, over episodes, it is ± {results['ci95']:.2g}")
+    if over_classes := results.get("ci95_over_classes"):
+        count = results["test_classes"]
+        print(f"For other classes than the {count} tested, the interval is ± {over_classes:.2g}")
     if "coverage" in results:
         print(f"90% intervals: coverage {results['coverage']:.3f}, width {results['width']:.4g}")
     else:
         print(f"NLL {results['nll']:.4g}, Brier {results['brier']:.4g}, ECE {results['ece']:.4g}")
-    scores = [f"{name} {_interval(score)}" for name, score in results["baselines"].items()]
+    scores = [f"{name} {describe_score(score)}" for name, score in results["baselines"].items()]
     print(f"On the same episodes: {', '.join(scores)}")
     if winners := results.get("beaten_by"):
         print(f"{results['method']} lost to {' and '.join(winners)} on these episodes.")
-
-
-def _interval(score: dict[str, float]) -> str:
-    return f"{score['mean']:.4g} ± {score['ci95']:.2g}"
 
 
 TRAIN = Command(

@@ -29,6 +29,7 @@ def add_image_keys(config: ConfigDict) -> None:
     data.invert = placeholder(bool)  # Make dark ink bright.
     data.channel_order = placeholder(str)  # The ImageNet subsets: `rgb` or `bgr`.
     data.outliers = 0.0  # The fraction of all-zero images added to each training class.
+    data.drop_copies = False  # Use an image once, however often it is there. Own images do.
     data.within_alphabet = False  # Take an episode's classes from one alphabet or parent folder.
     data.mix = ()  # Further datasets to train on, each `NAME` or `NAME=PATH`.
     data.mix_weights = ()  # Each one's share of the episodes, `data.name` first; by default equal.

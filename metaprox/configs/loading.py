@@ -1,8 +1,6 @@
 """A config from a preset or a user's file, with overrides."""
 
 import copy
-import inspect
-import logging
 import re
 import runpy
 from collections.abc import Mapping
@@ -12,19 +10,13 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
-from metaprox.configs.methods import METHODS, method_of, solver_keys
+from metaprox.configs.methods import METHODS
 from metaprox.configs.overrides import override, override_all
 from metaprox.configs.presets import preset
 from metaprox.configs.switching import with_method
-from metaprox.configs.user_code import (
-    blaming,
-    find_function,
-    is_own,
-    own_files,
-    short_name,
-    source_file,
-)
-from metaprox.errors import InputError, list_some
+from metaprox.configs.unused import check_unused
+from metaprox.configs.user_code import blaming, own_files, source_file
+from metaprox.errors import InputError
 
 
 def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
@@ -46,28 +38,8 @@ def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = 
         config = _from_preset(source, overrides)
     override_all(config, overrides)
     check(config)
-    _refuse_unused(config, overrides)
-    idle = tuple(f"learner.{key}" for key in method_of(config.learner.name).idle_keys)
-    if idle and (unused := [key for key in overrides if key.startswith(("model.", *idle))]):
-        logging.getLogger(__name__).warning(
-            f"{config.learner.name} has no use for {list_some(unused)}. For a network, name a "
-            "method such as prox_head."
-        )
+    check_unused(config, overrides)
     return config
-
-
-def _refuse_unused(config: ConfigDict, overrides: Mapping[str, Any]) -> None:
-    """An own learner may ignore its preset's keys, but not one that was set on purpose."""
-    keys = {key.removeprefix("learner.") for key in overrides if key.startswith("learner.")}
-    if not is_own(config.learner.name) or not keys - {"name"}:
-        return
-    taken = inspect.signature(find_function(config.learner.name)).parameters
-    keys -= {"name", "samples", *taken}
-    keys -= set(solver_keys()) if {"solver", "test_solver"} & set(taken) else set()
-    keys -= {"norm_p", "norm_q"} if "regularizer" in taken else set()
-    if keys and not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
-        name = short_name(config.learner.name)
-        raise InputError(f"The config does not fit {name}: it takes no {min(keys)!r}.")
 
 
 def _from_preset(name: str, overrides: Mapping[str, Any]) -> ConfigDict:

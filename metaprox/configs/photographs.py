@@ -143,6 +143,7 @@ IMAGES = Family(
     best="prox_head",
     common={
         **CIFAR.common,
+        "data.drop_copies": True,
         "eval.queries": 3,
         "train.validation_ways": None,
         "augment.flip": False,

@@ -83,7 +83,7 @@ def preset(
 
 
 def is_record(name: str) -> bool:
-    """Whether this preset is its dataset's best model, which takes about an hour on a CPU core."""
+    """Whether this preset is its dataset's best model, which takes an hour or two on a core."""
     dataset, _, options = name.partition(":")
     return bool(family_of(dataset).record) and _parse_options(options).keys() <= {"episode shape"}
 

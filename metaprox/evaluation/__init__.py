@@ -2,7 +2,12 @@
 
 from metaprox.evaluation.calibration import Intervals, Temperature, calibrate
 from metaprox.evaluation.episodes import FixedEpisodes
-from metaprox.evaluation.estimates import Estimate, estimate, estimate_over_seeds
+from metaprox.evaluation.estimates import (
+    Estimate,
+    estimate,
+    estimate_over_classes,
+    estimate_over_seeds,
+)
 from metaprox.evaluation.scoring import Evaluation, evaluate, evaluate_steps
 
 __all__ = [
@@ -13,6 +18,7 @@ __all__ = [
     "Temperature",
     "calibrate",
     "estimate",
+    "estimate_over_classes",
     "estimate_over_seeds",
     "evaluate",
     "evaluate_steps",

@@ -12,6 +12,8 @@ from metaprox.evaluation.scoring import Evaluation
 
 _BINS = 15
 _LEVELS = np.linspace(0, 1, 201)
+_CHECKED_LEVELS = (0.5, 0.8, 0.9, 0.95)
+_MOST_FOLDS = 20
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,12 +85,15 @@ class Intervals:
         """Fits `gain` and `noise` by maximum likelihood, then takes the quantiles.
 
         A spread that comes `with_noise` is a whole predictive variance, and is only rescaled.
+        Episodes of one `origin` are one task. The quantiles are widened by as much as those of the
+        other tasks need to cover a task that is left out, so few tasks give wider intervals.
         """
         outputs, spread, targets = _rows(validation, "outputs", "spread", "targets")
         errors = np.abs(outputs - targets)
         fit = _fit_gain if with_noise else _fit_variance
         gain, noise = np.transpose([fit(*pair) for pair in zip(errors.T, spread.T, strict=True)])
-        quantiles = np.quantile(errors / np.sqrt(gain * spread + noise), _LEVELS, axis=0).T
+        standardised = errors / np.sqrt(gain * spread + noise)
+        quantiles = np.array([_quantiles(x, _folds(validation)) for x in standardised.T])
         return cls(gain=gain.tolist(), noise=noise.tolist(), quantiles=quantiles.tolist())
 
     def variance(self, spread: np.ndarray) -> np.ndarray:
@@ -127,6 +132,27 @@ def calibrate(validation: Evaluation, *, with_noise: bool = False) -> Temperatur
     if validation.categorical:
         return Temperature.fit(validation)
     return Intervals.fit(validation, with_noise=with_noise)
+
+
+def _folds(evaluation: Evaluation) -> np.ndarray:
+    """The fold of each real query. All the rows of a task share one."""
+    tasks = np.zeros(len(evaluation.mask), int)
+    if evaluation.origin is not None:
+        tasks = np.unique(evaluation.origin, axis=0, return_inverse=True)[1].ravel()
+    return np.repeat(tasks % _MOST_FOLDS, evaluation.mask.sum(axis=1))
+
+
+def _quantiles(errors: np.ndarray, folds: np.ndarray) -> np.ndarray:
+    """The quantiles at `_LEVELS`, scaled so that by cross-validation they cover what they say."""
+    quantiles, names = np.quantile(errors, _LEVELS), np.unique(folds)
+    if len(names) < 2:
+        return quantiles
+    of_others = np.array([np.quantile(errors[folds != name], _CHECKED_LEVELS) for name in names])
+    ratios = errors[:, None] / (of_others[np.searchsorted(names, folds)] + 1e-30)
+    factors = [np.quantile(x, level) for x, level in zip(ratios.T, _CHECKED_LEVELS, strict=True)]
+    # A task that is exact, or unlike all the others, would otherwise give any factor at all.
+    widening = np.interp(_LEVELS, _CHECKED_LEVELS, np.clip(factors, 1, 10))
+    return np.maximum.accumulate(quantiles * widening)
 
 
 def _fit_gain(errors: np.ndarray, spread: np.ndarray) -> tuple[float, float]:

@@ -37,14 +37,43 @@ def estimate(values: np.ndarray, *, groups: np.ndarray | None = None) -> Estimat
     )
 
 
+def estimate_over_classes(values: np.ndarray, classes: np.ndarray) -> Estimate:
+    """The mean of `values`, with an interval for other test classes from the same population.
+
+    Episodes that share a class are not independent. The variance is that over episodes plus the
+    leave-one-class-out jackknife's, less what the episodes' own noise contributes to the jackknife.
+    It errs on the wide side, since a pair of confusable classes counts once for each of them.
+
+    Args:
+        values: One score, or one paired difference, per episode.
+        classes: `[episodes, ways]`, integers that name the classes of each.
+
+    Returns:
+        A `ci95` of NaN if some class is in every episode.
+    """
+    values = np.asarray(values, np.float64)
+    labels = np.unique(classes, return_inverse=True)[1].reshape(len(values), -1)
+    episodes, count = len(values), labels.max() + 1
+    holds = np.zeros((count, episodes), bool)
+    holds[labels, np.arange(episodes)[:, None]] = True
+    without, deviations = episodes - holds.sum(axis=1), values - values.mean()
+    if not without.all():
+        return Estimate(mean=float(values.mean()), ci95=float("nan"))
+    noise = without / episodes * (holds @ deviations**2)
+    over_classes = (count - 1) / count * np.sum(((holds @ deviations) ** 2 - noise) / without**2)
+    variance = max(over_classes, 0) + values.var(ddof=1) / episodes
+    ci95 = scipy.special.stdtrit(min(count, episodes) - 1, 0.975) * np.sqrt(variance)
+    return Estimate(mean=float(values.mean()), ci95=float(ci95))
+
+
 def estimate_over_seeds(scores: np.ndarray, *, groups: np.ndarray | None = None) -> Estimate:
     """The mean of `scores`, with one interval for new training seeds and new episodes.
 
     Seeds and episodes are crossed random effects, so the variance of the mean is
     `V_seeds + V_episodes - V_both`: that of the seeds' means and that of the episodes' means, less
-    their interaction, which each of them includes. It is never taken as less than either. The
-    degrees of freedom are Satterthwaite's. Few seeds say little about their own spread: where it
-    matters, the interval covers about 89% with two seeds, 92% with three and 94% with five.
+    their interaction, which each of them includes. Few seeds say little about their own spread, so
+    each part is widened by its own Student's factor (Banerjee's rule), which covers at least 95%
+    whichever dominates. The result is never narrower than the interval over episodes.
 
     Args:
         scores: `[seeds, episodes]`, each seed tested on the same episodes; or paired differences.
@@ -68,11 +97,7 @@ def estimate_over_seeds(scores: np.ndarray, *, groups: np.ndarray | None = None)
     over_seeds = by_seed.var(ddof=1) / seeds
     over_units = np.sum(shares.mean(axis=0) ** 2) * units / (units - 1)
     both = np.sum(shares.var(axis=0, ddof=1)) / seeds * units / (units - 1)
-    terms = np.array([over_seeds, over_units, -min(both, over_seeds, over_units)])
-    if not (variance := terms.sum()):
-        return Estimate(mean=float(scores.mean()), ci95=0.0)
-    freedoms = [seeds - 1, units - 1, (seeds - 1) * (units - 1)]
-    # The subtraction can take Satterthwaite's formula below what either source has alone.
-    freedom = max(1 / np.sum((terms / variance) ** 2 / freedoms), min(freedoms))
-    ci95 = scipy.special.stdtrit(freedom, 0.975) * np.sqrt(variance)
+    seed_factor, unit_factor = scipy.special.stdtrit([seeds - 1, units - 1], 0.975) ** 2
+    square = seed_factor * over_seeds + unit_factor * max(over_units - both, 0)
+    ci95 = np.sqrt(max(square, unit_factor * over_units))
     return Estimate(mean=float(scores.mean()), ci95=float(ci95))

@@ -1,6 +1,7 @@
 """Episodes and support sets from labelled classes, for the kinds that have them."""
 
 import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from ml_collections import ConfigDict
 from metaprox.core import TaskSource
 from metaprox.datasets import ImageClasses
 from metaprox.errors import InputError
-from metaprox.kinds.codec import Support, host_batch, support_limit
+from metaprox.kinds.codec import Support, host_batch, require_within_limit, support_limit
 from metaprox.kinds.examples import Examples
 from metaprox.tasks import class_tasks
 
@@ -31,10 +32,14 @@ def tasks_of(classes: ImageClasses, data: ConfigDict, **options: Any) -> TaskSou
     )
 
 
-def class_support(inputs: np.ndarray, examples: Examples) -> Support:
-    """One task's support set, from the `inputs` `[n, ...]` that stand for labelled `examples`."""
+def class_support(examples: Examples, encode: Callable[[Sequence[Any]], Iterable[Any]]) -> Support:
+    """One task's support set, from labelled `examples` and what will `encode` their items."""
     labels, classes = np.array(examples.labels, object), examples.classes()
-    rows = _balanced([np.flatnonzero(labels == c) for c in classes], support_limit(inputs))
+    # One example tells the limit, so that too many are refused before the rest are read.
+    limit = support_limit(np.array(list(encode(examples.items[:1]))))
+    require_within_limit("The support set", len(labels), limit)
+    inputs = np.array(list(encode(examples.items)))
+    rows = _balanced([np.flatnonzero(labels == c) for c in classes], limit)
     batch = host_batch(inputs[rows], labels[rows, None] == classes, rows=len(rows))
     return Support(tasks={None: batch}, classes=classes)
 

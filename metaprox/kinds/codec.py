@@ -128,6 +128,16 @@ def support_limit(inputs: np.ndarray | jax.Array) -> int:
     return min(MAX_SUPPORT_ROWS, MAX_SUPPORT_VALUES // inputs[0].size)
 
 
+def require_within_limit(name: str, rows: int, limit: int, *, unlabelled: int = 0) -> None:
+    """Refuses a support set, called `name`, that is past its `support_limit`."""
+    if rows + unlabelled > limit:
+        count = f"{rows:,} examples{' and too many unlabelled ones' * bool(unlabelled)}"
+        raise InputError(
+            f"{name} has {count}, and the limit for this run is {limit:,}, "
+            "since they pass through the network together. Keep a sample."
+        )
+
+
 def padded(array: np.ndarray, rows: int) -> np.ndarray:
     """`array` with zeros, or `False`, up to this many `rows`."""
     whole = np.zeros((rows, *array.shape[1:]), array.dtype)

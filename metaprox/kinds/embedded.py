@@ -7,8 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -18,7 +17,6 @@ from ml_collections import ConfigDict
 from metaprox.core import Model, TaskSource
 from metaprox.core.types import PyTree, Scalar
 from metaprox.datasets import ImageClasses
-from metaprox.datasets.images.cache import cache_folder
 from metaprox.encoders import Encoder, load_encoder
 from metaprox.encoders.encoder import checked
 from metaprox.errors import InputError
@@ -26,6 +24,7 @@ from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
 from metaprox.kinds import Data, DataCard, Queries, Support, load_splits
 from metaprox.kinds.classes import class_support, tasks_of
 from metaprox.kinds.codec import Answers, Columns, class_columns, padded
+from metaprox.kinds.copies import count_dropped, find_originals, keeping, on_disk
 from metaprox.kinds.examples import reader_for
 from metaprox.kinds.kind import episode_shape
 from metaprox.models import fine_tuned
@@ -64,28 +63,28 @@ def load_embedded(
     items = {split: list(itertools.chain(*classes.values())) for split, classes in splits.items()}
     counts = {split: [len(own) for own in classes.values()] for split, classes in splits.items()}
 
-    def sources(inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        def tasks(split: str, **shape: Any) -> TaskSource:
-            sizes, names = np.array(counts[split]), tuple(splits[split])
-            classes = ImageClasses(images=inputs[split], counts=sizes, names=names)
-            return tasks_of(classes, config.data, **shape)
+    def by_split(rows: np.ndarray) -> dict[str, ImageClasses]:
+        parts = np.split(rows, np.cumsum([len(own) for own in items.values()])[:-1])
+        return {
+            split: ImageClasses(images=part, counts=np.array(counts[split]), names=tuple(classes))
+            for (split, classes), part in zip(splits.items(), parts, strict=True)
+        }
 
-        return load_splits(config, tasks)
+    def sources(rows: np.ndarray, masks: Mapping[str, np.ndarray] | None) -> dict[str, Any]:
+        own = {s: keeping(x, masks[s]) if masks else x for s, x in by_split(rows).items()}
+        return load_splits(config, lambda s, **shape: tasks_of(own[s], config.data, **shape))
 
-    # An episode that does not fit is refused before minutes are spent on embedding.
-    sources({split: np.zeros((len(own), 1), np.float32) for split, own in items.items()})
     everything = list(itertools.chain(*items.values()))
+    # An episode that does not fit is refused before minutes are spent on embedding.
+    sources(np.zeros((len(everything), 1), np.float32), None)
 
     def embedded() -> Iterator[np.ndarray]:
         return map(checked, encoder.stream(everything, stop_before=tuned))
 
-    def by_split(rows: np.ndarray) -> dict[str, np.ndarray]:
-        ends = np.cumsum([len(own) for own in items.values()])[:-1]
-        return dict(zip(items, np.split(rows, ends), strict=True))
-
     shape = tuple(like.input_shape) if like else max(x.shape for x in embedded())
-    inputs = _on_disk((_fitted(x, shape) for x in embedded()), (len(everything), *shape))
-    trained = sources(by_split(inputs))
+    inputs = on_disk((_fitted(x, shape) for x in embedded()), np.dtype(np.float32), shape)
+    originals = find_originals(config, by_split(inputs))
+    trained = sources(inputs, originals)
     identity = ascii(([list(x) for x in splits.values()], counts, encoder.fingerprint(everything)))
     card = DataCard(
         kind=kind,
@@ -100,9 +99,9 @@ def load_embedded(
     )
     return _EmbeddedData(
         card=card,
-        options={"within_alphabet": config.data.get("within_alphabet")},
+        options={"within_alphabet": config.data.get("within_alphabet"), **count_dropped(originals)},
         held_out={split: list(splits[split]) for split in ("validation", "test")},
-        frozen=sources(by_split(_finished(encoder, tuned, inputs))) if tuned else trained,
+        frozen=sources(_finished(encoder, tuned, inputs), originals) if tuned else trained,
         **trained,
     )
 
@@ -142,8 +141,7 @@ class EmbeddedCodec:
 
     def support(self, source: Any, **_: Any) -> Support:
         """From a folder of classes, a table, or `(inputs, labels)`."""
-        known = self._reader.labelled(source)
-        return class_support(np.stack(list(self._inputs(known.items))), known)
+        return class_support(self._reader.labelled(source), self._inputs)
 
     def queries(self, source: Any, **_: Any) -> Queries:
         """They are embedded only as they are needed."""
@@ -173,14 +171,6 @@ def _pinned_encoder(name: str, revision: str) -> Encoder:
 def _fitted(states: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     """Only a text's tokens vary in number. They are cut, or padded with zeros."""
     return padded(states[: shape[0]], shape[0])
-
-
-def _on_disk(rows: Iterable[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """The rows in a memory map that goes with its last user: a block's inputs can be many GB."""
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
-        file.writelines(row.tobytes() for row in rows)
-        file.flush()
-        return np.memmap(file, np.float32, "r", shape=shape)
 
 
 def _finished(encoder: Encoder, tuned: int, states: np.ndarray) -> np.ndarray:

@@ -21,7 +21,7 @@ class ImageCodec:
     def support(self, source: Any, **_: Any) -> Support:
         """From a folder of classes, or `(images, labels)`."""
         known = PhotoReader().labelled(source)
-        return class_support(np.array(list(decode_all(known.items, self._preprocessing))), known)
+        return class_support(known, lambda items: decode_all(items, self._preprocessing))
 
     def queries(self, source: Any, **_: Any) -> Queries:
         """From a file, a folder or a sequence. They are decoded only as they are needed."""

@@ -16,8 +16,9 @@ from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing, load_im
 from metaprox.errors import InputError, list_some
 from metaprox.kinds import Data, DataCard, Kind, load_splits
 from metaprox.kinds.classes import tasks_of
+from metaprox.kinds.copies import count_dropped, find_originals, keeping
 from metaprox.kinds.image_codec import ImageCodec
-from metaprox.kinds.kind import episode_shape
+from metaprox.kinds.kind import SPLITS, episode_shape
 from metaprox.tasks import Mixture
 
 
@@ -28,16 +29,18 @@ def _load(config: ConfigDict, dataset: ImageDataset | None, like: DataCard | Non
     options = encoding | {key: value for key, value in given.items() if value is not None}
     options |= {key: data[key] for key in ("path", "split", "channel_order", "split_seed")}
     dataset = dataset or load_images(data.name, min_classes=data.ways, **options)
-    held_out = {split: getattr(dataset, split).names for split in ("validation", "test")}
+    originals = find_originals(config, {split: getattr(dataset, split) for split in SPLITS})
+    own = {split: keeping(getattr(dataset, split), mask) for split, mask in originals.items()}
+    held_out = {split: own[split].names for split in ("validation", "test")}
     others = [_further(str(entry), config, dataset.preprocessing) for entry in data.mix]
-    trained = [dataset.train, *(_without(other.train, held_out) for other in others)]
+    trained = [own["train"], *(_without(other.train, held_out) for other in others)]
     weights = _mix_weights(data)
 
     def tasks(split: str, **shape: Any) -> TaskSource:
         if split != "train":
             # Rotated test classes are part of Vinyals's protocol, and of no other.
             rotated = data.split == "vinyals"
-            return tasks_of(getattr(dataset, split), data, rotated=rotated, **shape)
+            return tasks_of(own[split], data, rotated=rotated, **shape)
         augment = config.augment
         shape |= {"rotated": augment.rotated_classes, "mirrored": augment.mirrored_classes}
         sources = [tasks_of(each, data, outliers=data.outliers, **shape) for each in trained]
@@ -55,8 +58,8 @@ def _load(config: ConfigDict, dataset: ImageDataset | None, like: DataCard | Non
         training_classes=[name for classes in trained for name in classes.names],
         mixed_fingerprints=[other.fingerprint for other in others],
     )
-    within = {"within_alphabet": data.within_alphabet}
-    return Data(card=card, options=within, held_out=held_out, **splits)
+    unusual = {"within_alphabet": data.within_alphabet, **count_dropped(originals)}
+    return Data(card=card, options=unusual, held_out=held_out, **splits)
 
 
 def _further(entry: str, config: ConfigDict, preprocessing: Preprocessing) -> ImageDataset:

@@ -54,6 +54,15 @@ class Data:
         tasks = self.tasks(split)
         return FixedEpisodes(tasks, count=count or usual, seed=config.eval.seed, split=split)
 
+    def classes_of(self, evaluation: Evaluation, split: str) -> np.ndarray | None:
+        """`[episodes, ways]`, if the split's classes are known. An alphabet counts as one class."""
+        names = self.held_out.get(split)
+        if not names or evaluation.origin is None:
+            return None
+        if self.options.get("within_alphabet"):
+            names = [name.rpartition("/")[0] for name in names]
+        return np.unique(names, return_inverse=True)[1][evaluation.origin % len(names)]
+
 
 def support_baselines(
     data: Data, validation: FixedEpisodes, test: FixedEpisodes

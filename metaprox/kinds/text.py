@@ -1,6 +1,7 @@
 """Texts in classes: a table with a column of each, under a pretrained encoder."""
 
 import collections
+import logging
 
 from ml_collections import ConfigDict
 
@@ -21,6 +22,8 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
     texts: dict[str, dict[str, None]] = collections.defaultdict(dict)
     for label, text in zip(table.labels, table.texts, strict=True):
         texts[label][text] = None
+    if repeats := len(table.texts) - sum(map(len, texts.values())):
+        logging.getLogger(__name__).warning(f"Leaving out {repeats:,} repeats of a class's texts.")
     names = complete_split(
         {"train": list(texts)}, seed=data.split_seed, min_classes=data.ways, source=data.path
     )

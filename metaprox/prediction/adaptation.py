@@ -10,9 +10,9 @@ import numpy as np
 
 from metaprox.core import Batch, Learner, Meta
 from metaprox.core.types import PyTree
-from metaprox.errors import InputError, RunError
+from metaprox.errors import RunError
 from metaprox.evaluation.pooling import pool_samples
-from metaprox.kinds.codec import Answers, host_batch, padded, support_limit
+from metaprox.kinds.codec import Answers, host_batch, padded, require_within_limit, support_limit
 from metaprox.tasks.classes import to_inputs
 
 _CHUNK_ROWS = (128, 1024)
@@ -42,12 +42,7 @@ class AdaptedTask:
         self._name = "The support set" + ("" if task is None else f" of {task!r}")
         rows, limit = int(support.mask.sum()), support_limit(support.inputs)
         further = np.array(list(itertools.islice(unlabelled, limit)))
-        if rows + len(further) > limit:
-            count = f"{rows:,} examples{' and too many unlabelled ones' * bool(len(further))}"
-            raise InputError(
-                f"{self._name} has {count}, and the limit for this run is {limit:,}, "
-                "since they pass through the network together. Keep a sample."
-            )
+        require_within_limit(self._name, rows, limit, unlabelled=len(further))
         adapted = _adapt(learner, meta, seed, support)
         if len(further):
             no_labels = np.zeros((len(further), support.targets.shape[1]), support.targets.dtype)

@@ -30,9 +30,15 @@ class Difference:
     paired: Score
 
     @property
+    def rests_on(self) -> str:
+        """What the difference's widest interval is over: `episodes`, `tasks` or `classes`."""
+        intervals = self.paired.intervals
+        return max(intervals, key=intervals.__getitem__)
+
+    @property
     def verdict(self) -> str:
-        """`better` or `worse` if no interval of the difference holds 0, else `unclear`."""
-        if abs(self.paired.mean) <= max(self.paired.ci95, self.paired.ci95_over_tasks or 0):
+        """`better` or `worse` if that interval does not hold 0, else `unclear`."""
+        if abs(self.paired.mean) <= self.paired.intervals[self.rests_on]:
             return "unclear"
         return "better" if as_loss(self.metric, self.paired.mean) < 0 else "worse"
 
@@ -53,13 +59,15 @@ def compare(reference: FilePath, *others: FilePath) -> list[Difference]:
     runs = [_finished(path) for path in (reference, *others)]
     for run in runs[1:]:
         require_same_conditions(runs[0], run)
-    scores, tasks = np.array([run.results["scores"] for run in runs]), runs[0].results["tasks"]
+    scores = np.array([run.results["scores"] for run in runs])
+    # They met the same episodes, but an older run did not store their classes.
+    units = next((run.results for run in runs if run.results.get("classes")), runs[0].results)
     return [
         Difference(
             run=str(run.path),
             metric=run.results["metric"],
-            score=score_of(own, tasks),
-            paired=score_of(own - scores[0], tasks),
+            score=score_of(own, units),
+            paired=score_of(own - scores[0], units),
         )
         for run, own in zip(runs, scores, strict=True)
     ]
@@ -68,25 +76,25 @@ def compare(reference: FilePath, *others: FilePath) -> list[Difference]:
 def comparison_text(paths: Sequence[FilePath]) -> str:
     """What `metaprox compare` prints."""
     first, *others = compare(*paths)
-    by_task = first.score.ci95_over_tasks is not None
+    metric, (leading, *further) = first.metric, first.score.intervals
 
     def cells(entry: Difference) -> list[str]:
         score, paired = entry.score, entry.paired
-        own = [entry.run, interval(entry.metric, score.mean, score.ci95)]
+        own = [entry.run, interval(metric, score.mean, score.intervals[leading])]
         if entry is first:
-            return [*own, "reference", *[""] * (1 + by_task)]
-        difference = interval(entry.metric, paired.mean, paired.ci95, signed=True)
-        over_tasks = [f"± {amount(entry.metric, paired.ci95_over_tasks, 2)}"] * by_task
-        return [*own, difference, *over_tasks, entry.verdict]
+            return [*own, "reference", *[""] * (2 + len(further))]
+        difference = interval(metric, paired.mean, paired.intervals[leading], signed=True)
+        widths = [f"± {amount(metric, paired.intervals[units], 2)}" for units in further]
+        return [*own, difference, *widths, entry.verdict, entry.rests_on]
 
-    metric = metric_title(first.metric)
-    units = "episodes, and over tasks" if by_task else "episodes"
+    header = ["run", metric_title(metric), "paired difference", *(f"over {u}" for u in further)]
     return Table(
         title=describe_test(_finished(paths[0])),
-        header=["run", metric, "paired difference", *["over tasks"] * by_task, "verdict"],
+        header=[*header, "verdict", "rests on"],
         rows=[cells(entry) for entry in (first, *others)],
         notes=[
-            f"Intervals are 95%, over {units}.",
+            f"Intervals are 95%, and over {leading} unless their column says otherwise.",
+            *["A verdict rests on the widest."] * bool(further),
             "They leave out the spread over training seeds, which `metaprox report` shows.",
         ],
     ).text()

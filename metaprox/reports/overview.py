@@ -7,6 +7,7 @@ from metaprox.reports.cells import Cell, Column, choice
 from metaprox.reports.formats import Bold, Table
 from metaprox.reports.phrases import amount, describe_test, interval, metric_title
 from metaprox.reports.scores import as_loss, spread
+from metaprox.store.folder import Json
 
 
 def overview(columns: Sequence[Column]) -> list[Table]:
@@ -36,7 +37,7 @@ def _scores(columns: Sequence[Column]) -> Table:
     rows = [
         [f"{name} (baseline)"]
         + [
-            interval(_metric(column), own[name]["mean"], own[name]["ci95"]) if name in own else "–"
+            _baseline(_metric(column), own[name]) if name in own else "–"
             for column, own in zip(columns, baselines, strict=True)
         ]
         for name in dict.fromkeys(name for own in baselines for name in own)
@@ -146,3 +147,7 @@ def _by_method(
 
 def _metric(column: Column) -> str:
     return str(column.example.results["metric"])
+
+
+def _baseline(metric: str, score: Json) -> str:
+    return interval(metric, score["mean"], score.get("ci95_over_tasks") or score["ci95"])

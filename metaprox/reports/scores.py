@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metaprox.evaluation.estimates import Estimate, estimate
+from metaprox.evaluation.estimates import Estimate, estimate, estimate_over_classes
+from metaprox.store.folder import Json
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -16,15 +17,41 @@ class Score(Estimate):
 
     `ci95` counts episodes as independent: it holds for these test classes or tasks.
     `ci95_over_tasks`, for a table with two or more test tasks, holds for new tasks.
+    `ci95_over_classes`, where there are more test classes than ways, holds for new classes.
     """
 
     ci95_over_tasks: float | None = None
+    ci95_over_classes: float | None = None
+
+    @property
+    def intervals(self) -> dict[str, float]:
+        """The half-widths that it has, by what they are over: tasks, episodes or classes."""
+        every = {
+            "tasks": self.ci95_over_tasks,
+            "episodes": self.ci95,
+            "classes": self.ci95_over_classes,
+        }
+        return {units: width for units, width in every.items() if width is not None}
+
+    def to_json(self) -> Json:
+        """The fields that it has."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Score":
+        """From results, or a baseline or the validation in them."""
+        return cls(**{f.name: stored[f.name] for f in dataclasses.fields(cls) if f.name in stored})
 
 
-def score_of(values: np.ndarray, tasks: Sequence[int] | None) -> Score:
-    """From one value for each episode, and for a table each episode's task."""
-    wider = estimate(values, groups=np.array(tasks)).ci95 if tasks else math.nan
-    return Score(**vars(estimate(values)), ci95_over_tasks=wider if math.isfinite(wider) else None)
+def score_of(values: np.ndarray, units: Json) -> Score:
+    """From one value for each episode. `units` may have each episode's `tasks` or `classes`."""
+    wider = {}
+    if tasks := units.get("tasks"):
+        wider["ci95_over_tasks"] = estimate(values, groups=np.array(tasks)).ci95
+    if classes := units.get("classes"):
+        wider["ci95_over_classes"] = estimate_over_classes(values, np.array(classes)).ci95
+    known = {name: width for name, width in wider.items() if math.isfinite(width)}
+    return Score(**vars(estimate(values)), **known)
 
 
 def spread(values: Sequence[float]) -> float | None:

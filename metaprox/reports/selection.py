@@ -48,11 +48,17 @@ class Setting:
         """Their mean."""
         return statistics.fmean(self.validations) if self.finished else None
 
+    @property
+    def standardised(self) -> float | None:
+        """With several targets, their mean validation MSE, each in units of its own spread."""
+        errors = [run.results["validation"].get("standardised") for run in self.finished]
+        return statistics.fmean(errors) if errors and None not in errors else None
+
     @functools.cached_property
     def test(self) -> Score:
         """Seeds are averaged within each episode, so more seeds never count as more episodes."""
         scores = np.mean([run.results["scores"] for run in self.finished], axis=0)
-        return score_of(scores, self.finished[0].results["tasks"])
+        return score_of(scores, self.finished[0].results)
 
     @property
     def rank(self) -> tuple[bool, bool, float]:
@@ -60,7 +66,7 @@ class Setting:
         diverged = bool(self.having("diverged"))
         if self.validation is None:
             return True, diverged, 0
-        return False, diverged, as_loss(self.metric, self.validation)
+        return False, diverged, self.standardised or as_loss(self.metric, self.validation)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from metaprox.reports.phrases import (
     number,
 )
 from metaprox.reports.reading import Run, Status
-from metaprox.reports.scores import spread
+from metaprox.reports.scores import Score, spread
 from metaprox.reports.selection import Contest, Setting
 
 _STATUSES: tuple[Status, ...] = get_args(Status)
@@ -71,36 +71,44 @@ def standing(runs: Sequence[Run], names: Sequence[str], *, folder: bool) -> list
 def _test_table(contest: Contest, winner: Setting, notes: Sequence[str]) -> Table:
     results, test = winner.finished[0].results, winner.test
     shown = functools.partial(amount, winner.metric)
-    by_task = test.ci95_over_tasks is not None
     over_seeds = spread([run.results["mean"] for run in winner.finished])
-    own = [results["method"], shown(test.mean), f"± {shown(test.ci95, 2)}"]
-    own += [f"± {shown(test.ci95_over_tasks, 2)}"] * by_task
-    rows = [[*own, shown(over_seeds, 2), str(len(winner.finished))]]
+
+    def cells(name: str, score: Score) -> list[str]:
+        widths = (score.intervals.get(units) for units in test.intervals)
+        return [
+            name,
+            shown(score.mean),
+            *("–" if w is None else f"± {shown(w, 2)}" for w in widths),
+        ]
+
+    rows = [[*cells(results["method"], test), shown(over_seeds, 2), str(len(winner.finished))]]
     for name, score in results["baselines"].items():
-        cells = [f"{name} (baseline)", shown(score["mean"]), f"± {shown(score['ci95'], 2)}"]
-        rows.append([*cells, *["–"] * (2 + by_task)])
+        rows.append([*cells(f"{name} (baseline)", Score.from_json(score)), "–", "–"])
     chosen = assignments({key: winner.values[key] for key in contest.axes})
     title = f"Test score of the winner, chosen on validation: {chosen}" if chosen else "Test score"
-    header = ["method", f"test {metric_title(winner.metric)}", "95% over episodes"]
-    header += [*["95% over tasks"] * by_task, "SD over seeds", "seeds"]
+    header = ["method", f"test {metric_title(winner.metric)}"]
+    header += [*(f"95% over {units}" for units in test.intervals), "SD over seeds", "seeds"]
     return Table(title=title, header=header, rows=rows, notes=notes)
 
 
 def _validation_table(contest: Contest) -> Table:
     keys, metric = list(contest.axes), contest.settings[0].metric
     shown = functools.partial(amount, metric)
+    standardised = contest.settings[0].standardised is not None
     rows = [
         [
             *(grid_value(setting.values[key]) for key in keys),
+            *[number(setting.standardised)] * standardised,
             shown(setting.validation),
             shown(spread(setting.validations), 2),
             *(str(len(setting.having(status))) for status in _STATUSES),
         ]
         for setting in contest.settings
     ]
+    scores = [*["standardised mse"] * standardised, f"validation {metric_title(metric)}"]
     return Table(
         title="Validation score of each setting, as the mean over its finished seeds",
-        header=[*keys, f"validation {metric_title(metric)}", "SD over seeds", *_STATUSES],
+        header=[*keys, *scores, "SD over seeds", *_STATUSES],
         rows=rows,
         names=len(keys),
     )

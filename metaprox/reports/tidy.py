@@ -10,7 +10,8 @@ from metaprox.reports.reading import Json, Run
 from metaprox.reports.scores import spread
 from metaprox.reports.selection import Contest
 
-_TEST = ("mean", "ci95", "ci95_over_tasks", "nll", "brier", "ece", "coverage", "width")
+_TEST = ("mean", "ci95", "ci95_over_tasks", "ci95_over_classes")
+_TEST_UNCERTAINTY = ("nll", "brier", "ece", "coverage", "width")
 _CONDITIONS = (
     "trained_on",
     "dataset",
@@ -39,7 +40,7 @@ def members_frame(runs: Mapping[Run, str], contests: Sequence[Contest]) -> pd.Da
             "status": "damaged" if run.damage else run.status,
             "winner": run.path in winners,
             **{f"validation_{name}": validation.get(name) for name in ("mean", "ci95")},
-            **{f"test_{name}": results.get(name) for name in _TEST},
+            **{f"test_{name}": results.get(name) for name in (*_TEST, *_TEST_UNCERTAINTY)},
             **{name: results.get(name) for name in _CONTEXT},
             "diverged_at": run.diverged.get("step"),
         }

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from metaprox.errors import InputError
+from metaprox.errors import write_error
 from metaprox.reports import plots
 from metaprox.reports.cells import columns
 from metaprox.reports.finding import find_runs
@@ -92,7 +92,7 @@ def report(
         try:
             (folder / file).write_text("\n\n".join(texts) + "\n", "utf-8", "backslashreplace")
         except OSError as error:
-            raise InputError(f"Cannot write {folder / file}: {error.strerror}.") from None
+            raise write_error(folder / file, error) from None
     printed = main + [section.test for section in sections if section.test]
     last = f"The whole report: {folder / 'report.html'}"
     summary = ["\n".join(status), *map(Table.text, printed), last]

@@ -115,11 +115,13 @@ class ActiveRun:
         """Keeps the parameters if they score at least as well as the best so far."""
         meta = self.checkpoint.last.meta
         validation = self._scorer.evaluate(meta, "validation")
-        score, best = validation.score, self.checkpoint.progress.best_mean
+        score, loss = validation.score, self._scorer.loss
         if not math.isfinite(score.mean):
             return
         self.row |= {f"validation_{validation.metric}": score.mean, "validation_ci95": score.ci95}
-        if best is None or (score.mean >= best if validation.categorical else score.mean <= best):
+        if not self._best_validation and self.checkpoint.progress.best_step is not None:
+            self._best_validation = self._scorer.evaluate(self.checkpoint.best, "validation")
+        if not self._best_validation or loss(validation) <= loss(self._best_validation):
             self._best_validation = validation
             self._update(
                 {"best": meta}, best_step=self.step, best_mean=score.mean, best_ci95=score.ci95

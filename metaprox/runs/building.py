@@ -79,6 +79,8 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
             key: options.pop(key) for key in list(options) if f"learner.{key}" in shipped_keys()
         }
     learner = _call(function, offered, options, Learner)
+    if not card.categorical and jax.default_backend() != "cpu":
+        learner = _in_full_precision(learner)
     return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
 
 
@@ -166,6 +168,18 @@ def _head_fits(outputs: int, card: DataCard, accepted: Collection[str], own: Con
     starts_new_head = "pooled_classes" in accepted and card.pooled_classes is not None
     keeps_head = "model" in accepted or ("outputs" in accepted and not starts_new_head)
     return outputs <= card.outputs or not keeps_head
+
+
+def _in_full_precision(learner: Learner) -> Learner:
+    """An accelerator rounds the factors of a product to 8 or 11 bits, which a regression shows."""
+
+    def precise(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with jax.default_matmul_precision(jax.default_matmul_precision.value or "highest"):
+            return function(*arguments, **options)
+
+    functions = {name: field for name, field in vars(learner).items() if callable(field)}
+    wrapped: Any = {name: functools.partial(precise, each) for name, each in functions.items()}
+    return dataclasses.replace(learner, **wrapped)
 
 
 def _first_outputs(model: Model, count: int) -> Model:

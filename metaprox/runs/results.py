@@ -12,8 +12,9 @@ from metaprox.configs.methods import method_of
 from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
 from metaprox.core.paths import by_path
-from metaprox.evaluation import Evaluation, Intervals, Temperature, estimate
+from metaprox.evaluation import Evaluation, Intervals, Temperature
 from metaprox.reports import plots
+from metaprox.reports.scores import score_of
 from metaprox.runs import fitting
 from metaprox.runs.building import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
@@ -44,7 +45,7 @@ def write_results(
         **record_of_test(scorer, folder, meta, test, calibration),
         **record_of_training(folder, config, checkpoint),
         "train_shape": scorer.data.shapes["train"],
-        "validation": dataclasses.asdict(validation.score) | {"episodes": len(validation.mask)},
+        "validation": scorer.record_of_validation(validation),
         "details": details_name(config, checkpoint.progress.step),
     }
     if config.eval.to_dict() == folder.config().eval.to_dict():
@@ -64,13 +65,14 @@ def record_of_test(
     _require_finite(test, folder)
     config, data = scorer.config, scorer.data
     steps = (config.eval.steps, config.learner.get("test_steps"), config.learner.get("inner_steps"))
-    baselines, sign = scorer.baselines(), 1 if test.categorical else -1
+    units = scorer.units(test, "test")
+    baselines, sign = scorer.baselines(units), 1 if test.categorical else -1
     return {
         "format_version": FORMAT_VERSION,
         "dataset": short_name(config.data.name),
         "method": short_name(config.learner.name),
         "metric": test.metric,
-        **dataclasses.asdict(test.score),
+        **score_of(test.scores, units).to_json(),
         "episodes": config.eval.episodes,
         "protocol": config.eval.protocol,
         **data.shapes["test"],
@@ -88,7 +90,8 @@ def record_of_test(
         "eval": config.eval.to_dict(),
         "adaptation_curve": scorer.adaptation_curve(meta),
         "scores": test.scores.tolist(),
-        **_over_tasks(test, scorer.kind.groups(test)),
+        **units,
+        **_counted(test, units),
     }
 
 
@@ -121,6 +124,11 @@ def finished_results(config: ConfigDict, folder: RunFolder) -> Json | None:
     return summary(details) if whole else None
 
 
+def describe_score(score: Json) -> str:
+    """The mean ± its interval over tasks if it has one, or else over episodes."""
+    return f"{score['mean']:.4g} ± {score.get('ci95_over_tasks') or score['ci95']:.2g}"
+
+
 def describe(results: Json) -> str:
     """One line with the score and all that it depends on."""
 
@@ -134,8 +142,9 @@ def describe(results: Json) -> str:
     )
     elsewhere = f" of {results['dataset']}" if "trained_on" in results else ""
     source = f" on {results['trained_on']}" if elsewhere else ""
+    over = f" over {results['test_tasks']} tasks" if results.get("ci95_over_tasks") else ""
     return (
-        f"{results['metric']} {results['mean']:.4g} ± {results['ci95']:.2g} (95%; "
+        f"{results['metric']} {describe_score(results)} (95%{over}; "
         f"{results['episodes']} test episodes{elsewhere}, {shape(results)}, "
         f"{results['queries']} queries{options}, "
         f"{'no inner solver' if steps is None else f'{steps} adaptation steps'}, "
@@ -154,16 +163,11 @@ def _require_finite(evaluation: Evaluation, folder: RunFolder) -> None:
         )
 
 
-def _over_tasks(test: Evaluation, tasks: np.ndarray | None) -> Json:
-    """Where there are few test tasks, more episodes of the same ones cannot narrow the doubt."""
-    if tasks is None:
-        return {"tasks": None}
-    ci95 = estimate(test.scores, groups=tasks).ci95
-    return {
-        "test_tasks": len(set(tasks)),
-        "ci95_over_tasks": ci95 if math.isfinite(ci95) else None,
-        "tasks": tasks.tolist(),
-    }
+def _counted(test: Evaluation, units: Json) -> Json:
+    if tasks := units["tasks"]:
+        over_tasks = score_of(test.scores, units).ci95_over_tasks
+        return {"test_tasks": len(set(tasks)), "ci95_over_tasks": over_tasks}
+    return {"test_classes": len(np.unique(units["classes"]))} if "classes" in units else {}
 
 
 def write_for_prediction(

@@ -22,6 +22,7 @@ from metaprox.evaluation import (
 from metaprox.evaluation.scoring import trace_evaluation
 from metaprox.kinds.kind import Data, Kind
 from metaprox.kinds.loading import kind_of
+from metaprox.reports.scores import as_loss, score_of
 from metaprox.runs.tracing import StaticConfig, traced_values
 from metaprox.store.folder import Json
 
@@ -69,13 +70,33 @@ class Scorer:
             return []
         episodes = self.data.episodes(self.config, "test", count)
         steps = evaluate_steps(self._learners["test"], meta, episodes, **self._options())
-        return list(map(self._score, steps))
+        return [dataclasses.asdict(self._in_own_units(step).score) for step in steps]
 
-    def baselines(self) -> dict[str, Json]:
-        """What simple predictors score on the same test episodes."""
+    def units(self, evaluation: Evaluation, split: str) -> Json:
+        """Each episode's `tasks` and `classes`, where episodes share a few and so are alike."""
+        tasks, classes = self.kind.groups(evaluation), self.data.classes_of(evaluation, split)
+        units = {"tasks": None if tasks is None else tasks.tolist()}
+        return units if classes is None else units | {"classes": classes.tolist()}
+
+    def loss(self, evaluation: Evaluation) -> float:
+        """What chooses among checkpoints and settings. No target counts for more by its unit."""
+        if scale := self.kind.units(self.data.card):
+            evaluation = evaluation.rescaled(1 / np.array(scale))
+        return as_loss(evaluation.metric, evaluation.score.mean)
+
+    def record_of_validation(self, validation: Evaluation) -> Json:
+        """Its score, and with several targets the `standardised` error that ranks settings."""
+        record = score_of(validation.scores, self.units(validation, "validation")).to_json()
+        if len(self.kind.units(self.data.card) or ()) > 1:
+            record["standardised"] = self.loss(validation)
+        return record | {"episodes": len(validation.mask)}
+
+    def baselines(self, units: Json | None = None) -> dict[str, Json]:
+        """What simple predictors score on the test episodes, which have these `units`."""
         test, validation_count = self.config.eval, self.config.train.validation_episodes
         found = _baselines(self.kind, self.data, test.seed, validation_count, test.episodes)
-        return {name: self._score(evaluation) for name, evaluation in found.items()}
+        scores = {name: self._in_own_units(each).scores for name, each in found.items()}
+        return {name: score_of(own, units or {}).to_json() for name, own in scores.items()}
 
     def _options(self, protocol: str | None = None) -> dict[str, Any]:
         protocol = protocol or self.config.eval.protocol
@@ -84,9 +105,6 @@ class Scorer:
     def _in_own_units(self, evaluation: Evaluation) -> Evaluation:
         scale = self.kind.units(self.data.card)
         return evaluation.rescaled(np.array(scale)) if scale else evaluation
-
-    def _score(self, evaluation: Evaluation) -> Json:
-        return dataclasses.asdict(self._in_own_units(evaluation).score)
 
 
 @functools.lru_cache(maxsize=1)  # The members of a sweep share them.

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
 from metaprox.configs.overrides import flatten
+from metaprox.configs.unused import check_unused
 from metaprox.configs.user_code import blaming, find_function, own_code
 from metaprox.core import Meta
 from metaprox.errors import InputError
@@ -53,6 +54,8 @@ def train(
         RunError: The run diverged, or the disk is full. Its last good checkpoint is kept.
     """
     on_each_host(check, config)
+    if not (RunFolder(workdir).path / "config.json").exists():  # A stored run goes on as it began.
+        check_unused(config)
     data = on_each_host(data_of, RunFolder(workdir), config, dataset)
     (outcome,) = train_together([config], [RunFolder(workdir)], data, callback)
     if isinstance(outcome, DivergedError):

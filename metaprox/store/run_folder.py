@@ -49,7 +49,7 @@ _WRITTEN = (
     "sweep.json",
     "warm_start.json",
 )
-_DETAILS_ONLY = ("eval", "adaptation_curve", "reliability", "scores", "tasks")
+_DETAILS_ONLY = ("eval", "adaptation_curve", "reliability", "scores", "tasks", "classes")
 
 
 class RunFolder(Folder):

@@ -72,3 +72,18 @@ def test_a_point_predictor_gets_a_constant_interval_and_padding_is_ignored():
     assert_allclose([fitted.gain, fitted.noise], [[0], [9]], rtol=0.03)
     with pytest.raises(InputError, match="between 0 and 1"):
         fitted.half_width(np.zeros(1), level=90)
+
+
+def test_intervals_from_resampled_rows_of_few_tasks_cover_new_tasks():
+    rng, by_task, by_row = np.random.default_rng(0), [], []
+    for _ in range(300):
+        # Most of an error is its task's own, and every episode of a task repeats the same rows.
+        rows = rng.normal(size=(8, 1)) + rng.normal(0, 0.3, (8, 10))
+        tasks = np.arange(40) % 8
+        targets = rows[tasks, :, None]
+        fields = {"outputs": 0 * targets, "spread": 0 * targets, "mask": np.ones((40, 10), bool)}
+        for coverages, origin in ((by_task, tasks[:, None]), (by_row, None)):
+            fitted = Intervals.fit(Evaluation(targets=targets, origin=origin, **fields))
+            coverages.append(2 * stats.norm.cdf(fitted.half_width(np.zeros(1))[0] / 1.09**0.5) - 1)
+    assert np.mean(by_row) < 0.86
+    assert 0.88 < np.mean(by_task) < 0.93

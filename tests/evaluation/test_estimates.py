@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 from metaprox import InputError
-from metaprox.evaluation import estimate, estimate_over_seeds
+from metaprox.evaluation import estimate, estimate_over_classes, estimate_over_seeds
 
 
 def simulate(random, seeds, seed_sd, groups):
@@ -15,23 +15,20 @@ def simulate(random, seeds, seed_sd, groups):
 
 
 @pytest.mark.parametrize("groups", [np.arange(60), np.repeat(np.arange(12), [2, 5, 8] * 4)])
-@pytest.mark.parametrize(
-    ("seeds", "seed_sd", "least"), [(3, 0, 0.93), (5, 0.3, 0.92), (3, 1, 0.88)]
-)
-def test_the_interval_covers_the_mean_of_new_seeds_and_episodes(seeds, seed_sd, least, groups):
+@pytest.mark.parametrize(("seeds", "seed_sd"), [(3, 0), (5, 0.3), (3, 1), (2, 1)])
+def test_the_interval_covers_the_mean_of_new_seeds_and_episodes(seeds, seed_sd, groups):
     random = np.random.default_rng(0)
     samples = [simulate(random, seeds, seed_sd, groups) for _ in range(600)]
     found = [estimate_over_seeds(scores, groups=groups) for scores in samples]
-    assert least < np.mean([abs(each.mean) < each.ci95 for each in found]) < 0.98
+    assert 0.935 < np.mean([abs(each.mean) < each.ci95 for each in found]) < 0.995
 
 
 def test_it_is_the_interval_of_a_two_way_analysis_of_variance():
     scores = simulate(np.random.default_rng(1), 4, 1, np.arange(30))
     rows, columns = scores.mean(1, keepdims=True), scores.mean(0)
     residual = np.sum((scores - rows - columns + scores.mean()) ** 2) / (3 * 29)
-    squares = np.array([30 * rows.var(ddof=1), 4 * columns.var(ddof=1), -residual])
-    freedom = squares.sum() ** 2 / np.sum(squares**2 / [3, 29, 3 * 29])
-    expected = scipy.stats.t.ppf(0.975, freedom) * np.sqrt(squares.sum() / 120)
+    squares = np.array([30 * rows.var(ddof=1), 4 * columns.var(ddof=1) - residual])
+    expected = np.sqrt(scipy.stats.t.ppf(0.975, [3, 29]) ** 2 @ squares / 120)
     assert estimate_over_seeds(scores).ci95 == pytest.approx(expected)
 
 
@@ -48,3 +45,21 @@ def test_equal_scores_leave_no_doubt_and_one_axis_is_refused():
     assert estimate_over_seeds(np.ones((2, 4))).ci95 == 0
     with pytest.raises(InputError, match=r"\[seeds, episodes\]"):
         estimate_over_seeds(np.ones(4))
+
+
+@pytest.mark.parametrize(("class_sd", "pair_sd"), [(0, 0), (1, 0), (1, 2)])
+def test_the_interval_over_classes_covers_the_mean_of_new_classes(class_sd, pair_sd):
+    random, covered, covered_by_episodes = np.random.default_rng(0), [], []
+    for _ in range(300):
+        classes = random.random((400, 20)).argsort(axis=1)[:, :5]
+        own, pairs = random.normal(0, class_sd, 20), random.normal(0, pair_sd, (20, 20))
+        confusions = pairs[classes[:, :, None], classes[:, None]].mean((1, 2))
+        scores = own[classes].mean(1) + confusions + random.normal(0, 0.5, 400)
+        covered.append(abs(scores.mean()) < estimate_over_classes(scores, classes).ci95)
+        covered_by_episodes.append(abs(scores.mean()) < estimate(scores).ci95)
+    assert 0.925 < np.mean(covered) < 0.995
+    assert (np.mean(covered_by_episodes) > 0.9) == (class_sd == 0)
+
+
+def test_classes_that_are_in_every_episode_give_no_interval():
+    assert np.isnan(estimate_over_classes(np.arange(4), np.tile([7, 9], (4, 1))).ci95)

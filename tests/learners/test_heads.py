@@ -142,6 +142,19 @@ def test_prox_head_cross_validates_over_folds(identity, meta_gradient):
         meta_gradient(prox_head(identity, folds=2), episode)
 
 
+def test_prox_head_adds_the_loss_of_a_head_over_all_training_classes(identity):
+    episode = dataclasses.replace(classification([0, 1, 2]), origin=np.array([4, 0, 2]))
+    key, weights = jax.random.key(0), np.random.default_rng(1).normal(size=(4, 5))
+    plain, pooled = prox_head(identity), prox_head(identity, pooled_weight=0.5, pooled_classes=5)
+    meta = pooled.init(key, episode.support)
+    meta.params["pooled"]["kernel"] = weights
+    rows = episode.support.join(episode.query)
+    labels = episode.origin[rows.targets.argmax(-1)]
+    added = -log_softmax(rows.inputs @ weights, axis=-1)[np.arange(len(labels)), labels].mean()
+    losses = [learner.meta_loss(meta, key, episode)[0] for learner in (plain, pooled)]
+    assert_allclose(losses[1] - losses[0], 0.5 * added)
+
+
 def test_prox_head_classifies_among_more_classes_than_it_was_made_for(identity):
     learner, episode = (
         prox_head(identity, prox_strength=0.3),

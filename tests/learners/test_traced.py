@@ -1,8 +1,11 @@
 """No learner branches on a float, so any of them can be swept under `vmap`."""
 
+import dataclasses
 import inspect
+import typing
 
 import jax
+import jax.numpy as jnp
 import optax
 import pytest
 
@@ -21,8 +24,8 @@ def swept_losses(build, episode):
 
 
 def floats_of(method):
-    parameters = inspect.signature(method).parameters.values()
-    return [x.name for x in parameters if x.annotation == Scalar]
+    hints = typing.get_type_hints(method)
+    return [name for name, hint in hints.items() if hint in (Scalar, Scalar | None)]
 
 
 METHODS = [name for name in learners.__all__ if floats_of(getattr(learners, name))]
@@ -36,11 +39,14 @@ def test_every_float_of_a_method_may_be_traced(task, name):
             inputs=task.query.x, targets=task.query.y[:, None] > 0, mask=episode.query.mask
         )
         episode = Episode(support=rows, query=rows)
+    episode = dataclasses.replace(episode, origin=jnp.zeros(1, int))
 
     def build(value):
         options = dict.fromkeys(floats_of(method), value)
         if "solver" in inspect.signature(method).parameters:
             options["solver"] = Solver(optimizer=optax.sgd(value), steps=1)
+        if "pooled_weight" in options:
+            options["pooled_classes"] = 2
         takes_network = {"model", "body"} & set(inspect.signature(method).parameters)
         return method(*[task.model][: len(takes_network)], **options)
 

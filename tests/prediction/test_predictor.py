@@ -204,8 +204,21 @@ def test_wrong_images_are_named(images, support, query, message):
 
 def test_a_support_set_past_the_limit_is_refused(images, unseen, monkeypatch):
     monkeypatch.setattr(codec, "MAX_SUPPORT_VALUES", 4 * 8 * 8)
+    sorted(unseen[0].rglob("*.png"))[-1].write_text("never decoded")
     with pytest.raises(InputError, match="5 examples, and the limit for this run is 4"):
         images.predict(*unseen)
+
+
+def test_a_full_disk_is_a_failure_and_a_bad_path_a_mistake(
+    image_run, unseen, tmp_path, monkeypatch
+):
+    def fill_the_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "file").touch()
+    assert command(image_run, *unseen, tmp_path / "file/out.csv") == 2
+    monkeypatch.setattr(pd.DataFrame, "to_csv", fill_the_disk)
+    assert command(image_run, *unseen, tmp_path / "out.csv") == 1
 
 
 @pytest.mark.parametrize(

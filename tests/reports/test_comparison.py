@@ -33,7 +33,19 @@ def test_many_episodes_of_few_tasks_do_not_settle_it(write_run, capsys):
     assert entry.paired.ci95 < entry.paired.mean
     assert entry.paired.ci95_over_tasks == pytest.approx(scipy.stats.t.ppf(0.975, 2) * 2 / 3**0.5)
     assert main(["compare", *map(str, runs)]) == 0
-    assert "+1.000 ± 0.19 ± 5.0 unclear" in " ".join(capsys.readouterr().out.split())
+    assert "+1.000 ± 5.0 ± 0.19 unclear tasks" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_gain_on_one_class_does_not_settle_it(write_run, capsys):
+    classes = np.random.default_rng(0).random((500, 20)).argsort(axis=1)[:, :5]
+    gain = (classes == 0).any(axis=1) * 0.2
+    older = write_run("a", np.full(500, 0.5), metric="accuracy")
+    newer = write_run("b", 0.5 + gain, metric="accuracy", classes=classes.tolist())
+    _, entry = compare(older, newer)
+    assert entry.paired.ci95 < entry.paired.mean < entry.paired.ci95_over_classes
+    assert (entry.verdict, entry.rests_on) == ("unclear", "classes")
+    assert main(["compare", str(older), str(newer)]) == 0
+    assert "over classes" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

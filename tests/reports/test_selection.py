@@ -1,8 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 import scipy.stats
 
 from metaprox import InputError
+from metaprox.reports import report
 from metaprox.reports.heat_map import heat_map
 from metaprox.reports.plots import band
 from metaprox.reports.reading import read_runs
@@ -124,3 +127,13 @@ def test_the_heat_map_shows_the_best_of_the_other_keys_and_the_gaps(choose):
 def test_a_band_spans_the_seeds_at_each_step():
     found = band([[(1, 1.0), (2, 5.0)], [(1, 3.0)]])
     np.testing.assert_array_equal(found, [[1, 2], [2, 5], [1, 5], [3, 5]])
+
+
+def test_several_targets_are_ranked_by_their_standardised_error(write_sweep):
+    members = [({"rate": rate}, {"validation": mean}) for rate, mean in ((1, 5.0), (2, 9.0))]
+    folder = write_sweep(members)
+    for name, standardised in (("m0", 0.8), ("m1", 0.4)):
+        details = json.loads((file := folder / name / "evaluations/test.json").read_text())
+        details["validation"]["standardised"] = standardised
+        file.write_text(json.dumps(details))
+    assert "chosen on validation: rate=2" in report(folder).summary

@@ -94,3 +94,44 @@ def test_a_clipped_inner_step_has_the_length_of_the_clip(tiny):
     adapted = jax.jit(lambda: adapt(meta, key, data.test.sample(key).support))().params
     distance = np.sqrt(2 * metaprox.core.squared_l2(adapted, meta.params))
     assert distance == pytest.approx(0.005, rel=1e-3)
+
+
+def test_results_have_an_interval_over_classes_beside_the_usual_one(tiny, tmp_path, no_plots):
+    config = metaprox.load_config(
+        "images:protonets", tiny | {"train.queries": 2, "augment.shift": 0}
+    )
+    results = metaprox.train(config, tmp_path, dataset=image_dataset(5, 5, 12))
+    assert results["test_classes"] == 12 and "classes" not in results
+    for score in (results, results["baselines"]["nearest_centroid"]):
+        assert score["ci95_over_classes"] > score["ci95"]
+
+
+def test_the_unit_of_a_target_does_not_choose_the_checkpoint(tiny, tmp_path, no_plots):
+    random, found = np.random.default_rng(0), []
+    x = random.normal(size=(200, 2))
+    y = x + random.normal(size=(200, 2))
+    for units in ([1, 1], [1, 1024], [1024, 1]):
+        dataset = from_arrays(x, y * units, np.arange(200) // 10)
+        config = metaprox.load_config("table:maml", tiny | {"train.validate_every": 2})
+        found.append(metaprox.train(config, tmp_path / str(units), dataset=dataset))
+    assert len({results["checkpoint_step"] for results in found}) == 1
+    errors = [results["validation"]["standardised"] for results in found]
+    np.testing.assert_allclose(errors, errors[0], rtol=1e-4)
+    assert "95% over 4 tasks" in describe(found[0])
+    assert all("ci95_over_tasks" in score for score in found[0]["baselines"].values())
+
+
+@pytest.mark.parametrize(("preset", "precise"), [("sinusoid:maml", True), ("images:maml", False)])
+def test_an_accelerator_regresses_in_full_precision(tiny, monkeypatch, preset, precise):
+    config = metaprox.load_config(preset, tiny)
+    card = load_data(config, None if precise else image_dataset(5, 5, 5)).card
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    learner, key, rows = build_learner(config, card), jax.random.key(0), example_support(card)
+    meta, episode = learner.init(key, rows), metaprox.Episode(support=rows, query=rows)
+    program = (
+        jax.jit(jax.grad(learner.meta_loss, has_aux=True, allow_int=True))
+        .lower(meta, key, episode)
+        .as_text()
+    )
+    products = [line for line in program.splitlines() if "dot_general" in line and "= st" in line]
+    assert products and all(("HIGHEST" in line) == precise for line in products)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from metaprox import InputError
 from metaprox.core import Batch, Episode
-from metaprox.tasks import Augmented, image_views
+from metaprox.tasks import Augmented, class_tasks, image_views
 
 
 @jax.tree_util.register_dataclass
@@ -66,3 +66,15 @@ def test_views_are_the_eight_symmetries_each_in_five_places():
 def test_views_that_do_not_exist_are_refused(shape, options, message):
     with pytest.raises(InputError, match=message):
         image_views(np.zeros(shape), **options)
+
+
+def test_colour_changes_are_three_factors_within_their_range():
+    image = np.random.default_rng(0).uniform(0.3, 0.5, (4, 4, 3)).astype("f")
+    source = class_tasks(np.tile(image, (200, 1, 1, 1)), [100, 100], ways=2, shots=99, queries=1)
+    changed = Augmented(source=source, color=0.3).sample(jax.random.key(0)).support.inputs
+    grey, level = image.mean(-1, keepdims=True), image.mean()
+    parts = np.stack(np.broadcast_arrays(level, grey - level, image - grey), -1).reshape(-1, 3)
+    weights, residuals, *_ = np.linalg.lstsq(parts, np.reshape(changed, (198, -1)).T)
+    factors = weights / np.vstack([np.ones(198), weights[:2]])
+    assert residuals.max() < 1e-9
+    np.testing.assert_allclose([factors.min(1), factors.max(1)], [[0.7] * 3, [1.3] * 3], atol=0.03)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from metaprox.datasets.tables.measurements import ANY_NUMBER
 from metaprox.datasets.tables.reading import FilePath
-from metaprox.errors import InputError
+from metaprox.errors import write_error
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
 _NUMBER = re.compile(rf"\s*(?:{ANY_NUMBER})%?\s*")
@@ -37,7 +37,7 @@ def write_csv(frame: pd.DataFrame, path: FilePath) -> None:
         )
         partial.replace(path)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+        raise write_error(path, error) from None
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()

@@ -39,6 +39,17 @@ def split_folders(root, word, wnids, images, encode):
         (root / word / wnids[label] / f"{row}.JPEG").write_bytes(encode(image))
 
 
+def csv_with_folders(root, word, wnids, images, encode):
+    split_folders(root, word, wnids, images, encode)
+    rows = [f"{word}\\{wnids[label]}/{row}.JPEG,{wnids[label]}" for row, label in enumerate(LABELS)]
+    (root / f"{word}.csv").write_text("\n".join(["filename,label", *rows]))
+
+
+def csv_of_classes(root, word, wnids, *rest):
+    split_folders(root, "data", wnids, *rest)
+    (root / f"{word}.csv").write_text("".join(f"{wnid},n00000001\n" for wnid in wnids))
+
+
 def flat_folders(root, word, *rest):
     split_folders(root, "data", *rest)
 
@@ -122,6 +133,10 @@ def written(tmp_path, encode):
         ("mini_imagenet", learn2learn_cache, True),
         ("mini_imagenet", gidaris, False),
         ("mini_imagenet", torchmeta_mini, True),
+        ("mini_imagenet", csv_with_folders, True),
+        ("tiered_imagenet", ravi_csv, True),
+        ("tiered_imagenet", csv_with_folders, True),
+        ("tiered_imagenet", csv_of_classes, True),
         ("tiered_imagenet", split_folders, True),
         ("tiered_imagenet", torchmeta_tiered, False),
         ("tiered_imagenet", ren_pngs, True),

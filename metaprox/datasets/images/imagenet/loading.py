@@ -47,8 +47,7 @@ def _find_format(name: str, path: Path, files: list[File]) -> SplitReader:
     for find in _FORMATS:
         if read := find(tables):
             return read
-    # tieredImageNet's CSVs list classes, not images.
-    if name == "mini_imagenet" and (read := csv_lists.find(files)):
+    if read := csv_lists.find(files, may_list_classes=name == "tiered_imagenet"):
         return read
     if read := class_folders.find(files, published_split(name)):
         return read

@@ -1,0 +1,84 @@
+"""Keys that were set on purpose and would have no effect."""
+
+import contextlib
+import inspect
+import logging
+from collections.abc import Callable, Collection
+
+from ml_collections import ConfigDict
+
+from metaprox.configs.base import base_config
+from metaprox.configs.methods import METHODS, method_of, solver_keys
+from metaprox.configs.presets import preset
+from metaprox.configs.user_code import find_function, is_own, short_name
+from metaprox.errors import InputError, list_some
+
+# The shipped networks that take each of these keys of `model`.
+_NETWORKS = {
+    "depths": ("conv4",),
+    "downsample": ("conv4",),
+    "average_pool": ("conv4",),
+    "input_scaling": ("mlp",),
+    "dtype": ("mlp", "conv4", "resnet12"),
+}
+# Keys of `model` that wait on another. A sweep over that one may leave them idle in some members.
+_CONDITIONS: dict[str, tuple[str, Callable[[ConfigDict], bool]]] = {
+    "block_size": ("an LWTA activation", lambda model: "lwta" in model.activation),
+    "temperature": ("stochastic_lwta", lambda model: model.activation == "stochastic_lwta"),
+    "initial_std": ("model.weights=gaussian", lambda model: model.weights == "gaussian"),
+    "winner_kl_weight": ("model.kl", lambda model: model.kl != "none"),
+    "weight_kl_weight": ("model.kl", lambda model: model.kl != "none"),
+    "tuned_rate": ("model.tuned_blocks", lambda model: model.tuned_blocks > 0),
+}
+
+
+def check_unused(config: ConfigDict, given: Collection[str] = ()) -> None:
+    """Refuses, or warns of, idle keys: those `given` by name, or set to what no preset has."""
+    warn = logging.getLogger(__name__).warning
+    _check_own_learner(config, given)
+    if idle := tuple(f"learner.{key}" for key in method_of(config.learner.name).idle_keys):
+        if unused := [key for key in given if key.startswith(("model.", *idle))]:
+            warn(
+                f"{config.learner.name} has no use for {list_some(unused)}. For a network, name a "
+                "method such as prox_head."
+            )
+        return
+    model, defaults = config.model, base_config().model
+    if is_own(model.name):
+        return
+    for key, networks in _NETWORKS.items():
+        idle_here = model.name not in networks and model[key] != defaults[key]
+        if idle_here and (f"model.{key}" in given or not _is_from_a_preset(config, key)):
+            raise InputError(
+                f"model.{key} is set, but {model.name} has no use for it: it is for "
+                f"{' and '.join(networks)}."
+            )
+    for key, (needs, is_used) in _CONDITIONS.items():
+        if f"model.{key}" in given and not is_used(model):
+            warn(f"model.{key} has no effect without {needs}.")
+
+
+def _is_from_a_preset(config: ConfigDict, key: str) -> bool:
+    """Whether the key may be left over from the network that the config's preset had."""
+    if is_own(config.data.name):
+        return True
+    methods = [config.learner.name] if config.learner.name in METHODS else METHODS
+    for options in ("", *methods, *(f"{method},paper" for method in methods)):
+        with contextlib.suppress(InputError):  # Not every combination is a preset.
+            if preset(f"{config.data.name}:{options}").model[key] == config.model[key]:
+                return True
+    return False
+
+
+def _check_own_learner(config: ConfigDict, given: Collection[str]) -> None:
+    """An own learner may ignore its preset's keys, but not one that was set on purpose."""
+    keys = {key.removeprefix("learner.") for key in given if key.startswith("learner.")}
+    if not is_own(config.learner.name) or not keys - {"name"}:
+        return
+    taken = inspect.signature(find_function(config.learner.name)).parameters
+    keys -= {"name", "samples", *taken}
+    keys -= set(solver_keys()) if {"solver", "test_solver"} & set(taken) else set()
+    keys -= {"norm_p", "norm_q"} if "regularizer" in taken else set()
+    if keys and not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
+        name = short_name(config.learner.name)
+        raise InputError(f"The config does not fit {name}: it takes no {min(keys)!r}.")
