@@ -125,14 +125,20 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             super().__init__(*arguments, **options | {"delay": 1, "leave": False, "disable": None})
 
     try:
+        # A mirror may list a commit whose files it lacks, so take the one that a file comes from.
+        config = huggingface_hub.hf_hub_download(
+            name, "config.json", revision=revision, tqdm_class=Bar
+        )
         folder = huggingface_hub.snapshot_download(
-            name, revision=revision, allow_patterns=patterns, tqdm_class=Bar
+            name, revision=Path(config).parent.name, allow_patterns=patterns, tqdm_class=Bar
         )
     except errors.HFValidationError:
         raise InputError(
             f"The encoder {name!r} is neither a folder nor a name on Hugging Face, such as "
             "facebook/dinov2-small or sentence-transformers/all-MiniLM-L6-v2."
         ) from None
+    except errors.RemoteEntryNotFoundError:
+        raise InputError(f"{name} has no config.json, so it cannot be an encoder.") from None
     except errors.RevisionNotFoundError:
         raise InputError(f"{name} has no revision {revision} on Hugging Face.") from None
     except errors.RepositoryNotFoundError:
