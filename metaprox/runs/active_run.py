@@ -115,17 +115,22 @@ class ActiveRun:
         """Keeps the parameters if they score at least as well as the best so far."""
         meta = self.checkpoint.last.meta
         validation = self._scorer.evaluate(meta, "validation")
-        score, loss = validation.score, self._scorer.loss
+        score, loss = validation.score, self._scorer.loss(validation)
         if not math.isfinite(score.mean):
             return
         self.row |= {f"validation_{validation.metric}": score.mean, "validation_ci95": score.ci95}
-        if not self._best_validation and self.checkpoint.progress.best_step is not None:
-            self._best_validation = self._scorer.evaluate(self.checkpoint.best, "validation")
-        if not self._best_validation or loss(validation) <= loss(self._best_validation):
+        if loss <= self._best_loss():
             self._best_validation = validation
-            self._update(
-                {"best": meta}, best_step=self.step, best_mean=score.mean, best_ci95=score.ci95
-            )
+            best = {"best_mean": score.mean, "best_ci95": score.ci95, "best_loss": loss}
+            self._update({"best": meta}, best_step=self.step, **best)
+
+    def _best_loss(self) -> float:
+        progress = self.checkpoint.progress
+        if progress.best_step is None:
+            return math.inf
+        if progress.best_loss is None:  # Older checkpoints have only the score.
+            return self._scorer.loss(self._scorer.evaluate(self.checkpoint.best, "validation"))
+        return progress.best_loss
 
     def _retire(self, error: DivergedError, step: int) -> None:
         self.diverged = error

@@ -29,6 +29,7 @@ _logger = logging.getLogger(__name__)
 class Progress:
     """How far a run has come, and its best validation score so far.
 
+    `best_loss` is what chose the best: see `Scorer.loss`.
     `stopped_short_of` is the `train.steps` of a run that its callback has stopped.
     """
 
@@ -37,6 +38,7 @@ class Progress:
     best_step: int | None = None
     best_mean: float | None = None
     best_ci95: float | None = None
+    best_loss: float | None = None
     stopped_short_of: int | None = None
 
 

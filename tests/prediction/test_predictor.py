@@ -81,6 +81,7 @@ def image_run(tmp_path_factory, tiny):
     noisy = {"model.weights": "gaussian", "model.initial_std": 0.02, "learner.learn_anchor": False}
     sizes = {"train.queries": 1, "eval.queries": 1, "train.ways": 2, "train.shots": 1}
     overrides = tiny | data | noisy | sizes | {"data.invert": True}
+    overrides["learner.running_statistics"] = False  # Untrained ones would hide the images.
     untrained_run(folder / "run", "images:prox_head,2w1s", overrides, {"temperature": 2.0})
     return folder / "run"
 

@@ -13,6 +13,7 @@ def test_emitted_episodes_keep_each_class_in_one_split_whatever_the_runs_seed(tm
             Image.new("L", (8, 8), 20 * label).save(tmp_path / str(label) / f"{index}.png")
     settings = {"data.path": str(tmp_path), "data.image_size": 8, "augment.rotated_classes": True}
     settings |= {"train.ways": 2, "train.shots": 1, "train.queries": 1, "eval.queries": 1}
+    settings |= {"data.drop_copies": False}
 
     def emitted(seed):
         data = load_data(load_config("images:protonets,2w1s", settings | {"seed": seed}))
