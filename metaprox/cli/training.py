@@ -166,8 +166,9 @@ def _print_results(results: dict[str, Any]) -> None:
     if results.get("ci95_over_tasks"):
         print(f"For these test tasks alone, over episodes, it is ± {results['ci95']:.2g}")
     if over_classes := results.get("ci95_over_classes"):
+        units = "alphabets" if "within_alphabet" in results["episode_options"] else "classes"
         count = results["test_classes"]
-        print(f"For other classes than the {count} tested, the interval is ± {over_classes:.2g}")
+        print(f"For other {units} than the {count} tested, the interval is ± {over_classes:.2g}")
     if "coverage" in results:
         print(f"90% intervals: coverage {results['coverage']:.3f}, width {results['width']:.4g}")
     else:

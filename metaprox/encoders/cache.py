@@ -3,6 +3,7 @@
 import contextlib
 import io
 import sqlite3
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
@@ -22,17 +23,18 @@ class ArrayCache:
         self.path = cache_folder() / f"vectors-v{VERSION}" / f"{name}.sqlite"
 
     def get(self, keys: Iterable[bytes]) -> dict[bytes, np.ndarray]:
-        """Those of `keys` that are stored."""
+        """Those of `keys` that are stored, and whole."""
         with self._transaction() as database:
             query = "SELECT key, array FROM arrays WHERE key = ?"
             rows = [row for key in keys for row in database.execute(query, (key,))]
-        return {key: np.load(io.BytesIO(array)) for key, array in rows}
+        whole = ((key, stored) for key, stored in rows if stored == _checked(key, stored[:-4]))
+        return {key: np.load(io.BytesIO(stored)) for key, stored in whole}
 
     def put(self, arrays: Mapping[bytes, np.ndarray]) -> None:
         """Stores arrays by key."""
         with self._transaction() as database:
-            rows = ((key, _serialized(array)) for key, array in arrays.items())
-            database.executemany("INSERT OR IGNORE INTO arrays VALUES (?, ?)", rows)
+            rows = ((key, _checked(key, _serialized(array))) for key, array in arrays.items())
+            database.executemany("INSERT OR REPLACE INTO arrays VALUES (?, ?)", rows)
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
@@ -49,6 +51,11 @@ class ArrayCache:
                 f"Cannot use the cache {self.path}: {error}. Delete it if it is damaged, or set "
                 "METAPROX_CACHE to a writable folder with enough room."
             ) from error
+
+
+def _checked(key: bytes, content: bytes) -> bytes:
+    """With a checksum, since SQLite does not notice damage within a value."""
+    return content + zlib.crc32(content, zlib.crc32(key)).to_bytes(4)
 
 
 def _serialized(array: np.ndarray) -> bytes:

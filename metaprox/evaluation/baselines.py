@@ -1,12 +1,14 @@
 """Simple predictors on raw inputs, which a meta-learner should beat on the same episodes."""
 
+import collections
 from collections.abc import Callable
 
 import jax
 import numpy as np
 import scipy.special
+from numpy.typing import ArrayLike
 
-from metaprox.core.types import Batch, Episode
+from metaprox.core.types import Episode
 from metaprox.evaluation.episodes import FixedEpisodes
 from metaprox.evaluation.scoring import Evaluation
 
@@ -61,21 +63,34 @@ def per_task_ridge(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation
 
 def pooled(train: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
     """Fits one line to the rows of all training episodes, and never looks at a support set."""
-    rows = train.map(lambda _, block: jax.vmap(Batch.join)(block.support, block.query))
-    predict = _ridge(rows.inputs[rows.mask], rows.targets[rows.mask], rows.mask[rows.mask], 1.0)
+    counts: collections.Counter[bytes] = collections.Counter()
+
+    def count(_: jax.Array, block: Episode) -> None:
+        # A table's episodes repeat its rows many times, so each is kept once, with a weight.
+        for rows in jax.device_get((block.support, block.query)):
+            joined = np.concatenate([rows.inputs, rows.targets], -1, dtype=np.float32)[rows.mask]
+            counts.update(joined.view(f"V{joined.shape[1] * 4}").ravel().tolist())
+
+    train.map(count)
+    distinct = np.frombuffer(b"".join(counts), np.float32).reshape(len(counts), -1)
+    width = jax.eval_shape(lambda: train.block(0))[1].support.inputs.shape[-1]
+    predict = _ridge(distinct[:, :width], distinct[:, width:], list(counts.values()), 1.0)
     return _evaluate(test, lambda block: predict(block.query.inputs))
 
 
 def _ridge(
-    inputs: jax.Array, targets: jax.Array, mask: jax.Array, strength: float
+    inputs: ArrayLike, targets: ArrayLike, counts: ArrayLike, strength: float
 ) -> Callable[[jax.Array], np.ndarray]:
-    """Ridge regression with a free intercept on `[..., n, f]`, as a function of new inputs."""
-    real = np.asarray(mask)[..., None]
+    """Ridge regression with a free intercept on `[..., n, f]`, as a function of new inputs.
+
+    Each row is taken `counts` `[..., n]` times.
+    """
     x, y = np.asarray(inputs, np.float64), np.asarray(targets, np.float64)
-    x_mean, y_mean = (values.mean(-2, keepdims=True, where=real) for values in (x, y))
-    left, singular, right = np.linalg.svd((x - x_mean) * real, full_matrices=False)
+    times = np.asarray(counts, np.float64)[..., None]
+    x_mean, y_mean = (times.mT @ values / times.sum(-2, keepdims=True) for values in (x, y))
+    left, singular, right = np.linalg.svd((x - x_mean) * times**0.5, full_matrices=False)
     shrunk = (singular / (singular**2 + strength))[..., None]
-    weights = right.mT @ (shrunk * (left.mT @ (y - y_mean)))
+    weights = right.mT @ (shrunk * (left.mT @ ((y - y_mean) * times**0.5)))
     return lambda new: (np.asarray(new) - x_mean) @ weights + y_mean
 
 

@@ -153,9 +153,10 @@ def _column(
 
     cells = {each.method: each for each in map(cell, rows)}
     best = min(cells.values(), key=lambda each: each.winner.rank)
-    results = tests[0].results
+    tested = tests[0].results["dataset"]
+    trained = tests[0].results.get("trained_on", tested)
     return Column(
-        dataset=" → ".join(filter(None, [results.get("trained_on"), results["dataset"]])),
+        dataset=tested if trained == tested else f"{trained} → {tested}",
         episodes=episode_title(tests[0]),
         cells=cells,
         example=max((each.run for each in cells.values()), key=preference),

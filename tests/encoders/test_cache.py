@@ -67,3 +67,12 @@ def test_a_damaged_cache_is_named(encoder, tmp_path):
     file.write_bytes(b"damage" * 1000)
     with pytest.raises(InputError, match=f"{file.name}.*Delete it"):
         encoder.embed(PIXELS[:1])
+
+
+def test_a_damaged_vector_is_computed_again(encoder, tmp_path):
+    (vector,) = encoder.embed(PIXELS[:1])
+    (file,) = (tmp_path / "cache").rglob("*.sqlite")
+    stored = file.read_bytes()
+    assert vector[:2].tobytes() in stored
+    file.write_bytes(stored.replace(vector[:2].tobytes(), bytes(8)))
+    np.testing.assert_array_equal(encoder.embed(PIXELS[:1]), [vector])
