@@ -26,6 +26,8 @@ def on_encoder(method: str, ways: int, shots: int) -> Settings:
         name="adapter", widths=(128,), activation=settings.get("model.activation", "gelu")
     )
     settings |= train(ways=None, steps=1000, tasks=4, learning_rate=1e-3, log_every=50)
+    # On classes that the encoder already tells apart, the best adapter is among the first few.
+    settings |= train(validate_every=50, checkpoint_every=250)
     if METHODS[method].needs_queries:
         settings |= train(queries=3)
     return {**settings, **_OWN.get(method, {})}
