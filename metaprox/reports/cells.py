@@ -154,9 +154,9 @@ def _column(
     cells = {each.method: each for each in map(cell, rows)}
     best = min(cells.values(), key=lambda each: each.winner.rank)
     tested = tests[0].results["dataset"]
-    trained = tests[0].results.get("trained_on", tested)
+    source = tests[0].results.get("trained_on", tested)
     return Column(
-        dataset=tested if trained == tested else f"{trained} → {tested}",
+        dataset=tested if source == tested else f"{source} → {tested}",
         episodes=episode_title(tests[0]),
         cells=cells,
         example=max((each.run for each in cells.values()), key=preference),
