@@ -28,6 +28,7 @@ _CONFIG_INTRODUCTION = """# Config keys
 
 Set a key with `--config.KEY=VALUE`, a list as `--config.model.widths=64,64`, and unset one with
 `None`. Presets change many of these defaults: `metaprox presets omniglot:maml` shows one's values.
+Setting a key that the network ignores, such as `model.depths` with `resnet12`, is an error.
 """
 _METHODS_INTRODUCTION = """These are the arguments of the method's function in `metaprox.learners`,
 whose docstring explains them. [Methods](methods.md) has the regularisers.

@@ -174,7 +174,10 @@ def _print_results(results: dict[str, Any]) -> None:
     else:
         print(f"NLL {results['nll']:.4g}, Brier {results['brier']:.4g}, ECE {results['ece']:.4g}")
     scores = [f"{name} {describe_score(score)}" for name, score in results["baselines"].items()]
-    print(f"On the same episodes: {', '.join(scores)}")
+    # The baselines of a run from an older release have no interval over tasks.
+    by_task = any("ci95_over_tasks" in score for score in results["baselines"].values())
+    note = " (± over episodes)" if results.get("ci95_over_tasks") and not by_task else ""
+    print(f"On the same episodes{note}: {', '.join(scores)}")
     if winners := results.get("beaten_by"):
         print(f"{results['method']} lost to {' and '.join(winners)} on these episodes.")
 

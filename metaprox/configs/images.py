@@ -29,7 +29,7 @@ def add_image_keys(config: ConfigDict) -> None:
     data.invert = placeholder(bool)  # Make dark ink bright.
     data.channel_order = placeholder(str)  # The ImageNet subsets: `rgb` or `bgr`.
     data.outliers = 0.0  # The fraction of all-zero images added to each training class.
-    data.drop_copies = False  # Use an image once, however often it is there. Own images do.
+    data.drop_copies = False  # Use equal images of a class once. On for `images` and `tfds/`.
     data.within_alphabet = False  # Take an episode's classes from one alphabet or parent folder.
     data.mix = ()  # Further datasets to train on, each `NAME` or `NAME=PATH`.
     data.mix_weights = ()  # Each one's share of the episodes, `data.name` first; by default equal.
@@ -44,7 +44,7 @@ def add_image_keys(config: ConfigDict) -> None:
     augment.shift = 0  # The most pixels to move a training image by.
     augment.flip = False  # Mirror half of the training images.
     augment.jitter = placeholder(float)  # The size of random rotations, shears and stretches.
-    augment.color = placeholder(float)  # And of changes to brightness, contrast and saturation.
+    augment.color = placeholder(float)  # The size of random changes to brightness and colour.
 
 
 def classification(name: str, ways: int, shots: int, *, train_ways: int = 20) -> Settings:

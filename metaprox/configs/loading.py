@@ -3,7 +3,7 @@
 import copy
 import re
 import runpy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,12 @@ from metaprox.configs.user_code import blaming, own_files, source_file
 from metaprox.errors import InputError
 
 
-def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
+def load_config(
+    source: str | ConfigDict,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    swept: Collection[str] = (),
+) -> ConfigDict:
     """The checked config of a preset, or of `FILE.py[:ARGUMENT]`, which defines `get_config`.
 
     Args:
@@ -27,6 +32,7 @@ def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = 
         overrides: Values, or their text, by dotted key. A shipped method as `learner.name` selects
             that method's preset, since each has its own keys and settings. Of a file or a config,
             what it changed in its own preset is kept.
+        swept: The keys that a sweep varies. Among several networks, a key may suit only some.
     """
     overrides = dict(overrides or {})
     if not isinstance(source, str):
@@ -38,7 +44,7 @@ def load_config(source: str | ConfigDict, overrides: Mapping[str, Any] | None = 
         config = _from_preset(source, overrides)
     override_all(config, overrides)
     check(config)
-    check_unused(config, overrides)
+    check_unused(config, overrides, other_networks="model.name" in swept)
     return config
 
 

@@ -32,8 +32,13 @@ _CONDITIONS: dict[str, tuple[str, Callable[[ConfigDict], bool]]] = {
 }
 
 
-def check_unused(config: ConfigDict, given: Collection[str] = ()) -> None:
-    """Refuses, or warns of, idle keys: those `given` by name, or set to what no preset has."""
+def check_unused(
+    config: ConfigDict, given: Collection[str] = (), *, other_networks: bool = False
+) -> None:
+    """Refuses, or warns of, idle keys: those `given` by name, or set to what no preset has.
+
+    In a sweep with `other_networks`, a key that this network ignores may be meant for those.
+    """
     warn = logging.getLogger(__name__).warning
     _check_own_learner(config, given)
     if idle := tuple(f"learner.{key}" for key in method_of(config.learner.name).idle_keys):
@@ -44,7 +49,7 @@ def check_unused(config: ConfigDict, given: Collection[str] = ()) -> None:
             )
         return
     model, defaults = config.model, base_config().model
-    if is_own(model.name):
+    if is_own(model.name) or other_networks:
         return
     for key, networks in _NETWORKS.items():
         idle_here = model.name not in networks and model[key] != defaults[key]

@@ -13,7 +13,7 @@ from metaprox.errors import InputError, did_you_mean
 from metaprox.evaluation.estimates import Estimate, estimate_over_seeds
 from metaprox.reports.phrases import assignments, episode_title, method_title
 from metaprox.reports.reading import Run, stored_keys
-from metaprox.reports.selection import Contest, Setting, grouped
+from metaprox.reports.selection import Contest, Setting, grouped, ranks
 from metaprox.store.folder import Json
 
 # These change neither what is learned nor how it is tested.
@@ -148,11 +148,12 @@ def _column(
             lost = [r for r in unscored if r.seed not in scored and trained[r.path] == training]
             values = {key: recipe.get(key) for key in tuned}
             settings.append(Setting(values=values, runs=chosen + lost))
-        contest = Contest(fixed={}, settings=sorted(settings, key=lambda setting: setting.rank))
+        contest = Contest(fixed={}, settings=list(ranks(settings)))
         return Cell(method=method_title(row[0], by), contest=contest)
 
     cells = {each.method: each for each in map(cell, rows)}
-    best = min(cells.values(), key=lambda each: each.winner.rank)
+    ranked = ranks([each.winner for each in cells.values()])
+    best = min(cells.values(), key=lambda each: ranked[each.winner])
     tested = tests[0].results["dataset"]
     source = tests[0].results.get("trained_on", tested)
     return Column(

@@ -94,7 +94,9 @@ def comparison_text(paths: Sequence[FilePath]) -> str:
         rows=[cells(entry) for entry in (first, *others)],
         notes=[
             f"Intervals are 95%, and over {leading} unless their column says otherwise.",
-            *["A verdict rests on the widest."] * bool(further),
+            "A verdict rests on the widest."
+            if further
+            else "So a verdict says nothing of classes or tasks that the test did not draw from.",
             "They leave out the spread over training seeds, which `metaprox report` shows.",
         ],
     ).text()

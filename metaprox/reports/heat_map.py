@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from metaprox.reports.phrases import amount, grid_value
-from metaprox.reports.selection import Contest, Setting
+from metaprox.reports.selection import Contest, Setting, ranks
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,8 @@ def heat_map(contest: Contest) -> HeatMap | None:
         place = grid_value(setting.values.get(down, "")), grid_value(setting.values[across])
         best.setdefault(place, setting)
     # Shaded by rank, because one nearly diverged cell would leave all the others one colour.
-    levels = sorted({setting.rank for setting in best.values() if setting.finished})
+    ranked = ranks(contest.settings)
+    levels = sorted({ranked[setting] for setting in best.values() if setting.finished})
 
     def cell(setting: Setting | None) -> Cell:
         if setting is None:
@@ -53,7 +54,7 @@ def heat_map(contest: Contest) -> HeatMap | None:
         done = len(setting.finished)
         return Cell(
             text=amount(setting.metric, setting.validation),
-            shade=1 - levels.index(setting.rank) / len(levels),
+            shade=1 - levels.index(ranked[setting]) / len(levels),
             winner=setting is contest.winner,
             note=f"{done} of {len(setting.runs)} seeds" if done < len(setting.runs) else "",
         )

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -60,13 +60,23 @@ class Setting:
         scores = np.mean([run.results["scores"] for run in self.finished], axis=0)
         return score_of(scores, self.finished[0].results)
 
-    @property
-    def rank(self) -> tuple[bool, bool, float]:
-        """Lower is better. Where a seed diverged, the mean of the others flatters the setting."""
-        diverged = bool(self.having("diverged"))
-        if self.validation is None:
-            return True, diverged, 0
-        return False, diverged, self.standardised or as_loss(self.metric, self.validation)
+
+def all_standardised(settings: Collection[Setting]) -> bool:
+    """Whether all finished settings have that error, which runs from an older release lack."""
+    found = [setting.standardised is not None for setting in settings if setting.finished]
+    return bool(found) and all(found)
+
+
+def ranks(settings: Collection[Setting]) -> dict[Setting, tuple[bool, bool, float]]:
+    """Each setting's rank, best first. Where a seed diverged, the others' mean flatters it."""
+    standardised = all_standardised(settings)
+
+    def rank(setting: Setting) -> tuple[bool, bool, float]:
+        score = setting.standardised if standardised else setting.validation
+        diverged = bool(setting.having("diverged"))
+        return score is None, diverged, as_loss(setting.metric, score or 0)
+
+    return {setting: rank(setting) for setting in sorted(settings, key=rank)}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -128,7 +138,7 @@ def contests(runs: Sequence[Run], *, by: Sequence[str] = ()) -> list[Contest]:
         fixed = {key: group[0].values[key] for key in dividing}
         joining = [s for s in waiting if fixed.items() <= s.values.items()]
         waiting = [s for s in waiting if not fixed.items() <= s.values.items()]
-        found.append(Contest(fixed=fixed, settings=sorted(group + joining, key=lambda s: s.rank)))
+        found.append(Contest(fixed=fixed, settings=list(ranks(group + joining))))
     return found + ([Contest(fixed={}, settings=waiting)] if waiting else [])
 
 

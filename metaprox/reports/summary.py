@@ -17,7 +17,7 @@ from metaprox.reports.phrases import (
 )
 from metaprox.reports.reading import Run, Status
 from metaprox.reports.scores import Score, spread
-from metaprox.reports.selection import Contest, Setting
+from metaprox.reports.selection import Contest, Setting, all_standardised
 
 _STATUSES: tuple[Status, ...] = get_args(Status)
 _UNCERTAINTY = {
@@ -94,7 +94,7 @@ def _test_table(contest: Contest, winner: Setting, notes: Sequence[str]) -> Tabl
 def _validation_table(contest: Contest) -> Table:
     keys, metric = list(contest.axes), contest.settings[0].metric
     shown = functools.partial(amount, metric)
-    standardised = contest.settings[0].standardised is not None
+    standardised = all_standardised(contest.settings)
     rows = [
         [
             *(grid_value(setting.values[key]) for key in keys),

@@ -97,7 +97,8 @@ def plan_sweep(
         raise InputError(f"A grid needs a key and from 1 to {MAX_MEMBERS:,} members, not {size:,}.")
     members: dict[str, SweepMember] = {}
     for point in itertools.product(*grid.values()):
-        config = load_config(source, {**(overrides or {}), **dict(zip(grid, point, strict=True))})
+        settings = {**(overrides or {}), **dict(zip(grid, point, strict=True))}
+        config = load_config(source, settings, swept=grid)
         values = {key: flatten(config)[key] for key in grid}
         name = _folder_name(values)
         if name in members:

@@ -132,7 +132,7 @@ class RunFolder(Folder):
         if differences:
             raise InputError(
                 f"{self.path} was made with another config: {list_some(differences)}. "
-                "Use a new folder."
+                f"Use a new folder, or go on with its own: metaprox train --workdir={self.path}"
             )
         for section, file in own_files(config).items():
             copy = self.path / "code" / f"{section}.py"

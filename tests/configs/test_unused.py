@@ -5,6 +5,7 @@ import pytest
 import metaprox
 from metaprox import models
 from metaprox.configs import unused
+from metaprox.runs.sweeps import plan_sweep
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,12 @@ def test_so_is_one_that_was_set_on_a_config(tmp_path):
 
 def test_what_a_preset_set_for_its_own_network_is_let_be():
     assert metaprox.load_config("cifar_fs", {"model.name": "resnet12"}).model.depths
+
+
+def test_a_sweep_over_networks_may_set_a_key_for_one_of_them():
+    depths = {"model.depths": (1, 1, 1, 1)}
+    groups = plan_sweep("cifar_fs:maml", {"model.name": ["conv4", "resnet12"]}, depths)
+    assert [member.config.model.name for (member,) in groups] == ["conv4", "resnet12"]
 
 
 def test_a_key_that_waits_on_another_gets_a_warning(caplog):

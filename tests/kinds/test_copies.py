@@ -41,7 +41,7 @@ def test_no_copy_is_both_a_support_row_and_a_query(tmp_path, caplog, tiny_encode
     encoder = {"model.encoder": str(tiny_encoders / "vit"), "data.image_size": None}
     config, data = load(root, **encoder if encoded else {})
     assert leaks(config, data) == 0
-    assert data.options == {"copies_dropped": 24}
+    assert data.options == {"copies_dropped": 3 * len(data.held_out["test"])}
     assert "Leaving out 24 copies" in caplog.text
     assert leaks(*load(root, **{"data.drop_copies": False})) > 20
 

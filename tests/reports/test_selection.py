@@ -132,8 +132,9 @@ def test_a_band_spans_the_seeds_at_each_step():
 def test_several_targets_are_ranked_by_their_standardised_error(write_sweep):
     members = [({"rate": rate}, {"validation": mean}) for rate, mean in ((1, 5.0), (2, 9.0))]
     folder = write_sweep(members)
-    for name, standardised in (("m0", 0.8), ("m1", 0.4)):
+    for name, standardised in (("m1", 0.4), ("m0", 0.8)):
         details = json.loads((file := folder / name / "evaluations/test.json").read_text())
         details["validation"]["standardised"] = standardised
         file.write_text(json.dumps(details))
-    assert "chosen on validation: rate=2" in report(folder).summary
+        # Until both have it, as when one is from an older release, the plain error decides.
+        assert f"chosen on validation: rate={1 + (name == 'm0')}" in report(folder).summary
