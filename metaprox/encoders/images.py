@@ -1,7 +1,9 @@
 """Image encoders: each model's own resizing, cropping and standardisation, then its network."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -19,6 +21,7 @@ from metaprox.errors import InputError
 
 ARCHITECTURES = {"dinov2": vit.stages, "vit": vit.stages, "resnet": resnet.stages}
 _MAX_ASPECT = 100
+_THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 # From this size on, a ResNet's images are squashed to a square, and not cropped.
 _SQUASHED_FROM = 384
 
@@ -109,9 +112,12 @@ class ImageEncoder(Encoder):
         # One image's activations fit in a CPU's cache; an accelerator wants them all at once.
         size = 1 if jax.default_backend() == "cpu" else self._chunk
         batches = [sound[start : start + size] for start in range(0, len(sound), size)]
-        outputs = [run(stages, np.stack([results[i] for i in np.resize(b, size)])) for b in batches]
+        pixels = [np.stack([results[i] for i in np.resize(batch, size)]) for batch in batches]
+        # A core for each image is half again as fast as XLA's sharing of one image among them.
+        with ThreadPoolExecutor(_THREADS) as pool:
+            outputs = list(pool.map(lambda batch: np.asarray(run(stages, batch)), pixels))
         for batch, output in zip(batches, outputs, strict=True):
-            for i, row in zip(batch, np.asarray(output), strict=False):
+            for i, row in zip(batch, output, strict=False):
                 results[i] = row
         return results
 
