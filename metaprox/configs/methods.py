@@ -240,3 +240,9 @@ METHODS = {
 def method_of(name: str) -> Method:
     """The record of a `learner.name`. Of a user's own learner, nothing is assumed."""
     return METHODS.get(name, Method(needs_queries=False))
+
+
+def options_of(section: ConfigDict) -> dict[str, Any]:
+    """The keys of a `learner` section that are for its function: all but the name and idle ones."""
+    left_out = ("name", *method_of(section.name).idle_keys)
+    return {key: value for key, value in section.to_dict().items() if key not in left_out}

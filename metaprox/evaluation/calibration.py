@@ -92,8 +92,8 @@ class Intervals:
         errors = np.abs(outputs - targets)
         fit = _fit_gain if with_noise else _fit_variance
         gain, noise = np.transpose([fit(*pair) for pair in zip(errors.T, spread.T, strict=True)])
-        standardised = errors / np.sqrt(gain * spread + noise)
-        quantiles = np.array([_quantiles(x, _folds(validation)) for x in standardised.T])
+        standardised, folds = errors / np.sqrt(gain * spread + noise), _folds(validation)
+        quantiles = np.array([_quantiles(x, folds) for x in standardised.T])
         return cls(gain=gain.tolist(), noise=noise.tolist(), quantiles=quantiles.tolist())
 
     def variance(self, spread: np.ndarray) -> np.ndarray:

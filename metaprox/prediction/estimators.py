@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from metaprox.configs import load_config
-from metaprox.configs.methods import METHODS
+from metaprox.configs.methods import options_of
 from metaprox.core import Learner, Meta
 from metaprox.datasets.tables import load_table
 from metaprox.errors import InputError
@@ -45,8 +45,7 @@ class _Fitted:
     known_tasks: fitting.Arrays
 
     def learner_for(self, classes: int) -> Learner:
-        unused = ("name", *METHODS["learned_prior"].idle_keys)
-        return _learner(**{k: v for k, v in self.config.learner.items() if k not in unused})
+        return _learner(**options_of(self.config.learner))
 
 
 class _GroupEstimator(BaseEstimator):

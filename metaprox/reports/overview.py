@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from metaprox.reports.cells import Cell, Column, choice
 from metaprox.reports.formats import Bold, Table
 from metaprox.reports.phrases import amount, describe_test, interval, metric_title
-from metaprox.reports.scores import as_loss, spread
+from metaprox.reports.scores import as_loss, leading_ci95, spread
 from metaprox.store.folder import Json
 
 
@@ -150,4 +150,4 @@ def _metric(column: Column) -> str:
 
 
 def _baseline(metric: str, score: Json) -> str:
-    return interval(metric, score["mean"], score.get("ci95_over_tasks") or score["ci95"])
+    return interval(metric, score["mean"], leading_ci95(score))

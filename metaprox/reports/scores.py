@@ -54,6 +54,11 @@ def score_of(values: np.ndarray, units: Json) -> Score:
     return Score(**vars(estimate(values)), **known)
 
 
+def leading_ci95(stored: Json) -> float:
+    """A stored score's half-width over tasks if it has one, or else over episodes."""
+    return stored.get("ci95_over_tasks") or stored["ci95"]
+
+
 def spread(values: Sequence[float]) -> float | None:
     """The sample standard deviation over seeds, which one seed cannot give."""
     return statistics.stdev(values) if len(values) > 1 else None

@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 from metaprox import learners, models
 from metaprox.configs.base import base_config
-from metaprox.configs.methods import METHODS, method_of
+from metaprox.configs.methods import METHODS, method_of, options_of
 from metaprox.configs.presets import shipped_keys
 from metaprox.configs.user_code import call, find_function
 from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
@@ -41,9 +41,7 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         card: What the run knows of its data.
         outputs: The number of classes it will be used on, if not that of training.
     """
-    idle = method_of(config.learner.name).idle_keys
-    options = {key: value for key, value in config.learner.to_dict().items() if key not in idle}
-    function = find_function(options.pop("name"), _LEARNERS)
+    options, function = options_of(config.learner), find_function(config.learner.name, _LEARNERS)
     accepted = inspect.signature(function).parameters
     outputs = outputs or card.outputs
     if not _head_fits(outputs, card, accepted, config.learner):

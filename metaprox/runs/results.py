@@ -14,7 +14,7 @@ from metaprox.core import Meta
 from metaprox.core.paths import by_path
 from metaprox.evaluation import Evaluation, Intervals, Temperature
 from metaprox.reports import plots
-from metaprox.reports.scores import score_of
+from metaprox.reports.scores import Score, leading_ci95, score_of
 from metaprox.runs import fitting
 from metaprox.runs.building import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
@@ -66,13 +66,14 @@ def record_of_test(
     config, data = scorer.config, scorer.data
     steps = (config.eval.steps, config.learner.get("test_steps"), config.learner.get("inner_steps"))
     units = scorer.units(test, "test")
+    score = score_of(test.scores, units)
     baselines, sign = scorer.baselines(units), 1 if test.categorical else -1
     return {
         "format_version": FORMAT_VERSION,
         "dataset": short_name(config.data.name),
         "method": short_name(config.learner.name),
         "metric": test.metric,
-        **score_of(test.scores, units).to_json(),
+        **score.to_json(),
         "episodes": config.eval.episodes,
         "protocol": config.eval.protocol,
         **data.shapes["test"],
@@ -84,14 +85,14 @@ def record_of_test(
         "seen_test_classes": len(folder.seen_classes() & set(data.held_out.get("test", ()))),
         "baselines": baselines,
         "beaten_by": [
-            n for n, score in baselines.items() if sign * (score["mean"] - test.score.mean) > 0
+            n for n, other in baselines.items() if sign * (other["mean"] - score.mean) > 0
         ],
         "data_fingerprint": data.card.fingerprint,
         "eval": config.eval.to_dict(),
         "adaptation_curve": scorer.adaptation_curve(meta),
         "scores": test.scores.tolist(),
         **units,
-        **_counted(test, units),
+        **_counted(score, units),
     }
 
 
@@ -125,8 +126,8 @@ def finished_results(config: ConfigDict, folder: RunFolder) -> Json | None:
 
 
 def describe_score(score: Json) -> str:
-    """The mean ± its interval over tasks if it has one, or else over episodes."""
-    return f"{score['mean']:.4g} ± {score.get('ci95_over_tasks') or score['ci95']:.2g}"
+    """The mean ± its leading interval."""
+    return f"{score['mean']:.4g} ± {leading_ci95(score):.2g}"
 
 
 def describe(results: Json) -> str:
@@ -163,10 +164,9 @@ def _require_finite(evaluation: Evaluation, folder: RunFolder) -> None:
         )
 
 
-def _counted(test: Evaluation, units: Json) -> Json:
+def _counted(score: Score, units: Json) -> Json:
     if tasks := units["tasks"]:
-        over_tasks = score_of(test.scores, units).ci95_over_tasks
-        return {"test_tasks": len(set(tasks)), "ci95_over_tasks": over_tasks}
+        return {"test_tasks": len(set(tasks)), "ci95_over_tasks": score.ci95_over_tasks}
     return {"test_classes": len(np.unique(units["classes"]))} if "classes" in units else {}
 
 
