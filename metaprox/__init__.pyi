@@ -7,6 +7,7 @@ from . import layers as layers
 from . import learners as learners
 from . import models as models
 from . import prediction as prediction
+from . import reinforcement as reinforcement
 from . import reports as reports
 from . import tasks as tasks
 from . import testing as testing

@@ -39,7 +39,8 @@ def fingerprint(config: ConfigDict) -> list[float]:
     if (digest := config_digest(small)) not in _known:
         images = _made_up_images() if "image_size" in small.data else None
         found = rehearse(small, steps=_STEPS, dataset=images)
-        outputs, targets = found.validation.outputs, found.validation.targets
+        outputs = getattr(found.validation, "outputs", found.validation.scores)
+        targets = getattr(found.validation, "targets", 1)  # A policy has only its returns.
         numbers = (*found.metrics["gradient_norm"], outputs.std(), np.abs(outputs * targets).mean())
         _known[digest] = [float(f"{number:.5g}") for number in numbers]
     return _known[digest]

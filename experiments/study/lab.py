@@ -200,7 +200,7 @@ def score_on_test(run: Run, test: Settings) -> Record:
         "train_seconds": round(results["train_seconds"], 1),
         "processor": processor() if results["device"] == "cpu" else results["device"],
     }
-    if tested.categorical:
+    if tested.metric == "accuracy":
         for prefix, fitted in (("", Temperature()), ("calibrated_", run.calibration)):
             metrics = fitted.metrics(tested)
             record |= {prefix + name: round(metrics[name], 4) for name in ("nll", "ece")}
@@ -211,4 +211,4 @@ def _validation_loss(outcome: Record | Exception) -> float:
     if isinstance(outcome, Exception):
         return np.inf
     mean = outcome["validation"]["mean"]
-    return round(1 - mean if outcome["metric"] == "accuracy" else mean, 5)
+    return round({"accuracy": 1 - mean, "return": -mean}.get(outcome["metric"], mean), 5)

@@ -171,7 +171,7 @@ def _print_results(results: dict[str, Any]) -> None:
         print(f"For other {units} than the {count} tested, the interval is ± {over_classes:.2g}")
     if "coverage" in results:
         print(f"90% intervals: coverage {results['coverage']:.3f}, width {results['width']:.4g}")
-    else:
+    elif "nll" in results:
         print(f"NLL {results['nll']:.4g}, Brier {results['brier']:.4g}, ECE {results['ece']:.4g}")
     scores = [f"{name} {describe_score(score)}" for name, score in results["baselines"].items()]
     # The baselines of a run from an older release have no interval over tasks.

@@ -36,7 +36,7 @@ _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
     ),
     (r"eval.curve_episodes", "0, or at least 2", lambda x: x == 0 or x >= 2),
     (
-        r"data.outliers|augment.(jitter|color)|learner.initial_spread",
+        r"data.outliers|augment.(jitter|color)|learner.initial_spread|policy.(discount|memory)",
         "from 0 to 1",
         lambda x: 0 <= x <= 1,
     ),

@@ -21,6 +21,8 @@ class Family:
         paper: Likewise the published settings, or `None` where no paper gives any.
         record: Go on top of `best`'s settings when no method is named. They take an hour.
         encoded: Takes the place of `laptop` under a pretrained encoder, if the data suits one.
+        refusal: Why a method has no `laptop` settings.
+        takes_own: A section that only its configs have. Own tasks in such a config are of its kind.
     """
 
     kind: str
@@ -31,3 +33,5 @@ class Family:
     paper: Callable[[str, int, int], Settings | None] = lambda *_: None
     record: Settings | None = None
     encoded: Callable[[str, int, int], Settings] | None = None
+    refusal: str = "compares classes, so it cannot regress"
+    takes_own: str | None = None

@@ -5,7 +5,7 @@ import re
 
 from ml_collections import ConfigDict
 
-from metaprox.configs import omniglot, photographs, sinusoid, table, text
+from metaprox.configs import environments, omniglot, photographs, sinusoid, table, text
 from metaprox.configs.base import base_config
 from metaprox.configs.family import Family
 from metaprox.configs.methods import METHODS, method_of
@@ -23,6 +23,8 @@ FAMILIES = {
     "images": photographs.IMAGES,
     "table": table.TABLE,
     "text": text.TEXT,
+    "navigation": environments.NAVIGATION,
+    "cart_pole": environments.CART_POLE,
 }
 # Your own tasks have no presets: they replace the data of any other.
 _OWN = Family(kind="own", add_keys=lambda _: None, best="", common={}, laptop=lambda *_: None)
@@ -77,7 +79,7 @@ def preset(
             f"There are no published settings for {method} on {dataset}: drop `paper`."
         )
     if settings is None:
-        raise InputError(f"{method} compares classes, so it cannot regress on {dataset}.")
+        raise InputError(f"{method} {family.refusal} on {dataset}.")
     config.update_from_flattened_dict({**settings, **(record or {})})
     return config
 
@@ -115,6 +117,12 @@ def family_of(dataset: str) -> Family:
             f"The datasets are {', '.join(FAMILIES)} and tfds/NAME; a config file ends in .py."
         )
     return family
+
+
+def kind_name(config: ConfigDict) -> str:
+    """The file in `metaprox/kinds` that loads the config's data."""
+    hosts = (family for family in FAMILIES.values() if (family.takes_own or "") in config)
+    return (next(hosts, _OWN) if is_own(config.data.name) else family_of(config.data.name)).kind
 
 
 def _parse_options(options: str) -> dict[str, str]:

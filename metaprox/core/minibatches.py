@@ -18,8 +18,7 @@ def minibatches(
     `size` is `None`, is used whole. A `balanced` shuffle deals one row of every class, then a
     second of every class, and so on.
     """
-    rows = len(batch.mask)
-    if size is None or size >= rows:
+    if size is None or size >= (rows := len(batch.mask)):
         return lambda step: batch
     batch = jax.tree.map(jnp.asarray, batch)  # NumPy arrays take no traced indices.
     real = jnp.maximum(batch.mask.sum(), 1)

@@ -227,6 +227,8 @@ class Learner:
             the doubt about them `[n, 1]`, in nats. It is used in place of pooling samples.
         fit: For methods that can be solved on whole tasks, `(seed, groups)` gives `Meta` and
             cross-validated predictions, on the host. A run on a table starts from that.
+        divergence: For policies, `(old params, new params, key, episode)` gives the KL divergence
+            between the two, which `trust_region` bounds.
     """
 
     init: Callable[[jax.Array, Batch], Meta]
@@ -240,6 +242,7 @@ class Learner:
         None
     )
     fit: Callable[[int, Groups], tuple[Meta, HeldOut]] | None = None
+    divergence: Callable[[PyTree, PyTree, jax.Array, Episode], jax.Array] | None = None
 
 
 class TaskSource(Protocol):

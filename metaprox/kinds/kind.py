@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -13,7 +13,15 @@ from metaprox.core import TaskSource
 from metaprox.core.groups import Groups
 from metaprox.datasets.images.types import SPLITS
 from metaprox.errors import InputError
-from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
+from metaprox.evaluation import (
+    Evaluation,
+    FixedEpisodes,
+    baselines,
+    calibrate,
+    evaluate,
+    evaluate_steps,
+)
+from metaprox.evaluation.scoring import trace_evaluation
 from metaprox.kinds.codec import Codec
 from metaprox.store.card import DataCard
 
@@ -73,6 +81,19 @@ def support_baselines(
     return {"per_task_ridge": baselines.per_task_ridge(validation, test)}
 
 
+class Scoring(NamedTuple):
+    """How a kind's learners are tested, by functions like those of `metaprox.evaluation`.
+
+    What they give has a `metric`, `scores` and a `score`. `calibrate` is `None` where nothing is
+    predicted.
+    """
+
+    evaluate: Callable[..., Any] = evaluate
+    evaluate_steps: Callable[..., list[Any]] = evaluate_steps
+    trace: Callable[..., None] = trace_evaluation
+    calibrate: Callable[..., Any] | None = calibrate
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Kind:
     """A kind of data, as functions.
@@ -87,18 +108,22 @@ class Kind:
         preprocessing: From a run's card, as JSON, how to make an exported predictor's inputs.
         draws_fits: Whether inputs are single numbers, in order, to draw a fit against.
         with_encoder: The file of the kind that takes its place when `model.encoder` is set.
+        scoring: How its learners are tested.
+        learners: The module that has its form of each shipped method, with `{}` for the name.
+        remedy: What to tell the user of a run that diverges.
     """
 
     load: Callable[[ConfigDict, Any, DataCard | None], Data]
     codec: Callable[[DataCard], Codec]
-    baselines: Callable[[Data, FixedEpisodes, FixedEpisodes], dict[str, Evaluation]] = (
-        support_baselines
-    )
+    baselines: Callable[[Data, FixedEpisodes, FixedEpisodes], dict[str, Any]] = support_baselines
     groups: Callable[[Evaluation], np.ndarray | None] = lambda _: None
     units: Callable[[DataCard], list[float] | None] = lambda _: None
     preprocessing: Callable[[DataCard], dict[str, Any]] = lambda card: card.encoding or {}
     draws_fits: bool = False
     with_encoder: str | None = None
+    scoring: Scoring = dataclasses.field(default_factory=Scoring)
+    learners: str = "metaprox.learners.{}"
+    remedy: str = "Lower the learning rates, or set train.clip_norm."
 
 
 def episode_shape(config: ConfigDict, split: str) -> dict[str, int]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.presets import family_of
+from metaprox.configs.presets import kind_name
 from metaprox.configs.user_code import blaming, find_function, is_own, own_files
 from metaprox.core import TaskSource
 from metaprox.errors import InputError, list_some
@@ -18,7 +18,7 @@ from metaprox.tasks import SemiSupervised, Varied
 
 def kind_of(config: ConfigDict, card: DataCard | None = None) -> Kind:
     """The kind that `data.name` has or is. A run's `card` spares opening a file of own tasks."""
-    name, shipped = config.data.name, family_of(config.data.name).kind
+    name, shipped = config.data.name, kind_name(config)
     named = find_function(name) if is_own(name) and not (card and card.kind == shipped) else None
     kind = named if isinstance(named, Kind) else _shipped_kind(shipped)
     is_replaced = kind.with_encoder and config.model.get("encoder")
@@ -35,7 +35,7 @@ def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None 
 
     If `like` is the card of a run on the same kind of data, the data is encoded as for that run.
     """
-    name, kind = config.data.name, family_of(config.data.name).kind
+    name, kind = config.data.name, kind_name(config)
     if dataset is not None and dataset.kind != kind:
         raise InputError(f"This dataset needs the `{dataset.kind}` preset, not `{name}`.")
     options = {key: config.data[key] for key in ("min_ways", "min_shots", "unlabelled")}

@@ -53,8 +53,8 @@ class Predictor:
     """
 
     def __init__(self, run: Run) -> None:
-        self.config, self._run, self._calibration = run.config, run, run.calibration
         self._codec = kind_of(run.config, run.card).codec(run.card)
+        self.config, self._run, self._calibration = run.config, run, run.calibration
 
     def adapt(
         self, support: Any, *, unlabelled: Any = None, decimal: str | None = None

@@ -18,7 +18,7 @@ class Difference:
 
     Attributes:
         run: Its folder.
-        metric: `accuracy` or `mse`.
+        metric: `accuracy`, `mse` or `return`.
         score: Its own test score.
         paired: Its score less the reference's, episode by episode. The difficulty of an episode
             cancels, so this interval is narrower than those of the two scores suggest.

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from metaprox.core import Episode
+from metaprox.reinforcement import Returns
 from metaprox.store.folder import Json
 
 Axes = Any  # Matplotlib is slow to import, so only `render` does.
@@ -21,6 +22,7 @@ Plot = Callable[[Axes], None]
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9")
 GREY = "#c3c9d1"
+TRAINING_METRICS = ("query_loss", "support_loss", "query_return", "support_return")
 _STYLE: Any = {
     "svg.hashsalt": "metaprox",
     "font.size": 9,
@@ -63,7 +65,7 @@ def learning(settings: Sequence[Sequence[Sequence[Json]]], *, leading: int = 1) 
     """
     logged = {name for seeds in settings for rows in seeds for row in rows for name in row}
     scores = {name for name in logged if name.startswith("validation_")} - {"validation_ci95"}
-    titles = {"query_loss" if "query_loss" in logged else "support_loss": "Training"}
+    titles = {next((name for name in TRAINING_METRICS if name in logged), ""): "Training"}
     titles |= dict.fromkeys(sorted(scores), "Validation")
 
     def plot(name: str, ci95: str) -> Plot:
@@ -107,6 +109,23 @@ def fits(episodes: Episode, outputs: np.ndarray, half_widths: np.ndarray) -> lis
             axes.legend(loc="upper left")
 
     return [partial(plot, task) for task in range(len(half_widths))]
+
+
+def trajectories(before: Returns, after: Returns) -> list[Plot]:
+    """For a few tasks, the first two entries of the observations before and after adaptation."""
+
+    def plot(task: int, axes: Axes) -> None:
+        for label, stage, colour in (("before", before, GREY), ("after", after, COLOURS[0])):
+            # Of observations with one entry, that is drawn against the step.
+            paths = np.moveaxis(stage.paths[task], -1, 0)
+            axes.plot(*paths, color=colour, linewidth=0.9)[0].set_label(f"{label} adaptation")
+        if after.goals is not None:
+            axes.plot(*after.goals[task], "*", color=COLOURS[1], markersize=12, label="goal")
+        axes.set_xlabel(f"return {before.scores[task]:.3g}, then {after.scores[task]:.3g}")
+        if not task:
+            axes.legend()
+
+    return [partial(plot, task) for task in range(min(len(after.scores), 4))]
 
 
 def band(seeds: Iterable[Iterable[Sequence[float]]]) -> np.ndarray:

@@ -67,7 +67,7 @@ class ActiveRun:
             message = (
                 f"Training diverged at step {step}: a loss or a gradient is not finite. "
                 f"The checkpoint of step {self.step} is kept in {self._folder.path}. "
-                "Lower the learning rates, or set train.clip_norm."
+                f"{self._scorer.kind.remedy}"
             )
             self._retire(DivergedError(message), step)
             return

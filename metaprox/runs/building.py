@@ -21,11 +21,12 @@ from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
 from metaprox.kinds.embedded import after_tuned_blocks
+from metaprox.kinds.loading import kind_of
+from metaprox.reinforcement import Policy, PolicyGradient, categorical_policy, gaussian_policy
 from metaprox.runs.optimizers import build_optimizer, build_solvers
 from metaprox.tasks import image_views
 from metaprox.training import Trainer, TrainState
 
-_LEARNERS = {name: f"metaprox.learners.{name}:{name}" for name in METHODS}
 _MODELS = {name: f"metaprox.models:{name}" for name in ("mlp", "conv4", "resnet12", "adapter")}
 _STOCHASTIC_SAMPLES = 4
 
@@ -34,14 +35,15 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
     """The config's method on the config's network.
 
     A method's function is given what its signature names: a `model` with a head or a `body`
-    without one, `solver`, `test_solver`, `outputs`, `pooled_classes`, and its own config keys.
+    without one, `solver`, `test_solver`, `outputs`, `pooled_classes`, and its own config keys; in
+    reinforcement learning, a `policy` and its gradient's `estimator`.
 
     Args:
         config: The run's config.
         card: What the run knows of its data.
         outputs: The number of classes it will be used on, if not that of training.
     """
-    options, function = options_of(config.learner), find_function(config.learner.name, _LEARNERS)
+    options, function = options_of(config.learner), _method(config, card)
     accepted = inspect.signature(function).parameters
     outputs = outputs or card.outputs
     if not _head_fits(outputs, card, accepted, config.learner):
@@ -52,12 +54,18 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         )
 
     offered: dict[str, Any] = {"outputs": card.outputs, "pooled_classes": card.pooled_classes}
-    if "model" in accepted:
+    if "policy" in accepted:
+        offered["policy"] = build_policy(config, card)
+        offered["estimator"] = PolicyGradient(
+            discount=config.policy.discount, memory=config.policy.memory
+        )
+    elif "model" in accepted:
         offered["model"] = _first_outputs(build_model(config.model, card.outputs, card), outputs)
     else:
         offered["body"] = build_model(config.model, None, card)
     if "solver" in accepted or "test_solver" in accepted:
-        offered["solver"], offered["test_solver"] = build_solvers(options, config.eval.steps)
+        solvers = build_solvers(options, config.eval.steps, config.get("policy.step_decay"))
+        offered["solver"], offered["test_solver"] = solvers
     if config.eval.steps is not None and "test_solver" not in accepted:
         raise InputError(f"{config.learner.name} has no test solver for eval.steps to change.")
     samples = options.pop("samples", None)
@@ -69,10 +77,8 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         options["regularizer"] = (
             regularizers.lp_norm(p=p, q=q) if name == "lp_norm" else getattr(regularizers, name)
         )
-    if config.learner.name not in METHODS and not any(
-        p.kind is p.VAR_KEYWORD for p in accepted.values()
-    ):
-        # An own learner need not take the keys of the preset that it started from.
+    if not any(p.kind is p.VAR_KEYWORD for p in accepted.values()):
+        # An own learner, or a method's form for policies, need not take all its preset's keys.
         offered |= {
             key: options.pop(key) for key in list(options) if f"learner.{key}" in shipped_keys()
         }
@@ -132,9 +138,19 @@ def build_model(config: ConfigDict, outputs: int | None, card: DataCard | None =
     )
 
 
-def named_functions(config: ConfigDict) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def build_policy(config: ConfigDict, card: DataCard) -> Policy:
+    """The config's network, as a distribution over the actions of its environment."""
+    if "policy" not in config:
+        raise InputError(f"Only reinforcement learning has a policy, and not {config.data.name}.")
+    model = build_model(config.model, card.outputs, card)
+    if card.categorical:
+        return categorical_policy(model)
+    return gaussian_policy(model, initial_std=config.policy.initial_std)
+
+
+def named_functions(config: ConfigDict, card: DataCard) -> tuple[Callable[..., Any], ...]:
     """The functions that `learner.name` and `model.name` stand for."""
-    return find_function(config.learner.name, _LEARNERS), find_function(config.model.name, _MODELS)
+    return _method(config, card), find_function(config.model.name, _MODELS)
 
 
 def state_shapes(config: ConfigDict, card: DataCard) -> TrainState:
@@ -152,6 +168,11 @@ def example_support(card: DataCard) -> Batch:
     targets = jnp.zeros((1, card.outputs), bool if card.categorical else float)
     inputs = jnp.zeros((1, *card.input_shape), card.input_type)
     return Batch(inputs=inputs, targets=targets, mask=jnp.ones(1, bool))
+
+
+def _method(config: ConfigDict, card: DataCard) -> Callable[..., Any]:
+    module = kind_of(config, card).learners
+    return find_function(config.learner.name, {n: f"{module.format(n)}:{n}" for n in METHODS})
 
 
 def _views(config: ConfigDict) -> functools.partial[jax.Array]:

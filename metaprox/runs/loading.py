@@ -9,14 +9,15 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
 from metaprox.configs.overrides import override
-from metaprox.configs.presets import family_of
+from metaprox.configs.presets import kind_name
 from metaprox.core import Learner, Meta
 from metaprox.errors import InputError, require_choice
 from metaprox.evaluation import Evaluation, Intervals, Temperature
 from metaprox.kinds.kind import episode_shape
-from metaprox.kinds.loading import Data, load_data
+from metaprox.kinds.loading import Data, kind_of, load_data
+from metaprox.reinforcement import Policy
 from metaprox.runs import fitting
-from metaprox.runs.building import build_learner, state_shapes
+from metaprox.runs.building import build_learner, build_policy, state_shapes
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
 from metaprox.runs.scoring import Scorer
 from metaprox.store.folder import FilePath, Json
@@ -52,7 +53,7 @@ class Run:
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._checkpoint = folder, load_checkpoint(folder)
         self.config, self.card = folder.config(), folder.card()
-        if self.card.kind != family_of(self.config.data.name).kind:  # Its codec is own code.
+        if self.card.kind != kind_name(self.config):  # Its codec is own code.
             folder.announce_code("data.name")
         self.meta: Meta = jax.device_put(self._checkpoint.chosen(self.config.eval.checkpoint))
         self.step = self._checkpoint.progress.step
@@ -70,6 +71,11 @@ class Run:
     def learner_for(self, classes: int) -> Learner:
         """The same for another number of classes, if its head allows that."""
         return self._learners(outputs=classes)
+
+    @functools.cached_property
+    def policy(self) -> Policy:
+        """In reinforcement learning, what acts with `meta.params` or with adapted parameters."""
+        return build_policy(self.config, self.card)
 
     @functools.cached_property
     def final_meta(self) -> Meta:
@@ -104,9 +110,9 @@ class Run:
         split: str = "test",
         dataset: Any = None,
     ) -> Evaluation:
-        """Its predictions on the `test` or the `validation` episodes. This writes nothing.
+        """Its predictions, or a policy's `Returns`, on the `test` or the `validation` episodes.
 
-        `overrides` and `dataset` are as for `evaluate_run`.
+        This writes nothing. `overrides` and `dataset` are as for `evaluate_run`.
         """
         require_choice("The split", split, ("validation", "test"))
         scorer = scorer_of(self._folder, overrides or {}, dataset)
@@ -157,6 +163,8 @@ def load_checkpoint(folder: RunFolder) -> Checkpoint:
 
 def load_calibration(folder: RunFolder) -> Temperature | Intervals:
     """What a run fitted on its validation episodes."""
+    if not kind_of(folder.config(), folder.card()).scoring.calibrate:
+        raise InputError(f"{folder.path} makes no predictions, so it has no calibration.")
     if (fitted := folder.read("calibration.json")) is None:
         raise InputError(
             f"{folder.path} has no calibration.json, which a run writes when it is tested. "

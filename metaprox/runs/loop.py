@@ -9,6 +9,7 @@ from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from metaprox.core.types import Metrics
+from metaprox.reports.plots import TRAINING_METRICS
 from metaprox.runs.active_run import ActiveRun
 from metaprox.runs.hosts import gather, on_first_host
 from metaprox.runs.interrupts import DeferredSignals, Interrupted
@@ -102,5 +103,6 @@ def _summary(runs: Sequence[ActiveRun]) -> dict[str, float | None]:
     if len(runs) > 1:
         return {"members": len(runs), "diverged": sum(bool(run.diverged) for run in runs)}
     row, best = runs[0].row, runs[0].checkpoint.progress.best_mean
-    shown = {"loss": row.get("query_loss", row.get("support_loss")), "best_validation": best}
+    shown = {name.partition("_")[2]: row[name] for name in TRAINING_METRICS[::-1] if name in row}
+    shown["best_validation"] = best
     return {name: value for name, value in shown.items() if value is not None}

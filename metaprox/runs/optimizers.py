@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from metaprox.configs.methods import Method, solver_keys
 from metaprox.core import Solver
 from metaprox.core.types import Scalar
+from metaprox.training import trust_region
 
 
 def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
@@ -25,11 +26,17 @@ def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     return optax.chain(
         *(clip(limit) for clip, limit in clips if limit is not None),
         _optimizer(config.optimizer, rate, config.weight_decay),
+        *([] if config.get("max_kl") is None else [trust_region(config.max_kl)]),
     )
 
 
-def build_solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solver, Solver]:
-    """Takes the solver's keys out of `options`, and builds the training and the test solver."""
+def build_solvers(
+    options: dict[str, Any], eval_steps: int | None, decay: Scalar | None = None
+) -> tuple[Solver, Solver]:
+    """Takes the solver's keys out of `options`, and builds the training and the test solver.
+
+    With a `decay`, step k of each task has the rate times decayᵏ.
+    """
     defaults = Method(keys=solver_keys()).section()
     keys = {key: options.pop(key, default) for key, default in defaults.items()}
 
@@ -37,7 +44,8 @@ def build_solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solv
         return next(value for value in values if value is not None)
 
     def optimizer(rate: Scalar) -> optax.GradientTransformation:
-        plain, limit = _optimizer(keys["inner_optimizer"], rate), keys["inner_clip_norm"]
+        schedule = rate if decay is None else lambda step: rate * decay**step
+        plain, limit = _optimizer(keys["inner_optimizer"], schedule), keys["inner_clip_norm"]
         return plain if limit is None else optax.chain(optax.clip_by_global_norm(limit), plain)
 
     solver = Solver(
@@ -48,6 +56,7 @@ def build_solvers(options: dict[str, Any], eval_steps: int | None) -> tuple[Solv
         tolerance=keys["inner_tolerance"],
         remat=keys["remat"],
         frozen=keys["frozen"],
+        restart=None if decay is None else True,
     )
     test_rate = first(keys["test_learning_rate"], keys["inner_learning_rate"])
     return solver, dataclasses.replace(

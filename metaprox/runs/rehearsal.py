@@ -52,5 +52,5 @@ def rehearse(config: ConfigDict, *, steps: int = 10, dataset: Any = None) -> Reh
         metrics={name: np.asarray(values) for name, values in metrics.items()},
         validation=validation,
         step_seconds=step_seconds,
-        episode_seconds=(time.perf_counter() - started) / len(validation.mask),
+        episode_seconds=(time.perf_counter() - started) / len(validation.scores),
     )

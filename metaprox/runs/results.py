@@ -1,7 +1,9 @@
 """Testing a checkpoint, and writing what it scored."""
 
 import dataclasses
+import functools
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +15,9 @@ from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
 from metaprox.core.paths import by_path
 from metaprox.evaluation import Evaluation, Intervals, Temperature
+from metaprox.reinforcement import Returns
 from metaprox.reports import plots
-from metaprox.reports.scores import Score, leading_ci95, score_of
+from metaprox.reports.scores import Score, as_loss, leading_ci95, score_of
 from metaprox.runs import fitting
 from metaprox.runs.building import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
@@ -40,9 +43,9 @@ def write_results(
     )
     test = scorer.evaluate(meta, "test")
     _require_finite(validation, folder)
-    calibration = scorer.calibrate(validation)
+    calibration, steps = scorer.calibrate(validation), scorer.steps(meta)
     details = {
-        **record_of_test(scorer, folder, meta, test, calibration),
+        **record_of_test(scorer, folder, steps, test, calibration),
         **record_of_training(folder, config, checkpoint),
         "train_shape": scorer.data.shapes["train"],
         "validation": scorer.record_of_validation(validation),
@@ -50,24 +53,24 @@ def write_results(
     }
     if config.eval.to_dict() == folder.config().eval.to_dict():
         write_for_prediction(scorer, folder, meta, calibration)
-    _write_plots(scorer, folder, details, test, calibration)
+    _write_plots(scorer, folder, details, [*steps, test], calibration)
     return folder.write_results(details)
 
 
 def record_of_test(
     scorer: Scorer,
     folder: RunFolder,
-    meta: Meta,
+    curve: list[Evaluation],
     test: Evaluation,
-    calibration: Temperature | Intervals,
+    calibration: Temperature | Intervals | None,
 ) -> Json:
-    """What `meta` scored on the `test` episodes, and under which conditions."""
+    """The score on the `test` episodes, its `curve` over adaptation steps, and the conditions."""
     _require_finite(test, folder)
     config, data = scorer.config, scorer.data
     steps = (config.eval.steps, config.learner.get("test_steps"), config.learner.get("inner_steps"))
     units = scorer.units(test, "test")
     score = score_of(test.scores, units)
-    baselines, sign = scorer.baselines(units), 1 if test.categorical else -1
+    baselines, loss = scorer.baselines(units), functools.partial(as_loss, test.metric)
     return {
         "format_version": FORMAT_VERSION,
         "dataset": short_name(config.data.name),
@@ -81,15 +84,15 @@ def record_of_test(
         "adaptation_steps": next((count for count in steps if count is not None), None),
         "eval_seed": config.eval.seed,
         "views": view_count(config, data.card),
-        **calibration.metrics(test),
+        **(calibration.metrics(test) if calibration else {}),
         "seen_test_classes": len(folder.seen_classes() & set(data.held_out.get("test", ()))),
         "baselines": baselines,
         "beaten_by": [
-            n for n, other in baselines.items() if sign * (other["mean"] - score.mean) > 0
+            n for n, other in baselines.items() if loss(other["mean"]) < loss(score.mean)
         ],
         "data_fingerprint": data.card.fingerprint,
         "eval": config.eval.to_dict(),
-        "adaptation_curve": scorer.adaptation_curve(meta),
+        "adaptation_curve": [dataclasses.asdict(step.score) for step in curve],
         "scores": test.scores.tolist(),
         **units,
         **_counted(score, units),
@@ -171,7 +174,7 @@ def _counted(score: Score, units: Json) -> Json:
 
 
 def write_for_prediction(
-    scorer: Scorer, folder: RunFolder, meta: Meta, fitted: Temperature | Intervals
+    scorer: Scorer, folder: RunFolder, meta: Meta, fitted: Temperature | Intervals | None
 ) -> None:
     """Stores what `predict` needs beside the checkpoint. It follows the `support` protocol."""
     config, data = scorer.config, scorer.data
@@ -182,16 +185,19 @@ def write_for_prediction(
         fitting.write_arrays(folder, fitting.REFIT, by_path(meta))
     elif config.eval.protocol != "support":
         fitted = scorer.calibrate(scorer.evaluate(meta, "validation", protocol="support"))
-    folder.write("calibration.json", dataclasses.asdict(fitted))
+    if fitted:
+        folder.write("calibration.json", dataclasses.asdict(fitted))
 
 
 def _write_plots(
     scorer: Scorer,
     folder: RunFolder,
     details: Json,
-    test: Evaluation,
-    calibration: Temperature | Intervals,
+    stages: list[Any],
+    calibration: Temperature | Intervals | None,
 ) -> None:
+    """`stages` are the tests after each adaptation step, if there are any, and the whole test."""
+    test = stages[-1]
     figures = {title.lower(): [plot] for title, plot in plots.testing([details]).items()}
     if curves := plots.learning([[read_rows(folder)]]):
         figures["learning_curve"] = list(curves.values())
@@ -199,5 +205,7 @@ def _write_plots(
         episodes = scorer.data.episodes(scorer.config, "test", 4).map(lambda _, block: block)
         half_widths = calibration.half_width(test.spread[:4])
         figures["fits"] = plots.fits(episodes, test.outputs, half_widths)
+    if isinstance(test, Returns) and len(stages) > 1:
+        figures["trajectories"] = plots.trajectories(stages[0], stages[-2])
     for name, row in figures.items():
         folder.replace(f"plots/{name}.png", plots.render(*row))

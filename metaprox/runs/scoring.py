@@ -1,6 +1,5 @@
 """Scores a run's parameters on its fixed episodes, in the targets' own units."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -10,16 +9,7 @@ from ml_collections import ConfigDict
 
 from metaprox.core import Meta
 from metaprox.errors import RunError
-from metaprox.evaluation import (
-    Evaluation,
-    FixedEpisodes,
-    Intervals,
-    Temperature,
-    calibrate,
-    evaluate,
-    evaluate_steps,
-)
-from metaprox.evaluation.scoring import trace_evaluation
+from metaprox.evaluation import Evaluation, FixedEpisodes, Intervals, Temperature
 from metaprox.kinds.kind import Data, Kind
 from metaprox.kinds.loading import kind_of
 from metaprox.reports.scores import as_loss, score_of
@@ -51,26 +41,27 @@ class Scorer:
     def evaluate(self, meta: Meta, split: str, *, protocol: str | None = None) -> Evaluation:
         """The predictions on the `validation` or the `test` episodes."""
         episodes = self.data.episodes(self.config, split)
-        evaluation = evaluate(self._learners[split], meta, episodes, **self._options(protocol))
-        return self._in_own_units(evaluation)
+        learner, options = self._learners[split], self._options(protocol)
+        return self._in_own_units(self.kind.scoring.evaluate(learner, meta, episodes, **options))
 
-    def calibrate(self, validation: Evaluation) -> Temperature | Intervals:
-        """The calibration that suits the learner."""
-        return calibrate(validation, with_noise=self._knows_noise)
+    def calibrate(self, validation: Evaluation) -> Temperature | Intervals | None:
+        """The calibration that suits the learner, if it predicts."""
+        calibrate = self.kind.scoring.calibrate
+        return calibrate(validation, with_noise=self._knows_noise) if calibrate else None
 
     def trace(self, meta: Meta) -> None:
         """Finds the faults that a test would, without compiling. `meta` may be only shapes."""
         episodes = self.data.episodes(self.config, "test")
-        trace_evaluation(self._learners["test"], meta, episodes, **self._options())
+        self.kind.scoring.trace(self._learners["test"], meta, episodes, **self._options())
 
-    def adaptation_curve(self, meta: Meta) -> list[Json]:
-        """The test score before adaptation and after each step of it, if there are steps."""
+    def steps(self, meta: Meta) -> list[Evaluation]:
+        """The test before adaptation and after each step of it, if there are steps."""
         count = min(self.config.eval.curve_episodes, self.config.eval.episodes)
         if not (count and self._adapts_in_steps):
             return []
-        episodes = self.data.episodes(self.config, "test", count)
-        steps = evaluate_steps(self._learners["test"], meta, episodes, **self._options())
-        return [dataclasses.asdict(self._in_own_units(step).score) for step in steps]
+        episodes, learner = self.data.episodes(self.config, "test", count), self._learners["test"]
+        steps = self.kind.scoring.evaluate_steps(learner, meta, episodes, **self._options())
+        return list(map(self._in_own_units, steps))
 
     def units(self, evaluation: Evaluation, split: str) -> Json:
         """Each episode's `tasks` and `classes`, where episodes share a few and so are alike."""
@@ -89,7 +80,7 @@ class Scorer:
         record = score_of(validation.scores, self.units(validation, "validation")).to_json()
         if len(self.kind.units(self.data.card) or ()) > 1:
             record["standardised"] = self.loss(validation)
-        return record | {"episodes": len(validation.mask)}
+        return record | {"episodes": len(validation.scores)}
 
     def baselines(self, units: Json | None = None) -> dict[str, Json]:
         """What simple predictors score on the test episodes, which have these `units`."""

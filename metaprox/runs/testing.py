@@ -69,8 +69,9 @@ def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset
         with blaming(*own_code(config)):
             scorer.trace(meta)
         test = scorer.evaluate(meta, "test")
+        calibration = load_calibration(folder) if scorer.kind.scoring.calibrate else None
         details = {
-            **record_of_test(scorer, folder, meta, test, load_calibration(folder)),
+            **record_of_test(scorer, folder, scorer.steps(meta), test, calibration),
             **record_of_training(folder, config, checkpoint),
             **{key: own[key] for key in ("train_shape", "validation")},
             "trained_on": own["dataset"],

@@ -72,7 +72,7 @@ class StaticConfig:
         static = _without(config, *traced_values(config), *_UNCOMPILED_KEYS)
         # Fine-tuning compiles an encoder's weights into the program.
         tuned = config.model.get("tuned_blocks") and json.dumps(card.encoding)
-        identity = (static, named_functions(config), card.outputs, card.pooled_classes, tuned)
+        identity = (static, named_functions(config, card), card.outputs, card.pooled_classes, tuned)
         return cls(identity=identity, ways=ways, config=ConfigDict(config.to_dict()), card=card)
 
     def trainer(self, values: Traced, mesh: Mesh | None = None) -> Trainer:

@@ -2,5 +2,6 @@
 
 from metaprox.training.sweep import train_sweep
 from metaprox.training.trainer import Trainer, TrainState
+from metaprox.training.trust_region import trust_region
 
-__all__ = ["TrainState", "Trainer", "train_sweep"]
+__all__ = ["TrainState", "Trainer", "train_sweep", "trust_region"]

@@ -1,6 +1,9 @@
 """The meta-step, and many of them in one loop."""
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +11,7 @@ import optax
 from jax.sharding import Mesh
 
 from metaprox.core.paths import merged, unfrozen
-from metaprox.core.types import Learner, Meta, Metrics, PyTree, TaskSource
+from metaprox.core.types import Episode, Learner, Meta, Metrics, PyTree, TaskSource
 from metaprox.training.task_axis import mean_over_tasks
 
 
@@ -60,14 +63,25 @@ class Trainer:
         """Over one meta-batch, the mean meta-gradient and handed-back state, and mean metrics."""
         return self._gradient_and_loss(meta, key, tasks)[:2]
 
-    def _gradient_and_loss(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
-        def one_task(index: jax.Array, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
-            episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
-            episode = tasks.sample(episode_key)
+    def _mean(
+        self, function: Callable[..., PyTree], key: jax.Array, tasks: TaskSource, *shared: PyTree
+    ) -> PyTree:
+        """The mean of `function(key, episode, *shared)` over the meta-batch."""
 
+        def one_task(
+            index: jax.Array, key: jax.Array, tasks: TaskSource, *shared: PyTree
+        ) -> PyTree:
+            episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
+            return function(learner_key, tasks.sample(episode_key), *shared)
+
+        layout: Any = {"chunk_size": self.chunk_size, "mesh": self.mesh}
+        return mean_over_tasks(one_task, self.tasks_per_step, key, tasks, *shared, **layout)
+
+    def _gradient_and_loss(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
+        def one_task(key: jax.Array, episode: Episode, meta: Meta) -> PyTree:
             def loss(free: PyTree) -> PyTree:
                 return self.learner.meta_loss(
-                    Meta(params=merged(meta.params, free), state=meta.state), learner_key, episode
+                    Meta(params=merged(meta.params, free), state=meta.state), key, episode
                 )
 
             free = unfrozen(meta.params, self.frozen)
@@ -76,15 +90,16 @@ class Trainer:
             value = metrics.get("query_loss", metrics.get("support_loss", value))
             return Meta(params=gradient, state=state), metrics, value
 
-        return mean_over_tasks(
-            one_task,
-            self.tasks_per_step,
-            meta,
-            key,
-            tasks,
-            chunk_size=self.chunk_size,
-            mesh=self.mesh,
-        )
+        return self._mean(one_task, key, tasks, meta)
+
+    def _divergence(
+        self, old: PyTree, key: jax.Array, tasks: TaskSource, free: PyTree
+    ) -> jax.Array:
+        def one_task(key: jax.Array, episode: Episode, old: PyTree, free: PyTree) -> jax.Array:
+            assert self.learner.divergence is not None
+            return self.learner.divergence(old, merged(old, free), key, episode)
+
+        return self._mean(one_task, key, tasks, old, free)
 
     def step(
         self, state: TrainState, key: jax.Array, tasks: TaskSource
@@ -93,8 +108,11 @@ class Trainer:
         key = jax.random.fold_in(key, state.step)
         mean, metrics, loss = self._gradient_and_loss(state.meta, key, tasks)
         free = unfrozen(state.meta.params, self.frozen)
+        extras = {"value": loss, "grad": mean.params}
+        if self.learner.divergence:
+            extras["divergence_fn"] = partial(self._divergence, state.meta.params, key, tasks)
         updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
-            mean.params, state.optimizer_state, free, value=loss, grad=mean.params
+            mean.params, state.optimizer_state, free, **extras
         )
         params = merged(state.meta.params, optax.apply_updates(free, updates))
         meta = Meta(params=params, state=mean.state)

@@ -14,13 +14,14 @@ from metaprox.runs.optimizers import build_optimizer
 
 @pytest.mark.parametrize("dataset", FAMILIES)
 def test_every_preset_passes_the_checks_and_builds(dataset):
-    shapes = ("5s", "10s") if dataset in ("sinusoid", "table") else ("5w1s", "20w5s")
-    refused = set()
+    acts = dataset in ("navigation", "cart_pole")
+    shapes = ("5s", "10s") if acts or dataset in ("sinusoid", "table") else ("5w1s", "20w5s")
+    refused, reason = set(), "cannot learn a policy" if acts else "cannot regress"
     for method, shape, schedule in itertools.product(METHODS, shapes, ("", "paper")):
         try:
             config = metaprox.preset(f"{dataset}:{method},{shape},{schedule}")
         except InputError as error:
-            assert ("no published settings" if schedule else "cannot regress") in str(error)
+            assert ("no published settings" if schedule else reason) in str(error)
             refused.add((method, schedule))
             continue
         check(config)
@@ -32,6 +33,9 @@ def test_every_preset_passes_the_checks_and_builds(dataset):
             build_learner(config, card, outputs=tested)
         build_optimizer(config.train)
     cannot_run = {method for method, schedule in refused if not schedule}
+    if acts:
+        assert set(METHODS) - cannot_run == set(METHODS) & set(metaprox.reinforcement.__all__)
+        return
     assert cannot_run == ({"matching_nets", "protonets"} if dataset == "sinusoid" else set())
     if dataset not in ("images", "table", "text"):
         assert not refused & {("minibatch_prox", "paper"), ("stoch_lwta_ml", "paper")}

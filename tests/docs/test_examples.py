@@ -54,7 +54,7 @@ def workplace(tmp_path, monkeypatch, tiny_encoders):
     for name, tiny in ENCODERS.items():  # A folder is preferred to the model of that name.
         shutil.copytree(tiny_encoders / tiny, name)
     for name, family in presets.FAMILIES.items():
-        small = SMALL if name in ("sinusoid", "table", "text") else SMALL | SMALL_IMAGES
+        small = SMALL | SMALL_IMAGES if family.kind == "images" else SMALL
 
         def laptop(*shape, family=family, small=small):
             settings = family.laptop(*shape)

@@ -81,7 +81,7 @@ def test_eval_steps_reach_fine_tuning(tiny):
         "sinusoid:finetune", tiny | {"eval.steps": 2, "eval.curve_episodes": 2}
     )
     data = load_data(config)
-    assert len(Scorer(config, data).adaptation_curve(untrained(config, data))) == 3
+    assert len(Scorer(config, data).steps(untrained(config, data))) == 3
 
 
 def test_a_clipped_inner_step_has_the_length_of_the_clip(tiny):

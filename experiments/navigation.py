@@ -1,0 +1,75 @@
+"""2D navigation: the return after each adaptation step, over three seeds."""
+
+import numpy as np
+
+from metaprox import FixedEpisodes, reinforcement
+from metaprox.evaluation import estimate_over_seeds
+from metaprox.runs import Run
+from study import binary
+from study.claims import SEEDS
+from study.lab import Arm, Lab, Settings, score_on_test
+from study.measurements import NOT_RUN, Measurement, Record, block_means
+from study.page import NAMES, Page
+
+STEPS = range(4)
+POOLED, UNTRAINED = "Trained on all tasks at once", "Random start"
+ARMS = {
+    **{
+        NAMES[method]: Arm(f"navigation:{method}", seeds=SEEDS)
+        for method in ("maml", "fomaml", "reptile", "minibatch_prox")
+    },
+    POOLED: Arm("navigation:finetune", seeds=SEEDS),
+    UNTRAINED: Arm("navigation:finetune", {"train.steps": 0}, seeds=SEEDS),
+}
+PUBLISHED = {"MAML": "-11.68 / -3.23", POOLED: "-19.73 / -8.47", UNTRAINED: "-57.96 / -46.81"}
+
+
+def returns(run: Run, test: Settings) -> Record:
+    """The test score, and that after each step."""
+    tasks = reinforcement.EnvironmentTasks(
+        reinforcement.navigation(), shots=run.config.data.shots, queries=test["eval.queries"]
+    )
+    goals = FixedEpisodes(tasks, count=test["eval.episodes"])
+    steps = reinforcement.evaluate_steps(run.learner, run.meta, goals)
+    return score_on_test(run, test) | {"steps": [block_means(step.scores) for step in steps]}
+
+
+def after(step: int, own: Measurement, less: Measurement | None = None) -> str:
+    """The return after a step, or its paired difference from another's, as a cell."""
+    rows = [[record["steps"][step] for record in m.records] for m in (own, less) if m]
+    if not (seeds := min(map(len, rows))):
+        return NOT_RUN
+    values = np.array(rows[0][:seeds]) - (rows[1][:seeds] if less else 0)
+    found = estimate_over_seeds(values)
+    return f"{found.mean:{'+' * bool(less)}.2f} ± {found.ci95:.2f}"
+
+
+def study(lab: Lab) -> Page:
+    """Each method's preset, and two policies that were not trained to adapt."""
+    scores = {name: lab.measure(arm, returns) for name, arm in ARMS.items()}
+    page = Page(
+        lab,
+        "2D navigation",
+        "The return on 200 unseen goals, after each adaptation step of 20 trajectories. One 95% "
+        "interval covers three seeds and the goals; differences are paired. Seconds are those of "
+        "training, on one core. Published figures are from the result files of MAML's authors.",
+    )
+    header = ("Method", *(f"{n} step{'s' * (n != 1)}" for n in STEPS), "Less MAML's, at 3")
+    page.table(
+        (*header, "Published, at 1 / 3", "Seconds"),
+        (
+            (
+                name,
+                *(after(step, own) for step in STEPS),
+                after(3, own, scores["MAML"]) if name != "MAML" else "",
+                PUBLISHED.get(name, ""),
+                own.entry("train_seconds"),
+            )
+            for name, own in scores.items()
+        ),
+    )
+    return page
+
+
+if __name__ == "__main__":
+    binary.run(study, datasets=("navigation",), one_page=True)
