@@ -7,7 +7,7 @@ from metaprox.evaluation import estimate_over_seeds
 from metaprox.runs import Run
 from study import binary
 from study.claims import SEEDS
-from study.lab import Arm, Lab, Settings, score_on_test
+from study.lab import INNER_RATE, Arm, Lab, Settings, score_on_test
 from study.measurements import NOT_RUN, Measurement, Record, block_means
 from study.page import NAMES, Page
 
@@ -19,7 +19,7 @@ ARMS = {
         for method in ("maml", "fomaml", "reptile", "minibatch_prox")
     },
     POOLED: Arm("navigation:finetune", seeds=SEEDS),
-    UNTRAINED: Arm("navigation:finetune", {"train.steps": 0}, seeds=SEEDS),
+    UNTRAINED: Arm("navigation:finetune", {"train.steps": 0, INNER_RATE: 0.4}, seeds=SEEDS),
 }
 PUBLISHED = {"MAML": "-11.68 / -3.23", POOLED: "-19.73 / -8.47", UNTRAINED: "-57.96 / -46.81"}
 
@@ -51,19 +51,18 @@ def study(lab: Lab) -> Page:
         lab,
         "2D navigation",
         "The return on 200 unseen goals, after each adaptation step of 20 trajectories. One 95% "
-        "interval covers three seeds and the goals; differences are paired. Seconds are those of "
-        "training, on one core. Published figures are from the result files of MAML's authors.",
+        "interval covers three seeds and the goals; differences are paired. "
+        "Published figures are from the result files of MAML's authors.",
     )
     header = ("Method", *(f"{n} step{'s' * (n != 1)}" for n in STEPS), "Less MAML's, at 3")
     page.table(
-        (*header, "Published, at 1 / 3", "Seconds"),
+        (*header, "Published, at 1 / 3"),
         (
             (
                 name,
                 *(after(step, own) for step in STEPS),
                 after(3, own, scores["MAML"]) if name != "MAML" else "",
                 PUBLISHED.get(name, ""),
-                own.entry("train_seconds"),
             )
             for name, own in scores.items()
         ),

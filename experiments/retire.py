@@ -21,7 +21,7 @@ from study.ledger import PRESET_SCORES, RESULTS, Ledger, config_of, write_preset
 from study.measurements import Record
 from study.page import Page
 
-_PAGES = ("records.md", "stochlwta/*.md", "minibatchprox/*.md")
+_PAGES = ("records.md", "navigation.md", "stochlwta/*.md", "minibatchprox/*.md")
 # These compute their figures in one go, and keep nothing in the ledger.
 _THEORY = ("convex_rate", "excess_risk", "nonconvex_bound")
 

@@ -23,6 +23,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_device():
+    """Otherwise a command that a test calls first would make each core a device for the rest."""
+    import jax
+
+    jax.devices()
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if "METAPROX_TEST_DATA" not in os.environ:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,18 +13,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.sharding import Mesh
+from jax.sharding import NamedSharding, PartitionSpec
 
-from metaprox import Episode, Learner, Solver, learners, models
-from metaprox.cli.startup import split_cpu
+import metaprox
+from metaprox import Episode, Learner, Model, Output, Solver, learners, models
+from metaprox.cli import split_cpu, start_jax
 from metaprox.core import TaskSource
 from metaprox.core.minibatches import minibatches
-from metaprox.layers import convolution, noise
+from metaprox.layers import noise
+from metaprox.runs.layout import Layout, choose_layout
+from metaprox.runs.optimizers import build_optimizer
 from metaprox.tasks import Sinusoids, class_tasks
 from metaprox.training import Trainer, TrainState
 from metaprox.training.task_axis import map_over
 from speed import workloads
-from speed.machine import cores
 from speed.timing import STEPS_PER_CALL, Contender
 from speed.workloads import Arrays, Workload
 
@@ -32,22 +35,19 @@ PyTree = Any
 
 def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
     """Compiles the meta-step. `variant` is "metaprox", or that and one departure from it."""
-    if variant.endswith("a device per core"):
-        split_cpu(cores())
-    if variant.endswith("one core"):
-        split_cpu(1)
-    if variant.endswith("ReLU"):
+    departure = variant.partition(", ")[2]
+    if departure.startswith("no "):
+        os.environ[f"METAPROX_{departure.removeprefix('no ').upper()}"] = "off"
+    if departure == "with ReLU":
         workload = dataclasses.replace(workload, activation="relu")
     _cache_beside(reference)
-    on_cpu = jax.default_backend() == "cpu"
-    if variant.endswith("other convolution"):
-        convolution.lower_as("native" if on_cpu else "tuned", platform="cpu" if on_cpu else None)
-    trainer, tasks = build(workload, dtype="bfloat16" if variant.endswith("bfloat16") else None)
-    if variant.endswith("other task mapping"):
-        trainer = dataclasses.replace(trainer, chunk_size=workload.tasks if on_cpu else 1)
-    if variant.endswith("a device per core"):
-        trainer = dataclasses.replace(trainer, mesh=Mesh(np.array(jax.devices()), "devices"))
-    state, tasks = jax.device_put((_start(trainer, tasks), tasks))
+    start_jax()
+    split_cpu(1 if departure == "one core" else None, spare_threads=False)
+    trainer, tasks = build(workload, dtype="bfloat16" if departure == "bfloat16" else None)
+    layout = _layout(workload, trainer)
+    trainer = dataclasses.replace(trainer, mesh=layout.mesh, share_rows=layout.rows)
+    everywhere = layout.mesh and NamedSharding(layout.mesh, PartitionSpec())
+    state, tasks = jax.device_put((_start(trainer, tasks), tasks), everywhere)
     began = time.perf_counter()
     run = jax.jit(_program(workload, trainer)).lower(state, tasks, 1).compile()
 
@@ -63,7 +63,7 @@ def first_step(workload: Workload, reference: Path) -> dict[str, Arrays]:
     trainer, tasks = build(workload)
     state = _start(trainer, tasks)
 
-    def frozen(key: jax.Array, shape: tuple[int, ...], dtype: Any) -> jax.Array:
+    def frozen(key: jax.Array, shape: tuple[int, ...], dtype: Any, *_: Any) -> jax.Array:
         return jnp.full(shape, workloads.FROZEN_NOISE, dtype)
 
     with mock.patch.multiple(noise, normal=frozen, logistic=frozen):
@@ -80,23 +80,34 @@ def build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, Tas
     """The trainer and the tasks of `workload`."""
     w = workload
     activation = models.Activation(w.activation, temperature=workloads.TEMPERATURE)
-    options: dict[str, Any] = {"outputs": w.ways, "activation": activation, "dtype": dtype}
+    outputs = w.ways if w.steps else None
+    options: dict[str, Any] = {"outputs": outputs, "activation": activation, "dtype": dtype}
     if w.network == "dense":
         model = models.mlp(w.widths, **options)
+    elif w.network == "resnet12":
+        model = models.resnet12(w.widths, **options)
     else:
+        options |= {"depths": w.depths, "average_pool": w.average_pool}
         model = models.conv4(w.widths, downsample=w.network, **options)
     model = models.gaussian(model) if w.gaussian else model
     solver = Solver(optimizer=optax.sgd(w.rate), steps=w.steps, batch_size=w.batch_size)
-    if w.method == "maml":
-        learner = learners.maml(model, solver, transductive=True)
-    elif w.method == "minibatch_prox":
-        learner = learners.minibatch_prox(model, solver, prox_strength=w.prox_strength)
-    else:
-        learner = learners.reptile(model, solver)
+    match w.method:
+        case "maml":
+            learner = learners.maml(model, solver, transductive=True)
+        case "minibatch_prox":
+            learner = learners.minibatch_prox(model, solver, prox_strength=w.prox_strength)
+        case "protonets":
+            learner = learners.protonets(_normalised_by_all_rows(model))
+        case "prox_head":
+            learner = learners.prox_head(model, prox_strength=w.prox_strength, folds=w.folds)
+        case _:
+            learner = learners.reptile(model, solver)
     # As in the presets, a CPU takes the tasks of a tiny network together.
     chunk_size = 25 if w.regression and jax.default_backend() == "cpu" else None
-    # With a momentum of zero this is plain SGD, whose state is the last meta-gradient.
-    optimizer = optax.sgd(workloads.OUTER_RATE, momentum=0.0)
+    outer = {"optimizer": "muon" if w.muon else "sgd", "learning_rate": workloads.OUTER_RATE}
+    section = metaprox.load_config("sinusoid:reptile", {f"train.{k}": v for k, v in outer.items()})
+    # A trace that forgets at once changes nothing, but its state is the last meta-gradient.
+    optimizer = optax.chain(optax.trace(0.0), build_optimizer(section.train))
     trainer = Trainer(
         learner=learner, optimizer=optimizer, tasks_per_step=w.tasks, chunk_size=chunk_size
     )
@@ -105,6 +116,27 @@ def build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, Tas
     images = w.images().reshape(-1, *w.inputs)
     counts = np.full(workloads.CLASSES, workloads.IMAGES_PER_CLASS)
     return trainer, class_tasks(images, counts, ways=w.ways, shots=w.shots, queries=w.queries)
+
+
+def _layout(w: Workload, trainer: Trainer) -> Layout:
+    """The one that the command line would choose."""
+    config = metaprox.preset("omniglot:maml" if w.steps else "omniglot:protonets")
+    names = {"dense": "mlp", "resnet12": "resnet12"}
+    config.model.update(name=names.get(w.network, "conv4"), widths=w.widths, downsample=w.network)
+    config.train.update(tasks=w.tasks, task_chunk=trainer.chunk_size)
+    config.learner.update({"inner_batch_size": w.batch_size} if w.steps else {})
+    return choose_layout(
+        config, list(w.inputs), {"ways": w.ways, "shots": w.shots, "queries": w.queries}
+    )
+
+
+def _normalised_by_all_rows(model: Model) -> Model:
+    """As PyTorch's one fused batch normalisation does it."""
+
+    def apply(*arguments: Any, context: jax.Array | None = None, **mode: Any) -> Output:
+        return model.apply(*arguments, **mode)
+
+    return dataclasses.replace(model, apply=apply)
 
 
 def _cache_beside(reference: Path) -> None:

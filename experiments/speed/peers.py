@@ -40,7 +40,11 @@ SLOW_SECONDS = 2.5
 # Rounding flips a few ReLUs and pooling winners, and the inner steps amplify that.
 TOLERANCE = 0.02
 # What the metaprox command asks of glibc's allocator. Every contender gets it.
-ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_MAX_": "0", "MALLOC_ARENA_MAX": "1"}
+ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TOP_PAD_": str(2**27),
+}
 
 
 def contenders(workload: str, *, on_cpu: bool) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from speed.workloads import Arrays, Workload
 
+GRAPH = "torch.func CUDA graph"
 STEPS_PER_CALL = 256
 STEP_LIMIT_SECONDS = 10
 _CALL_SECONDS = 0.15

@@ -32,15 +32,22 @@ class Network(nn.Module):
         return {k: (g.permute(2, 3, 1, 0) if g.ndim == 4 else g).numpy() for k, g in grads.items()}
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        """Maps inputs `[n, ...]`, with channels last, to outputs `[n, ways]`."""
-        dense = self.workload.network == "dense"
+        """Maps inputs `[n, ...]`, with channels last, to outputs `[n, ways]`, or to features."""
+        w, dense = self.workload, self.workload.network == "dense"
         x = inputs.flatten(1) if dense else inputs.permute(0, 3, 1, 2)
         if self.layout == torch.contiguous_format:
             x = x.contiguous()
-        for index in range(len(self.workload.widths)):
-            x = self._linear(x, f"body/dense_{index}") if dense else self._block(x, index)
-            x = self._activate(x)
-        return self._linear(x if dense else x.permute(0, 2, 3, 1).flatten(1), "head")
+        for index in range(len(w.widths)):
+            x = self._activate(
+                self._linear(x, f"body/dense_{index}") if dense else self._block(x, index)
+            )
+            for layer in range(w.depths[index] if w.depths else 0):
+                x = x + self._activate(self._convolve(x, f"{index}_{layer}"))
+        if w.average_pool or w.network == "resnet12":
+            x = x.mean((2, 3))
+        elif not dense:
+            x = x.permute(0, 2, 3, 1).flatten(1)
+        return self._linear(x, "head") if w.steps else x
 
     def _linear(self, x: torch.Tensor, name: str) -> torch.Tensor:
         if self.workload.gaussian:
@@ -52,22 +59,28 @@ class Network(nn.Module):
         return torch.addmm(getattr(self, f"{name}/bias"), x, kernel)
 
     def _block(self, x: torch.Tensor, index: int) -> torch.Tensor:
-        kernel = getattr(self, f"body/conv_{index}/kernel")
-        scale, offset = (getattr(self, f"body/norm_{index}/{part}") for part in ("scale", "offset"))
+        if self.workload.network == "stride":
+            return self._convolve(x, str(index), stride=2)
         if self.workload.network == "max_pool":
-            x = functional.conv2d(x, kernel, padding=1)
-        elif x.shape[-1] % 2:
-            x = functional.conv2d(x, kernel, stride=2, padding=1)
+            return functional.max_pool2d(self._convolve(x, str(index)), 2, ceil_mode=True)
+        branch = self._activate(self._convolve(x, f"{index}_0"))
+        branch = self._convolve(self._activate(self._convolve(branch, f"{index}_1")), f"{index}_2")
+        total = branch + self._convolve(x, f"{index}_shortcut")
+        return functional.max_pool2d(total, 2, ceil_mode=True)
+
+    def _convolve(self, x: torch.Tensor, name: str, stride: int = 1) -> torch.Tensor:
+        """A convolution and its normalisation."""
+        kernel = getattr(self, f"body/conv_{name}/kernel")
+        scale, offset = (getattr(self, f"body/norm_{name}/{part}") for part in ("scale", "offset"))
+        if stride == 1 or x.shape[-1] % 2:
+            x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
         else:  # SAME pads an even size on one side only.
             x = functional.conv2d(functional.pad(x, (0, 1, 0, 1)), kernel, stride=2)
-        x = functional.batch_norm(x, None, None, scale, offset, training=True, eps=1e-3)
-        if self.workload.network == "max_pool":
-            x = functional.max_pool2d(x, 2, ceil_mode=True)
-        return x
+        return functional.batch_norm(x, None, None, scale, offset, training=True, eps=1e-3)
 
     def _activate(self, x: torch.Tensor) -> torch.Tensor:
         if not self.workload.stochastic:
-            return getattr(torch, self.workload.activation)(x)
+            return getattr(functional, self.workload.activation)(x)
         first, second = x.chunk(2, dim=1)
         noise = FROZEN_NOISE if self.frozen else torch.rand_like(first).logit(1e-7)
         share = torch.sigmoid((first - second + noise) / TEMPERATURE)

@@ -1,4 +1,4 @@
-"""The PyTorch peers: `torch.func` with a task loop or vmap, `higher` and TorchOpt.
+"""The PyTorch peers: `torch.func` in a loop, under vmap or as a CUDA graph, `higher` and TorchOpt.
 
 Each peer maps a network and a meta-batch to the mean meta-gradient, which it leaves in `.grad`,
 or, for evaluation, to the logits of the queries.
@@ -8,13 +8,12 @@ import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import higher
 import numpy as np
 import torch
-import torchopt
 from torch import func
 
-from speed.timing import Contender, load
+from speed.timing import GRAPH, Contender, load
+from speed.torch_heads import Muon, one_pass
 from speed.torch_network import Network, criterion
 from speed.workloads import OUTER_RATE, Arrays, Workload, sample_episodes
 
@@ -25,32 +24,62 @@ def prepare(peer: str, workload: Workload, reference: Path) -> Contender:
     """Sets up `peer` on the GPU if there is one, with the weights of `reference`."""
     device = "cuda" if torch.cuda.is_available() else "cpu"
     # Under vmap, the second derivative of max-pooling is not implemented for channels last.
-    channels_first = peer == "torch.func vmap" and (workload.method, workload.network) == (
-        "maml",
-        "max_pool",
-    )
+    mapped = peer in ("torch.func vmap", GRAPH)
+    channels_first = mapped and (workload.method, workload.network) == ("maml", "max_pool")
     layout = torch.contiguous_format if channels_first else torch.channels_last
     network = Network(workload, load(reference, "weights"), layout).to(device)
-    optimizer = torch.optim.SGD(network.parameters(), OUTER_RATE)
+    weights = list(network.parameters())
+    optimizer = Muon(weights) if workload.muon else torch.optim.SGD(weights, OUTER_RATE)
+    gradient = PEERS[peer] if workload.steps else one_pass
     images, rng = workload.images(), np.random.default_rng(0)
 
-    def run(episodes: Arrays) -> torch.Tensor | None:
+    def placed(episodes: Arrays) -> Tensors:
+        return {name: _tensor(array).to(device) for name, array in episodes.items()}
+
+    def run(episodes: Tensors) -> torch.Tensor | None:
         optimizer.zero_grad()
-        return PEERS[peer](network, {k: _tensor(v).to(device) for k, v in episodes.items()})
+        return gradient(network, episodes)
+
+    def eagerly(episodes: Tensors) -> None:
+        run(episodes)
+        optimizer.step()
+
+    step = _replayed(eagerly) if peer == GRAPH else eagerly
 
     def answer(episodes: Arrays) -> Arrays:
         network.frozen = True
-        logits = run(episodes)
+        logits = run(placed(episodes))
         network.frozen = False
         return network.gradients() if logits is None else {"logits": logits.cpu().numpy()}
 
     def advance(steps: int) -> None:
         for _ in range(steps):
-            run(sample_episodes(workload, images, rng))
-            optimizer.step()
+            step(placed(sample_episodes(workload, images, rng)))
         torch.get_device_module(device).synchronize()
 
     return Contender(answer=answer, advance=advance)
+
+
+def _replayed(step: Callable[[Tensors], None]) -> Callable[[Tensors], None]:
+    """`step` as a CUDA graph, which its first call records and which reads fixed tensors."""
+    graph, fixed = torch.cuda.CUDAGraph(), Tensors()
+
+    def replay(episodes: Tensors) -> None:
+        if not fixed:
+            fixed.update(episodes)
+            # The libraries choose their kernels and take their memory in the first steps.
+            torch.cuda.synchronize()
+            with torch.cuda.stream(torch.cuda.Stream()):
+                for _ in range(3):
+                    step(fixed)
+            torch.cuda.synchronize()
+            with torch.cuda.graph(graph):
+                step(fixed)
+        for name, tensor in episodes.items():
+            fixed[name].copy_(tensor)
+        graph.replay()
+
+    return replay
 
 
 def _func(network: Network, episodes: Tensors, *, vmap: bool) -> torch.Tensor | None:
@@ -113,6 +142,8 @@ def _autograd(network: Network, episodes: Tensors, *, adapt: Adapt) -> torch.Ten
 
 
 def _higher(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., torch.Tensor]]:
+    import higher  # The other peers do without it.
+
     w, start = network.workload, Tensors(network.named_parameters())
     second_order = w.method == "maml"
     with higher.innerloop_ctx(
@@ -133,6 +164,8 @@ def _higher(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., tor
 
 
 def _torchopt(network: Network, task: Tensors) -> tuple[Tensors, Callable[..., torch.Tensor]]:
+    import torchopt  # Likewise.
+
     w, start = network.workload, Tensors(network.named_parameters())
     second_order = w.method == "maml"
     params = (
@@ -177,6 +210,7 @@ def _with_pull(w: Workload, grads: Tensors, params: Tensors, start: Tensors) -> 
 PEERS: dict[str, Callable[[Network, Tensors], torch.Tensor | None]] = {
     "torch.func loop": functools.partial(_func, vmap=False),
     "torch.func vmap": functools.partial(_func, vmap=True),
+    GRAPH: functools.partial(_func, vmap=True),
     "higher": functools.partial(_autograd, adapt=_higher),
     "TorchOpt": functools.partial(_autograd, adapt=_torchopt),
 }

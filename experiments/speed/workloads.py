@@ -1,6 +1,7 @@
 """What is timed: networks, batches and steps, described apart from any library."""
 
 import dataclasses
+import itertools
 import math
 from typing import Literal
 
@@ -20,22 +21,27 @@ class Workload:
     """One meta-step over `tasks` tasks, each adapted by `steps` steps of SGD.
 
     `evaluate` adapts and predicts without a meta-gradient. One way means sinusoid regression.
+    `protonets` and `prox_head` take no steps, and `muon` is their outer optimiser in a record.
     """
 
-    method: Literal["reptile", "minibatch_prox", "maml", "evaluate"]
-    network: Literal["dense", "stride", "max_pool"]
+    method: Literal["reptile", "minibatch_prox", "maml", "evaluate", "protonets", "prox_head"]
+    network: Literal["dense", "stride", "max_pool", "resnet12"]
     inputs: tuple[int, ...]
     widths: tuple[int, ...]
-    activation: Literal["relu", "tanh", "stochastic_lwta"] = "relu"
+    depths: tuple[int, ...] = ()
+    average_pool: bool = False
+    activation: Literal["relu", "leaky_relu", "tanh", "stochastic_lwta"] = "relu"
     gaussian: bool = False
     tasks: int
     ways: int = 5
     shots: int
     queries: int = 0
-    steps: int
+    steps: int = 0
     batch_size: int | None = None
     rate: float = 0.01
     prox_strength: float = 0.0
+    folds: int | None = None
+    muon: bool = False
 
     @property
     def regression(self) -> bool:
@@ -60,13 +66,15 @@ class Workload:
         gradient, second_order = 2 * first + 3 * sum(later), 4 * first + 9 * sum(later)
         rows = self.steps * (self.batch_size or self.ways * self.shots)
         queries = self.ways * self.queries
+        if not self.steps:
+            return self.tasks * (self.ways * self.shots + queries) * gradient
         if self.method == "maml":
             return self.tasks * (rows * second_order + queries * gradient)
         return self.tasks * (rows * gradient + queries * forward)
 
     def _layer_operations(self) -> list[int]:
         counts, shape = [], self.inputs
-        for width in self.widths:
+        for width, depth in itertools.zip_longest(self.widths, self.depths, fillvalue=0):
             if self.network == "dense":
                 counts.append(2 * math.prod(shape) * width)
                 shape = (width,)
@@ -74,6 +82,9 @@ class Workload:
                 half = math.ceil(shape[0] / 2)
                 pixels = (half if self.network == "stride" else shape[0]) ** 2
                 counts.append(2 * pixels * 9 * shape[2] * width)
+                if self.network == "resnet12":
+                    counts.append(2 * pixels * (18 * width + shape[2]) * width)
+                counts.append(depth * 2 * half**2 * 9 * width**2)
                 shape = (half, half, width)
         return [*counts, 2 * math.prod(shape) * self.ways]
 
@@ -107,7 +118,7 @@ def sample_episodes(workload: Workload, images: np.ndarray, rng: np.random.Gener
         "support_targets": targets[:, :known],
         "query_inputs": inputs[:, known:],
         "query_targets": targets[:, known:],
-        "rows": rows.reshape(tasks, workload.steps, -1),
+        "rows": rows.reshape(tasks, workload.steps, workload.batch_size or known),
     }
 
 
@@ -118,6 +129,11 @@ _REPTILE = Workload(
 _SINUSOID = Workload(
     method="minibatch_prox", network="dense", inputs=(1,), widths=(40, 40), activation="tanh",
     tasks=5, ways=1, shots=50, steps=15, prox_strength=0.5,
+)  # fmt: skip
+_RECORD = Workload(
+    method="prox_head", network="max_pool", inputs=(32, 32, 3), widths=(32, 80, 160, 256),
+    depths=(0, 1, 1, 0), tasks=1, ways=12, shots=4, queries=4, prox_strength=4.0, folds=8,
+    muon=True,
 )  # fmt: skip
 WORKLOADS = {
     "sinusoid": _SINUSOID,
@@ -137,6 +153,18 @@ WORKLOADS = {
     "mini_imagenet_prox": Workload(
         method="minibatch_prox", network="max_pool", inputs=(84, 84, 3), widths=(32,) * 4,
         tasks=5, shots=15, steps=8, batch_size=10, rate=0.001, prox_strength=0.1,
+    ),
+    "resnet12_protonets": Workload(
+        method="protonets", network="resnet12", inputs=(32, 32, 3), widths=(64, 160, 320, 640),
+        activation="leaky_relu", tasks=1, shots=1, queries=5,
+    ),
+    "omniglot_record": dataclasses.replace(
+        _RECORD, inputs=(28, 28, 1), widths=(16, 32, 32), depths=(1, 2, 2),
+        activation="stochastic_lwta", ways=64, shots=1, queries=1, folds=2,
+    ),
+    "cifar_record": _RECORD,
+    "mini_imagenet_record": dataclasses.replace(
+        _RECORD, inputs=(48, 48, 3), average_pool=True, ways=24, shots=2, queries=2, folds=4
     ),
     "conv_lwta": dataclasses.replace(_REPTILE, activation="stochastic_lwta"),
     "evaluation": dataclasses.replace(

@@ -1,5 +1,5 @@
 """The `metaprox` command."""
 
-from metaprox.cli.startup import start_jax
+from metaprox.cli.startup import split_cpu, start_jax
 
-__all__ = ["start_jax"]
+__all__ = ["split_cpu", "start_jax"]

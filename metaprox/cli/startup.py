@@ -5,18 +5,31 @@ import ctypes
 import os
 import platform
 import re
+import sys
 import warnings
 from collections.abc import Mapping
+from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Any
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+from metaprox.switches import is_on
+
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 _MAX_COMPILED_BYTES = 2 * 10**9
+_KNOW_GRAPHS = ("0.10.", "0.11.")  # XLA aborts on a flag that it does not know.
+_GRAPH_FLAGS = (
+    "--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE,CONDITIONAL "
+    "--xla_gpu_graph_min_graph_size=1"
+)
 
 
 def start_jax() -> None:
-    """Keeps compiled programs on disk, so that a repeated command starts at once."""
+    """Keeps compiled programs on disk, so that a repeated command starts at once.
+
+    On an NVIDIA GPU it also turns on CUDA graphs, if JAX has not yet computed anything.
+    """
     _keep_freed_memory()
+    use_graphs()
     import jax
 
     from metaprox.datasets.images.cache import cache_folder
@@ -50,20 +63,43 @@ def tend_compilation_cache(folder: Path) -> None:
     warnings.showwarning = replace_damaged
 
 
-def split_cpu(devices: int) -> None:
-    """Makes the CPU so many devices of one thread each, unless JAX is already running.
+def split_cpu(devices: int | None = None, *, spare_threads: bool = True) -> None:
+    """Makes each core of the CPU a device, or so many of them, unless JAX is already running.
 
     A task's operations are too small to share among threads: handing them over costs more than
-    it saves. Whole tasks or sweep members, one per core, need no handing over.
+    it saves. Whole tasks, sweep members or runs of rows, one per core, need little handing over.
+
+    JAX 0.10's batched linear solvers wait for other threads, and for ever if every thread is a
+    device that does the same. Without such solvers, turn `spare_threads` off: that is faster.
     """
     import jax
+    import threadpoolctl
 
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    devices = min(devices or cores, os.cpu_count() or 1)
     with contextlib.suppress(RuntimeError):
         if "JAX_NUM_CPU_DEVICES" not in os.environ:
-            jax.config.update("jax_num_cpu_devices", min(devices, os.cpu_count() or 1))
-            os.environ["PJRT_NPROC"] = "1"
+            jax.config.update("jax_num_cpu_devices", devices)
+            os.environ["PJRT_NPROC"] = str(2 * devices if spare_threads and devices > 1 else 1)
+            if not spare_threads:  # After each solve, BLAS's threads would spin on all cores.
+                os.environ["OPENBLAS_NUM_THREADS"] = "1"
+                threadpoolctl.threadpool_limits(1)
             flags = os.environ.get("XLA_FLAGS", "")
             os.environ["XLA_FLAGS"] = f"--xla_cpu_multi_thread_eigen=false {flags}"
+
+
+def use_graphs() -> None:
+    """Has XLA replay a GPU's loops as CUDA graphs, unless `XLA_FLAGS` says how to use those."""
+    flags, jaxlib = os.environ.get("XLA_FLAGS", ""), version("jaxlib")
+    kind = (
+        "cuda" if any("cuda" in each.name for each in entry_points(group="jax_plugins")) else "cpu"
+    )
+    if (
+        is_on("graphs", platform=kind)
+        and jaxlib.startswith(_KNOW_GRAPHS)
+        and "command_buffer" not in flags
+    ):
+        os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {flags}"
 
 
 def join_hosts(
@@ -120,4 +156,5 @@ def _keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**30)
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_ARENA_MAX, 1)
+        # This keeps each thread's own heaps. With one heap for all, the cores would queue for it.
+        mallopt(_M_TOP_PAD, 2**27)

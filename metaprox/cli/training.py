@@ -14,8 +14,10 @@ from metaprox.cli.arguments import Arguments, Command, Flag, parse_grid, parse_s
 from metaprox.cli.startup import join_hosts, split_cpu, start_jax
 from metaprox.configs import load_config
 from metaprox.configs.measured import measurement
+from metaprox.configs.methods import method_of
 from metaprox.configs.overrides import override_all
 from metaprox.configs.presets import is_record, preset
+from metaprox.configs.user_code import own_code
 from metaprox.errors import InputError, RunError
 from metaprox.store.run_folder import RunFolder
 from metaprox.store.sweep_folder import SweepFolder
@@ -42,7 +44,13 @@ _SWEEP_FLAGS = _TRAIN_FLAGS | {
 }
 
 
-def _start(values: flags.FlagValues, devices: int | None) -> bool:
+def _split_cpu(*configs: ConfigDict) -> None:
+    """Nothing is assumed of a user's own code."""
+    solves = any(own_code(c) or method_of(c.learner.name).batches_solves for c in configs)
+    split_cpu(max(c.train.devices or 0 for c in configs), spare_threads=solves)
+
+
+def _start(values: flags.FlagValues, *configs: ConfigDict) -> bool:
     """Starts JAX, joins any other hosts, and returns whether this process prints the results."""
     meeting = {name: values[name].value for name in ("coordinator", "processes", "process")}
     if any(value is not None for value in meeting.values()):
@@ -57,8 +65,8 @@ def _start(values: flags.FlagValues, devices: int | None) -> bool:
     start_jax()
     if values.cluster or values.coordinator:
         join_hosts(cluster=values.cluster, **meeting)
-    elif devices:
-        split_cpu(devices)
+    else:
+        _split_cpu(*configs)
     from metaprox.runs.hosts import is_first_host
 
     return is_first_host()
@@ -71,7 +79,7 @@ def _train(arguments: Arguments) -> None:
             print(notice, file=sys.stderr)
     else:
         config = _stored_config(arguments)
-    prints = _start(arguments.flags, config.train.devices)
+    prints = _start(arguments.flags, config)
     from metaprox.runs import train
 
     results = train(config, arguments.flags.workdir)
@@ -107,6 +115,7 @@ def _duration(source: str, config: ConfigDict) -> str | None:
 
 def _evaluate(arguments: Arguments) -> None:
     start_jax()
+    split_cpu()
     from metaprox.runs import evaluate_run
 
     given = arguments.flags
@@ -124,11 +133,11 @@ def _sweep(arguments: Arguments) -> int:
     from metaprox.runs import sweeps
 
     groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
-    devices = max(group[0].config.train.devices or 0 for group in groups)
+    configs = [group[0].config for group in groups]
     if values.dry_run:
         start_jax()
-        if values.slurm is None and not (values.cluster or values.coordinator) and devices:
-            split_cpu(devices)
+        if values.slurm is None and not (values.cluster or values.coordinator):
+            _split_cpu(*configs)
             sweeps.check_devices(groups)
         sweeps.check_sweep(SweepFolder(values.workdir) if values.workdir else None, groups)
         for number, group in enumerate(groups, 1):
@@ -139,7 +148,7 @@ def _sweep(arguments: Arguments) -> int:
 
         submit(values.workdir, groups, parse_settings(values.slurm), values.members_per_job)
         return 0
-    prints = _start(values, devices)
+    prints = _start(values, *configs)
     outcomes = sweeps.sweep(values.config, values.workdir, grid, arguments.overrides)
     if prints:
         _print_outcomes(outcomes, values.workdir)

@@ -61,7 +61,7 @@ def base_config() -> ConfigDict:
     train.checkpoint_every = placeholder(int)  # By default as often as validation.
     train.task_chunk = placeholder(int)  # Tasks per vmap; by default 1 on a CPU, else all.
     train.member_chunk = placeholder(int)  # Sweep members per vmap; by default what fits.
-    train.devices = placeholder(int)  # Devices to use; by default all. On a CPU, cores.
+    train.devices = placeholder(int)  # Devices, or a CPU's cores; by default all that have work.
 
     config.eval = test = ConfigDict()
     test.episodes = 1000  # Test episodes.

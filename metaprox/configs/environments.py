@@ -6,7 +6,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from metaprox.configs.family import Family
-from metaprox.configs.settings import Settings, inner, interpolation, learner, model, section, train
+from metaprox.configs.settings import Settings, learner, model, section, train
 
 
 def add_policy_keys(config: ConfigDict) -> None:
@@ -20,20 +20,29 @@ def add_policy_keys(config: ConfigDict) -> None:
     train.max_kl = placeholder(float)  # Shorten an outer step to this KL between the policies.
 
 
-def _policy(**values: float) -> dict[str, float]:
-    return section("policy", values)
-
-
-_THROUGH_A_STEP = inner(rate=0.1, steps=1, test_steps=3) | train(learning_rate=5e-3, max_kl=0.05)
-_FIRST_ORDER = inner(rate=0.1, steps=3, test_steps=3) | interpolation() | train(tasks=5)
-_NAVIGATION: dict[str, Settings] = {
-    "maml": _THROUGH_A_STEP,
-    "fomaml": _THROUGH_A_STEP,
-    "reptile": _FIRST_ORDER,
-    "minibatch_prox": _FIRST_ORDER | learner(prox_strength=0.1),
-    "finetune": _THROUGH_A_STEP | train(queries=0),
+_ONE_STEP = learner(inner_steps=1) | train(steps=300, tasks=20, max_kl=0.02)
+_THREE_STEPS = learner(inner_steps=3) | train(steps=600, tasks=5, queries=0)
+# Each method's settings, and its inner rate in navigation.
+_METHODS = {
+    "maml": (_ONE_STEP, 0.2),
+    "fomaml": (_ONE_STEP, 0.1),
+    "reptile": (_THREE_STEPS, 0.15),
+    "minibatch_prox": (_THREE_STEPS, 0.15),
+    "finetune": (_ONE_STEP | train(queries=0), 0.2),
 }
-_CART_POLE = _NAVIGATION
+
+
+def _navigation(method: str, ways: int, shots: int) -> Settings | None:
+    if method not in _METHODS:
+        return None
+    settings, rate = _METHODS[method]
+    return settings | learner(inner_learning_rate=rate, test_steps=3)
+
+
+def _cart_pole(method: str, ways: int, shots: int) -> Settings | None:
+    settings = _navigation(method, ways, shots)
+    return settings and {**settings, **learner(inner_learning_rate=1.0), **train(steps=200)}
+
 
 NAVIGATION = Family(
     kind="environments",
@@ -41,14 +50,16 @@ NAVIGATION = Family(
     best="maml",
     common={"data.shots": 20, "eval.queries": 20, "eval.episodes": 200, "eval.curve_episodes": 200}
     | model(widths=(100, 100))
-    | _policy(initial_std=0.3, step_decay=0.5)
-    | train(tasks=10, queries=20, log_every=10, validation_episodes=50),
-    laptop=lambda method, *_: _NAVIGATION.get(method),
-    refusal=f"is not one of {', '.join(_NAVIGATION)}, so it cannot learn a policy",
+    | section("policy", {"initial_std": 0.3, "step_decay": 0.5})
+    | train(learning_rate=3e-3, queries=20, log_every=10, validation_episodes=50),
+    laptop=_navigation,
+    refusal=f"is not one of {', '.join(_METHODS)}, so it cannot learn a policy",
     takes_own="policy",
 )
 CART_POLE = dataclasses.replace(
     NAVIGATION,
-    common={**NAVIGATION.common, **model(widths=(32, 32), activation="tanh")},
-    laptop=lambda method, *_: _CART_POLE.get(method),
+    common={**NAVIGATION.common, "policy.step_decay": 1.0}
+    | model(widths=(32, 32), activation="tanh")
+    | train(learning_rate=5e-3),
+    laptop=_cart_pole,
 )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from metaprox.core.types import Batch
+from metaprox.switches import is_on
 
 
 def minibatches(
@@ -24,18 +25,25 @@ def minibatches(
     real = jnp.maximum(batch.mask.sum(), 1)
     taken = jnp.minimum(size, real)
 
-    def append_shuffle(number: jax.Array, sequence: jax.Array) -> jax.Array:
+    def shuffle(number: jax.Array) -> jax.Array:
         scores = jax.random.uniform(jax.random.fold_in(key, number), (rows,))
         order = jnp.argsort(jnp.where(batch.mask, scores, jnp.inf))
         if balanced and batch.categorical:
             labels = batch.targets[order]
             rounds = jnp.sum(labels.cumsum(0), axis=1, where=labels)
             order = order[jnp.argsort(jnp.where(batch.mask[order], rounds, rows + 1))]
-        # Padding sorts last, where the next shuffle overwrites it.
-        return jax.lax.dynamic_update_slice(sequence, order, (number * real,))
+        return order
 
-    shuffles = -(-steps * taken // real)
-    sequence = jax.lax.fori_loop(0, shuffles, append_shuffle, jnp.zeros(steps * size + rows, int))
+    def append(number: jax.Array, sequence: jax.Array) -> jax.Array:
+        # Padding sorts last, where the next shuffle overwrites it.
+        return jax.lax.dynamic_update_slice(sequence, shuffle(number), (number * real,))
+
+    if is_on("loop_free"):  # No task needs more shuffles than steps.
+        numbers, places = jnp.divmod(jnp.arange((steps + 1) * size), real)
+        sequence = jax.vmap(shuffle)(jnp.arange(steps + 1))[jnp.minimum(numbers, steps), places]
+    else:
+        blank = jnp.zeros(steps * size + rows, int)
+        sequence = jax.lax.fori_loop(0, -(-steps * taken // real), append, blank)
 
     def at(step: jax.Array) -> Batch:
         chosen = jax.lax.dynamic_slice(sequence, (step * taken,), (size,))

@@ -12,8 +12,11 @@ import optax
 from metaprox.core.minibatches import minibatches
 from metaprox.core.paths import merged, unfrozen
 from metaprox.core.types import Batch, Observe, PyTree, Scalar
+from metaprox.switches import is_on
 
 Objective = Callable[[PyTree, jax.Array, Batch], jax.Array]
+
+_MOST_UNROLLED = 16  # The time to compile grows with each copy of the step.
 
 
 @jax.tree_util.register_dataclass
@@ -140,7 +143,8 @@ class Solver:
             steps=jnp.zeros((), int),
         )
         body = jax.checkpoint(advance, prevent_cse=False) if self.remat else advance
-        last, observations = jax.lax.scan(body, first, jnp.arange(self.steps))
+        unroll = 0 < self.steps <= _MOST_UNROLLED and is_on("unroll")
+        last, observations = jax.lax.scan(body, first, jnp.arange(self.steps), unroll=unroll)
         if observe:
             observations = jax.tree.map(_prepend, observe(start), observations)
         return dataclasses.replace(

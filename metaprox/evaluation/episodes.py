@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from metaprox.core.types import Episode, PyTree, TaskSource
 from metaprox.errors import InputError
 
-_BLOCK = 25
+BLOCK = 25
 # Tags that keep these keys apart from those that training derives from the same seed.
 _STREAMS = {"train": 0x7472616E, "validation": 0x76616C69, "test": 0x74657374}
 
@@ -44,9 +44,9 @@ class FixedEpisodes:
         All blocks have one size, so that one compilation serves any count and any split.
         """
         starts = tqdm(
-            range(0, self.count, _BLOCK),
+            range(0, self.count, BLOCK),
             f"Scoring {self.split} episodes",
-            unit_scale=_BLOCK,
+            unit_scale=BLOCK,
             leave=False,
             delay=3,
             disable=None,
@@ -65,4 +65,4 @@ def _sample_block(
         episode_key, learner_key = jax.random.split(jax.random.fold_in(key, start + offset))
         return learner_key, tasks.sample(episode_key)
 
-    return jax.vmap(sample)(jnp.arange(_BLOCK))
+    return jax.vmap(sample)(jnp.arange(BLOCK))

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from metaprox.core.types import Episode, Learner, Meta, PyTree
 from metaprox.errors import InputError
@@ -100,6 +101,7 @@ def evaluate(
     *,
     protocol: str = "support",
     chunk_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> Evaluation:
     """Adapts on each episode's support set, always from the same `meta`, and predicts its queries.
 
@@ -110,11 +112,12 @@ def evaluate(
         episodes: What to score it on.
         protocol: `support`, `single_query` or `transductive`.
         chunk_size: Episodes per vmap, as for `Trainer`.
+        mesh: Share the episodes among its devices.
 
     Raises:
         InputError: Under `support`, the learner's answers depend on the other queries.
     """
-    return _evaluation(learner, meta, episodes, protocol, chunk_size, each_step=False)
+    return _evaluation(learner, meta, episodes, protocol, (chunk_size, mesh), each_step=False)
 
 
 def evaluate_steps(
@@ -124,9 +127,10 @@ def evaluate_steps(
     *,
     protocol: str = "support",
     chunk_size: int | None = None,
+    mesh: Mesh | None = None,
 ) -> list[Evaluation]:
     """`evaluate` before adaptation and after each step of it, for a learner that has a `trace`."""
-    whole = _evaluation(learner, meta, episodes, protocol, chunk_size, each_step=True)
+    whole = _evaluation(learner, meta, episodes, protocol, (chunk_size, mesh), each_step=True)
     return [
         dataclasses.replace(whole, outputs=whole.outputs[:, step], spread=whole.spread[:, step])
         for step in range(whole.outputs.shape[1])
@@ -138,7 +142,7 @@ def trace_evaluation(
 ) -> None:
     """Finds the faults that `evaluate` would, without compiling. `meta` may be only shapes."""
     block = jax.eval_shape(lambda: episodes.block(0))
-    settings = (options["protocol"], options["chunk_size"], False)
+    settings = (options["protocol"], (options["chunk_size"], None), False)
     _predict.eval_shape(learner, meta, *settings, *block)
 
 
@@ -147,11 +151,11 @@ def _evaluation(
     meta: Meta,
     episodes: FixedEpisodes,
     protocol: str,
-    chunk_size: int | None,
+    layout: tuple[int | None, Mesh | None],
     *,
     each_step: bool,
 ) -> Evaluation:
-    predict = functools.partial(_predict, learner, meta, protocol, chunk_size, each_step)
+    predict = functools.partial(_predict, learner, meta, protocol, layout, each_step)
     evaluation = Evaluation.of(episodes, predict)
     # Only this protocol shows a learner several queries at once, yet promises that it ignores that.
     if protocol == "support" and learner not in _KNOWN_TO_BE_INDUCTIVE:
@@ -183,15 +187,13 @@ def _predict(
     source: LearnerSource,
     meta: Meta,
     protocol: str,
-    chunk_size: int | None,
+    layout: tuple[int | None, Mesh | None],
     each_step: bool,
     keys: jax.Array,
     block: Episode,
 ) -> PyTree:
-    learner = source if isinstance(source, Learner) else source()
-
-    def one_episode(arguments: tuple[jax.Array, Episode]) -> PyTree:
-        key, episode = arguments
+    def one_episode(arguments: tuple[jax.Array, Episode], source: Any, meta: Meta) -> PyTree:
+        learner, (key, episode) = source if isinstance(source, Learner) else source(), arguments
         adapt_key, predict_key = jax.random.split(key)
 
         def predict(adapted: PyTree) -> PyTree:
@@ -206,4 +208,4 @@ def _predict(
             raise InputError("This learner does not adapt in steps, so there are none to score.")
         return learner.trace(meta, adapt_key, episode.support, predict)
 
-    return map_over(one_episode, (keys, block), chunk_size=chunk_size)
+    return map_over(one_episode, (keys, block), source, meta, chunk_size=layout[0], mesh=layout[1])

@@ -8,10 +8,10 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from metaprox.errors import InputError
-from metaprox.layers import noise
+from metaprox.layers import noise, rows
 from metaprox.layers.kernels import materialize, reshape
 
 
@@ -97,12 +97,14 @@ def _is_largest(scores: jax.Array) -> jax.Array:
     return ~loses
 
 
-def _perturbation(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+def _perturbation(
+    key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike, part: ArrayLike = 0
+) -> jax.Array:
     """Gumbel noise `[..., J, B]`, up to a shift of each block, which no softmax notices."""
     if shape[-2] != 2:
-        return noise.gumbel(key, shape, dtype)
+        return noise.gumbel(key, shape, dtype, part)
     # Two Gumbel variables differ by a logistic one, which costs one logarithm instead of four.
-    return _split_evenly(noise.logistic(key, (*shape[:-2], 1, shape[-1]), dtype))
+    return _split_evenly(noise.logistic(key, (*shape[:-2], 1, shape[-1]), dtype, part))
 
 
 def _split_evenly(difference: jax.Array) -> jax.Array:
@@ -113,7 +115,8 @@ def _split_evenly(difference: jax.Array) -> jax.Array:
 def _relaxed_winners(
     key: jax.Array, blocks: jax.Array, temperature: float | jax.Array
 ) -> jax.Array:
-    scores = (blocks + _perturbation(key, blocks.shape, blocks.dtype)) * (1 / temperature)
+    drawn = _perturbation(key, blocks.shape, blocks.dtype, rows.device_index())
+    scores = (blocks + drawn) * (1 / temperature)
     return _pair_softmax(scores) if blocks.shape[-2] == 2 else jax.nn.softmax(scores, axis=-2)
 
 

@@ -7,16 +7,19 @@ is closed under differentiation, and each platform has only three functions to s
 """
 
 import functools
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from metaprox.layers import cpu_convolution
 from metaprox.layers.fusion import materialize
+from metaprox.switches import is_on
 
 _INPUTS, _KERNEL, _OUTPUTS = range(3)
 Shapes = tuple[tuple[int, ...], ...]
@@ -33,28 +36,53 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
     )
 
 
-def lower_as(form: Literal["native", "tuned"], *, platform: str | None = None) -> None:
-    """Chooses how `platform`, or by default any other, compiles convolutions from now on."""
+def _lower(context: Any, *operands: Any, platform: str, **params: Any) -> Any:
+    if operands[0].type.rank > 4 and is_on("patches", platform=platform):
+        form = _with_patches
+    # The tuned form holds a layout hint, which an exported file may not.
+    elif platform == "cpu" and not context.module_context.lowering_parameters.for_export:
+        form = _tuned
+    else:
+        form = _native
+    return mlir.lower_fun(form, multiple_results=False)(context, *operands, **params)
 
-    def rule(context: Any, *operands: Any, **params: Any) -> Any:
-        # The tuned form holds a layout hint, which an exported file may not.
-        native = form == "native" or context.module_context.lowering_parameters.for_export
-        lower = mlir.lower_fun(_native if native else _tuned, multiple_results=False)
-        return lower(context, *operands, **params)
 
-    mlir.register_lowering(_product_p, rule, platform=platform)
+def _patch_convolution(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    """One matrix product. Over tasks that is a batched one, where `lax.conv` would be grouped."""
+    size, window = inputs.shape[1:3], kernel.shape[:2]
+    padded = jnp.pad(
+        inputs, [(0, 0), *lax.padtype_to_pads(size, window, (stride,) * 2, "SAME"), (0, 0)]
+    )
+    h, w = (-(-extent // stride) for extent in size)
+    taps = [padded[:, i::stride, j::stride][:, :h, :w] for i, j in np.ndindex(window)]
+    return jnp.concatenate(taps, -1) @ lax.collapse(kernel, 0, 3)
 
 
-def _native_product(
-    first: jax.Array, second: jax.Array, *, result: int, shapes: Shapes, stride: int
+def _by_transposing(
+    convolution: Callable[..., jax.Array],
+    first: jax.Array,
+    second: jax.Array,
+    *,
+    result: int,
+    shapes: Shapes,
+    stride: int,
 ) -> jax.Array:
-    native = functools.partial(cpu_convolution.native, stride=stride)
-    if result == _OUTPUTS:
-        return native(first, second)
-    linear = (lambda x: native(x, first)) if result == _INPUTS else (lambda k: native(first, k))
-    return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shapes[result], first.dtype))(second)[
-        0
-    ]
+    def product(first: jax.Array, second: jax.Array) -> jax.Array:
+        if first.ndim > 4:
+            return jax.vmap(product)(first, second)
+        if result == _OUTPUTS:
+            return convolution(first, second, stride)
+
+        def linear(x: jax.Array) -> jax.Array:
+            return convolution(*((x, first) if result == _INPUTS else (first, x)), stride)
+
+        return jax.vjp(linear, jnp.zeros(shapes[result], first.dtype))[1](second)[0]
+
+    return product(first, second)
+
+
+_native = functools.partial(_by_transposing, cpu_convolution.native)
+_with_patches = functools.partial(_by_transposing, _patch_convolution)
 
 
 def _tuned_product(
@@ -68,12 +96,6 @@ def _tuned_product(
     else:
         product = cpu_convolution.kernel_gradient(first, second, shapes[result][:2], stride)
     return materialize(product)
-
-
-def _native(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
-    if first.ndim == 4:
-        return _native_product(first, second, **params)
-    return jax.vmap(lambda pair: _native(*pair, **params))((first, second))
 
 
 def _tuned(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
@@ -95,7 +117,16 @@ def _transpose(cotangent: Any, *operands: Any, result: int, **params: Any) -> li
 
 
 def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
-    pairs = list(zip(operands, axes, strict=True))
+    pairs, result = list(zip(operands, axes, strict=True)), params["result"]
+    kernel = {_OUTPUTS: 1, _INPUTS: 0}.get(result)
+    if kernel is not None and axes[kernel] is None and operands[kernel].ndim == 4:
+        # A shared kernel needs no batched product: there are just more images.
+        images = jnp.moveaxis(*pairs[1 - kernel], 0)
+        (size, n), (inputs, weights, outputs) = images.shape[:2], params["shapes"]
+        params["shapes"] = ((size * n, *inputs[1:]), weights, (size * n, *outputs[1:]))
+        factors = [operands[kernel], lax.collapse(images, 0, 2)][:: 1 - 2 * kernel]
+        product = _product_p.bind(*factors, **params)
+        return product.reshape(size, n, *product.shape[1:]), 0
     size = next(operand.shape[axis] for operand, axis in pairs if axis is not None)
     return _product_p.bind(*(batching.bdim_at_front(*pair, size) for pair in pairs), **params), 0
 
@@ -110,5 +141,5 @@ ad.defjvp(
 )
 ad.primitive_transposes[_product_p] = _transpose
 batching.primitive_batchers[_product_p] = _batch
-lower_as("native")
-lower_as("tuned", platform="cpu")
+mlir.register_lowering(_product_p, functools.partial(_lower, platform="other"))
+mlir.register_lowering(_product_p, functools.partial(_lower, platform="cpu"), platform="cpu")

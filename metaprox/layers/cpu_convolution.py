@@ -12,14 +12,13 @@ import numpy as np
 from jax import lax
 from jax.experimental.layout import Layout, with_layout_constraint
 
+from metaprox.layers import winograd
 from metaprox.layers.fusion import materialize
 
 Extent = tuple[int, ...]  # A height and a width.
 
 # With fewer channels than this, the library's convolution is slower than a product with patches.
 _MANY_CHANNELS = 16
-# From here on, a product that is wide rather than tall repays transposing its result.
-_MANY_PIXELS = 128
 
 
 def native(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -32,7 +31,9 @@ def native(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
 def outputs(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     """The convolution of `inputs` `[n, h, w, c]` with `kernel` `[kh, kw, c, f]`."""
     n, h, w, c = inputs.shape
-    if stride == 1 and c >= _MANY_CHANNELS:
+    if stride == 1 and winograd.pays(inputs, kernel.shape[:2], kernel.shape[3]):
+        return winograd.outputs(inputs, kernel, functools.partial(native, stride=1))
+    if stride == 1 and c > 1:
         return native(inputs, kernel, stride)
     product = _patches(inputs, kernel.shape[:2], stride) @ _rows(kernel)
     return product.reshape(n, -(-h // stride), -(-w // stride), -1)
@@ -54,7 +55,12 @@ def kernel_gradient(
 ) -> jax.Array:
     """The gradient for a kernel of height and width `window`."""
     (kh, kw), c, f = window, inputs.shape[-1], cotangent.shape[-1]
-    if stride == 1 and c >= _MANY_CHANNELS:
+    if stride == 1 and winograd.pays(inputs, window, f):
+        along_rows = functools.partial(kernel_gradient, window=(1, 3), stride=1)
+        return winograd.kernel_gradient(inputs, cotangent, along_rows)
+    if stride == 1 and c < _MANY_CHANNELS:
+        return (_planes(inputs, window) @ _rows(cotangent)).reshape(kh, kw, c, f)
+    if stride == 1 and kh > 1:
         # Shifting the inputs along one axis and the cotangent along the other takes kh + kw
         # copies of the images where whole patches take kh × kw.
         product = _sum_of_outer_products(
@@ -62,7 +68,8 @@ def kernel_gradient(
         )
         return materialize(product.reshape(kw, c, kh, f).transpose(2, 0, 1, 3)[::-1])
     patches = _patches(inputs, window, stride)
-    if c >= _MANY_CHANNELS and len(patches) >= _MANY_PIXELS:
+    if c >= _MANY_CHANNELS and len(patches) >= 2 * c:
+        # With this many pixels, a product that is wide rather than tall repays transposing it.
         product = materialize(_sum_of_outer_products(_rows(cotangent), patches))
         return product.T.reshape(kh, kw, c, f)
     return _sum_of_outer_products(patches, _rows(cotangent)).reshape(kh, kw, c, f)
@@ -83,6 +90,15 @@ def _patches(images: jax.Array, window: Extent, stride: int) -> jax.Array:
     # Otherwise XLA may store the taps image-minor, and copy them all for the product.
     taps = with_layout_constraint(taps, Layout((0, 1, 2)))
     return materialize(taps).reshape(-1, window[0] * window[1] * c)
+
+
+def _planes(images: jax.Array, window: Extent) -> jax.Array:
+    """`_patches` at stride 1, transposed. Of few channels, these are far longer runs to copy."""
+    h, w = images.shape[1:3]
+    pads = [(0, 0), (0, 0), *((extent // 2,) * 2 for extent in window)]
+    planes = materialize(jnp.pad(jnp.moveaxis(images, 3, 0), pads))
+    taps = jnp.concatenate([planes[:, :, i : i + h, j : j + w] for i, j in np.ndindex(window)])
+    return materialize(with_layout_constraint(taps, Layout((0, 1, 2, 3)))).reshape(len(taps), -1)
 
 
 def _take(pixels: jax.Array, indices: np.ndarray) -> jax.Array:

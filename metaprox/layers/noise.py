@@ -1,7 +1,8 @@
 """Bulk noise from a counter-based hash, which costs a fraction of Threefry on a CPU.
 
 Element `i` of a uniform, Gumbel or logistic draw, in row-major order, depends only on the key and
-`i`. So a draw with more rows begins with the draw with fewer.
+`i`. So a draw with more rows begins with the draw with fewer, and `part` k of a longer
+draw can be made alone.
 """
 
 import math
@@ -9,18 +10,21 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
-from metaprox.layers.kernels import materialize
+from metaprox.layers.kernels import materialize, reshape
 
 
-def uniform(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+def uniform(
+    key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike, part: ArrayLike = 0
+) -> jax.Array:
     """Draws from 2²³ evenly spaced values strictly inside (0, 1), in at least float32."""
     first, second = jnp.uint32(0x9E3779B9), jnp.uint32(0x7F4A7C15)
     for word in jax.random.key_data(key):
         first = _mix(first ^ word)
         second = _mix(second + first)
     counter = lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+    first += jnp.uint32(part) * jnp.uint32(math.prod(shape))
     bits = _mix(_mix(counter + first) ^ second)
     cells = (bits >> 9).astype(jnp.int32).astype(jnp.promote_types(dtype, jnp.float32))
     return (cells + 0.5) * 2.0**-23
@@ -35,15 +39,19 @@ def normal(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Arra
     return materialize(pairs.ravel()[:count].reshape(shape))
 
 
-def gumbel(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+def gumbel(
+    key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike, part: ArrayLike = 0
+) -> jax.Array:
     """Draws standard Gumbel values, in at least float32."""
-    return materialize(-jnp.log(-jnp.log(uniform(key, shape, dtype))))
+    return materialize(-jnp.log(-jnp.log(uniform(key, shape, dtype, part))))
 
 
-def logistic(key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike) -> jax.Array:
+def logistic(
+    key: jax.Array, shape: tuple[int, ...], dtype: DTypeLike, part: ArrayLike = 0
+) -> jax.Array:
     """Draws standard logistic values, in at least float32."""
-    values = uniform(key, shape, dtype)
-    return materialize(jnp.log(values / (1 - values)))
+    values = uniform(key, (math.prod(shape),), dtype, part)  # A short last axis is slow.
+    return reshape(jnp.log(values / (1 - values)), shape)
 
 
 def _cosine(turns: jax.Array) -> jax.Array:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from metaprox.layers import rows
 from metaprox.layers.kernels import materialize
 from metaprox.layers.pooling import max_pool
 
@@ -61,14 +62,16 @@ def moments_of(inputs: jax.Array, context: jax.Array | None) -> Moments:
     values = inputs.astype(jnp.promote_types(inputs.dtype, jnp.float32))
     values = values.reshape(len(values), -1, values.shape[-1])
 
-    def average(terms: jax.Array) -> jax.Array:
-        if context is None:
-            return terms.mean((0, 1))
-        count = jnp.maximum(context.sum(), 1) * terms.shape[1]
-        return jnp.where(context[:, None], terms.sum(1), 0).sum(0) / count
+    def total(terms: jax.Array) -> jax.Array:
+        return (
+            terms.sum((0, 1))
+            if context is None
+            else jnp.where(context[:, None], terms.sum(1), 0).sum(0)
+        )
 
-    mean = average(values)
-    return mean, jnp.maximum(average(values * values) - mean * mean, 0)
+    count = (len(values) if context is None else context.sum()) * values.shape[1]
+    mean, square = rows.mean(jnp.stack([total(values), total(values * values)]), count)
+    return mean, jnp.maximum(square - mean * mean, 0)
 
 
 def _affine_map(

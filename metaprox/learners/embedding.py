@@ -138,11 +138,15 @@ def _cross_validate(readout: Readout, head: PyTree, rows: Batch, folds: int) -> 
             "Use 2 or more, and a divisor of shots plus queries."
         )
 
-    def predict_fold(start: jax.Array) -> jax.Array:
-        asked, known = jnp.split((start + jnp.arange(count)) % count, [count // folds])
-        return readout(head, jax.tree.map(lambda x: x[known], rows), rows.inputs[asked])
+    size = count // folds
 
-    outputs = jax.vmap(predict_fold, out_axes=1)(jnp.arange(0, count, count // folds))
+    def others(values: jax.Array) -> jax.Array:
+        # Slices, since a CPU takes the gradient of a gather one row at a time.
+        twice = jnp.concatenate([values, values])
+        return jnp.stack([twice[start + size : start + count] for start in range(0, count, size)])
+
+    asked = rows.inputs.reshape(folds, size, -1)
+    outputs = jax.vmap(readout, (None, 0, 0), 1)(head, jax.tree.map(others, rows), asked)
     return jax.lax.collapse(outputs, 1, 3)
 
 

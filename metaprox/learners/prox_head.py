@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
+from metaprox.core.linear_systems import solve_symmetric
 from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
 from metaprox.errors import InputError
 from metaprox.learners.embedding import embedding_learner, unit_length
@@ -66,9 +67,10 @@ def prox_head(
 
         known, asked = basis(support.inputs) * support.mask[:, None], basis(queries)
         targets = support.targets.astype(known.dtype)
-        anchor = head.get("anchor", jnp.zeros((known.shape[1], targets.shape[1])))
         weights, leverage = _ridge(known, asked, jnp.exp(head["log_strength"]))
-        mean = asked @ anchor + weights @ (targets - known @ anchor)
+        mean = weights @ targets
+        if learn_anchor:
+            mean += asked @ head["anchor"] - weights @ (known @ head["anchor"])
         if support.categorical:
             return jnp.exp(head["log_scale"]) * mean[None]
         std = stop_gradient(jnp.sqrt(leverage[:, None]) * jnp.exp(head["log_noise"]))
@@ -104,10 +106,10 @@ def _ridge(known: jax.Array, asked: jax.Array, strength: jax.Array) -> tuple[jax
     # A GPU's default reduced precision would swamp a small λ.
     with jax.default_matmul_precision("highest"):
         if features < rows:
-            solved = jnp.linalg.solve(known.T @ known + strength * jnp.eye(features), asked.T).T
+            solved = solve_symmetric(known.T @ known + strength * jnp.eye(features), asked.T).T
             weights, leverage = solved @ known.T, jnp.sum(solved * asked, axis=-1)
         else:
             kernel = asked @ known.T
-            weights = jnp.linalg.solve(known @ known.T + strength * jnp.eye(rows), kernel.T).T
+            weights = solve_symmetric(known @ known.T + strength * jnp.eye(rows), kernel.T).T
             leverage = (jnp.sum(asked**2, axis=-1) - jnp.sum(weights * kernel, axis=-1)) / strength
     return weights, jnp.maximum(leverage, 0)

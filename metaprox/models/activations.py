@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from metaprox import layers
 from metaprox.core.types import Scalar
 from metaprox.errors import require_choice
+from metaprox.layers import rows
 
 _POINTWISE = {
     name: getattr(jax.nn, name) for name in ("relu", "tanh", "leaky_relu", "gelu", "silu")
@@ -65,7 +66,9 @@ class Activate(nn.Module):
         """Returns an array shaped like `inputs`."""
         outputs, kl = activate(self.activation, inputs, lambda: self.make_rng("noise"), train=train)
         if kl is not None:
-            mean = jnp.mean(kl, where=context)
+            mean = rows.mean(
+                jnp.sum(kl, where=context), len(kl) if context is None else context.sum()
+            )
             self.sow("penalties", "winner_kl", mean)
             if context is not None:
                 self.sow("penalty_offsets", "winner_kl", kl - mean)

@@ -14,6 +14,7 @@ from metaprox.errors import InputError, require_choice
 from metaprox.layers.normalization import Moments, moments_of, normalize_and_pool
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.linen import from_linen
+from metaprox.models.row_sharing import sharing_rows
 
 _POOL_PADDING = {"stride": None, "max_pool": "SAME", "valid_max_pool": "VALID"}
 
@@ -44,7 +45,8 @@ def conv4(
         raise InputError(f"The depths {depths} need one entry for each of the widths {widths}.")
     blocks = tuple(zip(widths, depths or [0] * len(widths), strict=True))
     module = _Conv4(blocks, Activation.of(activation), downsample, average_pool, dtype)
-    return from_linen(module) if outputs is None else with_head(from_linen(module), outputs)
+    body = sharing_rows(from_linen(module))
+    return body if outputs is None else with_head(body, outputs)
 
 
 def resnet12(
@@ -62,7 +64,7 @@ def resnet12(
         activation: Follows the first two convolutions of a block, and its sum.
         dtype: What the blocks compute in, if not the parameters' float32.
     """
-    body = from_linen(_ResNet12(tuple(widths), Activation.of(activation), dtype))
+    body = sharing_rows(from_linen(_ResNet12(tuple(widths), Activation.of(activation), dtype)))
     return body if outputs is None else with_head(body, outputs)
 
 

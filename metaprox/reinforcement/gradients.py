@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
+from metaprox.core.linear_systems import solve_symmetric
 from metaprox.core.types import PyTree, Scalar
 from metaprox.reinforcement.environment import Trial
 from metaprox.reinforcement.policies import Policy
@@ -85,5 +86,5 @@ def _linear_fit(trajectories: Trajectories, targets: jax.Array) -> jax.Array:
     seen = standardised(seen)
     features = standardised(jnp.hstack([seen, seen**2 * len(seen), time, time**2, time**3]))
     gram = features.T @ features + 1e-4 * jnp.eye(features.shape[1])
-    weights = jnp.linalg.solve(gram, features.T @ (targets.ravel() - centre))
+    weights = solve_symmetric(gram, features.T @ (targets.ravel() - centre))
     return centre + (features @ weights).reshape(steps, count)

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from metaprox.core.types import Learner, Meta, PyTree
 from metaprox.evaluation import Estimate, FixedEpisodes, estimate
@@ -39,18 +40,21 @@ class Returns:
         return estimate(self.scores)
 
 
-def evaluate(
-    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, *, chunk_size: int | None = None
-) -> Returns:
-    """Adapts in each task, always from `meta`, and runs the adapted policy with its noise."""
-    return Returns(**episodes.map(functools.partial(_scores, learner, meta, chunk_size, False)))
+def evaluate(learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, **layout: Any) -> Returns:
+    """Adapts in each task, always from `meta`, and runs the adapted policy with its noise.
+
+    `layout` is `chunk_size` and `mesh`, as for `metaprox.evaluate`.
+    """
+    return Returns(
+        **episodes.map(functools.partial(_scores, learner, meta, _static(**layout), False))
+    )
 
 
 def evaluate_steps(
-    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, *, chunk_size: int | None = None
+    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, **layout: Any
 ) -> list[Returns]:
     """`evaluate` before adaptation and after each step of it."""
-    whole = episodes.map(functools.partial(_scores, learner, meta, chunk_size, True))
+    whole = episodes.map(functools.partial(_scores, learner, meta, _static(**layout), True))
     return [
         Returns(**{name: x if x is None else x[:, step] for name, x in whole.items()})
         for step in range(whole["scores"].shape[1])
@@ -58,11 +62,11 @@ def evaluate_steps(
 
 
 def trace_evaluation(
-    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, *, chunk_size: int | None = None
+    learner: LearnerSource, meta: Meta, episodes: FixedEpisodes, **layout: Any
 ) -> None:
     """Finds the faults that `evaluate` would, without compiling. `meta` may be only shapes."""
     block = jax.eval_shape(lambda: episodes.block(0))
-    _scores.eval_shape(learner, meta, chunk_size, False, *block)
+    _scores.eval_shape(learner, meta, _static(**layout), False, *block)
 
 
 def random_actions(episodes: FixedEpisodes) -> Returns:
@@ -70,18 +74,21 @@ def random_actions(episodes: FixedEpisodes) -> Returns:
     return Returns(**episodes.map(_random_scores))
 
 
+def _static(chunk_size: int | None = None, mesh: Mesh | None = None) -> tuple[Any, Any]:
+    return chunk_size, mesh
+
+
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def _scores(
     source: LearnerSource,
     meta: Meta,
-    chunk_size: int | None,
+    layout: tuple[int | None, Mesh | None],
     each_step: bool,
     keys: jax.Array,
     block: Any,
 ) -> PyTree:
-    learner: Any = source if isinstance(source, Learner) else source()
-
-    def one_task(arguments: tuple[jax.Array, Trials]) -> PyTree:
+    def one_task(arguments: tuple[jax.Array, Trials], source: Any, meta: Meta) -> PyTree:
+        learner: Any = source if isinstance(source, Learner) else source()
         key, (support, query) = arguments
         adapt_key, query_key = jax.random.split(key)
 
@@ -93,7 +100,7 @@ def _scores(
             return learner.trace(meta, adapt_key, support, score)
         return score(learner.adapt(meta, adapt_key, support))
 
-    return map_over(one_task, (keys, block), chunk_size=chunk_size)
+    return map_over(one_task, (keys, block), source, meta, chunk_size=layout[0], mesh=layout[1])
 
 
 @jax.jit

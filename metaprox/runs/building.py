@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from metaprox import learners, models
@@ -88,14 +87,13 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
     return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
 
 
-def build_trainer(config: ConfigDict, card: DataCard, mesh: Mesh | None = None) -> Trainer:
-    """The config's trainer, whose tasks are shared among the devices of `mesh`."""
+def build_trainer(config: ConfigDict, card: DataCard) -> Trainer:
+    """The config's trainer, on one device."""
     return Trainer(
         learner=build_learner(config, card),
         optimizer=build_optimizer(config.train),
         tasks_per_step=config.train.tasks,
         chunk_size=config.train.task_chunk,
-        mesh=mesh,
         frozen=config.train.frozen,
     )
 

@@ -1,7 +1,6 @@
 """The host loop: advance, log, validate, save."""
 
 import math
-import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,10 +17,14 @@ from metaprox.training import TrainState
 
 
 class _Leg(NamedTuple):
-    """One call of the stepper: the runs that it advances, by index, and by how many steps."""
+    """One call of the stepper: the runs that it advances, by index, and by how many steps.
+
+    `then` is the steps of the call after it, if that needs only what the device will have.
+    """
 
     runs: list[int]
     steps: int
+    then: int
 
 
 def train_runs(runs: Sequence[ActiveRun], stepper: Stepper, signals: DeferredSignals) -> None:
@@ -50,11 +53,11 @@ def train_runs(runs: Sequence[ActiveRun], stepper: Stepper, signals: DeferredSig
 
     with bar:
         while leg:
-            started = time.perf_counter()
-            advanced = stepper.advance({index: states[index] for index in leg.runs}, leg.steps)
+            chosen = {index: states[index] for index in leg.runs}
+            advanced = stepper.advance(chosen, leg.steps, then=leg.then)
             for index, (state, _) in advanced.items():
                 states[index] = state
-            leg = on_first_host(record, advanced, time.perf_counter() - started)
+            leg = on_first_host(record, advanced, stepper.seconds)
             if number := max(gather(signals.number)):
                 raise Interrupted(number, on_first_host(_save, runs))
 
@@ -72,9 +75,16 @@ def _next_leg(runs: Sequence[ActiveRun], width: int) -> _Leg | None:
     if not steps:
         return None
     step = min(steps.values())
-    due = ((step // period + 1) * period for period in (train.log_every, *_periods(train)))
     behind = [index for index in steps if steps[index] == step]
-    return _Leg(behind[:width], min(train.steps, *due) - step)
+
+    def next_due(step: int) -> int:
+        periods = (train.log_every, *_periods(train))
+        return min(train.steps, *((step // period + 1) * period for period in periods))
+
+    end = next_due(step)
+    # A validation needs the device, and so would only wait behind the next steps.
+    goes_on = len(steps) == len(behind) <= width and end % _periods(train)[0]
+    return _Leg(behind[:width], end - step, next_due(end) - end if goes_on else 0)
 
 
 def _record(run: ActiveRun, state: TrainState, metrics: Metrics, seconds: float) -> None:

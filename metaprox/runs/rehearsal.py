@@ -42,15 +42,13 @@ def rehearse(config: ConfigDict, *, steps: int = 10, dataset: Any = None) -> Reh
     check(config)
     data, steps = load_data(config, dataset), min(steps, config.train.log_every)
     scorer, stepper = Scorer(config, data), Stepper([config], data)
-    started = time.perf_counter()
     state, metrics = stepper.advance({0: stepper.starts[0]}, steps)[0]
-    step_seconds = (time.perf_counter() - started) / steps
     scorer.evaluate(state.meta, "validation")  # Compiles.
     started = time.perf_counter()
     validation = scorer.evaluate(state.meta, "validation")
     return Rehearsal(
         metrics={name: np.asarray(values) for name, values in metrics.items()},
         validation=validation,
-        step_seconds=step_seconds,
+        step_seconds=stepper.seconds / steps,
         episode_seconds=(time.perf_counter() - started) / len(validation.scores),
     )

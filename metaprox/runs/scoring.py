@@ -10,9 +10,11 @@ from ml_collections import ConfigDict
 from metaprox.core import Meta
 from metaprox.errors import RunError
 from metaprox.evaluation import Evaluation, FixedEpisodes, Intervals, Temperature
+from metaprox.evaluation.episodes import BLOCK
 from metaprox.kinds.kind import Data, Kind
 from metaprox.kinds.loading import kind_of
 from metaprox.reports.scores import as_loss, score_of
+from metaprox.runs.layout import mesh_of
 from metaprox.runs.tracing import StaticConfig, traced_values
 from metaprox.store.folder import Json
 
@@ -91,7 +93,9 @@ class Scorer:
 
     def _options(self, protocol: str | None = None) -> dict[str, Any]:
         protocol = protocol or self.config.eval.protocol
-        return {"protocol": protocol, "chunk_size": self.config.train.task_chunk}
+        train = self.config.train
+        mesh = mesh_of(jax.local_devices()[: min(train.devices or BLOCK, BLOCK)])
+        return {"protocol": protocol, "chunk_size": train.task_chunk, "mesh": mesh}
 
     def _in_own_units(self, evaluation: Evaluation) -> Evaluation:
         scale = self.kind.units(self.data.card)

@@ -1,9 +1,11 @@
 """One compiled training program for all configs that differ only in floats and seed."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+import time
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,9 +18,23 @@ from metaprox.core.types import Metrics, PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import Data
 from metaprox.runs.hosts import gather
+from metaprox.runs.layout import Layout, choose_layout
 from metaprox.runs.tracing import StaticConfig, Traced, traced_values
+from metaprox.switches import is_on
 from metaprox.training import TrainState
 from metaprox.training.task_axis import map_over
+
+
+class _Ahead(NamedTuple):
+    """Steps that were launched before they were asked for."""
+
+    request: Hashable
+    results: PyTree
+    started: float
+
+
+def _request(states: Mapping[int, TrainState], steps: int) -> Hashable:
+    return tuple((index, int(state.step)) for index, state in states.items()), steps
 
 
 class Stepper:
@@ -30,6 +46,7 @@ class Stepper:
     Attributes:
         starts: Each member's state before the first step.
         width: The members that one call of `advance` takes, over all devices.
+        seconds: What the steps of the last call took.
     """
 
     def __init__(self, configs: Sequence[ConfigDict], data: Data) -> None:
@@ -40,11 +57,13 @@ class Stepper:
         self.starts: list[TrainState] = [
             jax.device_get(_init(self._static, values, tasks)) for values in self._values
         ]
-        self._mesh = device_mesh(train.devices)
+        self._layout = choose_layout(
+            configs[0], data.card.input_shape, data.shapes["train"], len(configs)
+        )
+        self._mesh = self._layout.mesh
         self._tasks = _replicated(tasks, self._mesh) if self._mesh else tasks
-        # Members need no communication, so devices share those when there are enough of them.
-        self._shards_members = self._mesh is not None and len(configs) >= self._mesh.size
-        devices = self._mesh.size if self._mesh and self._shards_members else 1
+        self._ahead: _Ahead | None = None
+        devices = self._mesh.size if self._mesh and self._layout.members else 1
         share = math.ceil(len(configs) / devices)
         chunk = 1 if share == 1 else train.member_chunk or min(gather(self._members_that_fit()))
         # Equal chunks, so that the last needs little padding.
@@ -54,22 +73,41 @@ class Stepper:
             self.advance({0: self.starts[0]}, 0)
 
     def advance(
-        self, states: Mapping[int, TrainState], steps: int
+        self, states: Mapping[int, TrainState], steps: int, *, then: int = 0
     ) -> dict[int, tuple[TrainState, Metrics]]:
-        """Takes up to `train.log_every` steps from up to `width` states, by member's index."""
-        members = [(state, self._values[index]) for index, state in states.items()]
-        members += members[-1:] * (self.width - len(members))
-        compiled = _train_steps(self._static, self._mesh, self._shards_members, self._chunk)
-        ends, log = jax.device_get(compiled(stacked(members), self._tasks, np.int32(steps)))
+        """Takes up to `train.log_every` steps from up to `width` states, by member's index.
+
+        An accelerator goes straight on to the `then` steps that the next call is expected to ask
+        for, from its own copy of the states, while the caller logs and saves these.
+        """
+        ahead, self._ahead = self._ahead, None
+        if ahead and ahead.request == _request(states, steps):
+            (kept, shown), started = ahead.results, ahead.started
+        else:
+            started = time.perf_counter()
+            members = [(state, self._values[index]) for index, state in states.items()]
+            members += members[-1:] * (self.width - len(members))
+            kept, shown = self._launch(_replicated(stacked(members), self._mesh), steps)
+        later = self._launch(kept, then) if then and is_on("resident") else None
+        ends, log = jax.device_get(shown)
+        self.seconds = time.perf_counter() - started
         log = {name: values[:, :steps] for name, values in log.items()}
-        return dict(zip(states, _unstack((ends, log)), strict=False))
+        advanced = dict(zip(states, _unstack((ends, log)), strict=False))
+        if later:
+            reached = {index: state for index, (state, _) in advanced.items()}
+            self._ahead = _Ahead(_request(reached, then), later, started + self.seconds)
+        return advanced
+
+    def _launch(self, members: PyTree, steps: int) -> PyTree:
+        program = _train_steps(self._static, self._layout, self._chunk)
+        return program(members, self._tasks, np.int32(steps))
 
     def _members_that_fit(self) -> int:
         """How many members to vmap: one on a CPU, else as many as half the free memory holds."""
         free = _free_device_bytes()
         if free is None:
             return 1
-        alone = _train_steps(self._static, self._mesh, self._shards_members, 1)
+        alone = _train_steps(self._static, self._layout, 1)
         member = stacked([(self.starts[0], self._values[0])])
         needs = alone.lower(member, self._tasks, np.int32(0)).compile().memory_analysis()
         return max(1, free // 2 // (needs.temp_size_in_bytes + 2 * needs.output_size_in_bytes))
@@ -91,18 +129,6 @@ def trace_step(config: ConfigDict, data: Data) -> TrainState:
     return jax.eval_shape(step, values, data.tasks("train"))
 
 
-def device_mesh(requested: int | None) -> Mesh | None:
-    """A mesh of the `requested` number of devices, by default all; `None` for one."""
-    devices = jax.devices()
-    if requested and requested > len(devices):
-        raise InputError(f"train.devices is {requested}, but JAX finds {len(devices)}.")
-    if requested and requested < len(devices) and jax.process_count() > 1:
-        raise InputError("Several hosts use all their devices, so leave train.devices unset.")
-    devices = devices[:requested]
-    # `jax.make_mesh` would give explicit axes, which vmapped convolutions do not support.
-    return Mesh(np.array(devices), "devices") if len(devices) > 1 else None
-
-
 @jax.jit
 def _init(static: StaticConfig, values: Traced, tasks: TaskSource) -> TrainState:
     key = jax.random.fold_in(jax.random.key(values["seed"]), 0)
@@ -110,15 +136,19 @@ def _init(static: StaticConfig, values: Traced, tasks: TaskSource) -> TrainState
 
 
 @functools.lru_cache(maxsize=8)
-def _train_steps(static: StaticConfig, mesh: Mesh | None, shards_members: bool, chunk: int) -> Any:
-    member_mesh, task_mesh = (mesh, None) if shards_members else (None, mesh)
+def _train_steps(static: StaticConfig, layout: Layout, chunk: int) -> Any:
+    mesh = layout.mesh
+    member_mesh, task_mesh = (mesh, None) if layout.members else (None, mesh)
 
     def train_steps(members: PyTree, tasks: TaskSource, steps: jax.Array) -> PyTree:
         def run(
             member: tuple[TrainState, Traced], tasks: TaskSource, steps: jax.Array
         ) -> tuple[TrainState, Metrics]:
             state, values = member
-            return static.trainer(values, task_mesh).run(
+            trainer = dataclasses.replace(
+                static.trainer(values), mesh=task_mesh, share_rows=layout.rows
+            )
+            return trainer.run(
                 state,
                 jax.random.fold_in(jax.random.key(values["seed"]), 1),
                 static.augmented(values, tasks),
@@ -126,10 +156,12 @@ def _train_steps(static: StaticConfig, mesh: Mesh | None, shards_members: bool, 
                 limit=steps,
             )
 
-        return map_over(run, members, tasks, steps, chunk_size=chunk, mesh=member_mesh)
+        ends, log = map_over(run, members, tasks, steps, chunk_size=chunk, mesh=member_mesh)
+        # The first is donated to the next call, while the host reads the second.
+        return (ends, members[1]), (ends, log)
 
     everywhere = NamedSharding(mesh, PartitionSpec()) if mesh else None
-    return jax.jit(train_steps, out_shardings=everywhere)
+    return jax.jit(train_steps, out_shardings=everywhere, donate_argnums=0)
 
 
 def _free_device_bytes() -> int | None:
@@ -137,12 +169,14 @@ def _free_device_bytes() -> int | None:
     return memory["bytes_limit"] - memory["bytes_in_use"] if memory else None
 
 
-def _replicated(tasks: TaskSource, mesh: Mesh) -> TaskSource:
+def _replicated(tree: PyTree, mesh: Mesh | None) -> PyTree:
+    if mesh is None:
+        return jax.device_put(tree)
     # `device_put` would send every host's copy of the data to all the others, to compare them.
     everywhere = NamedSharding(mesh, PartitionSpec())
     return jax.tree.map(
         lambda x: jax.make_array_from_callback(np.shape(x), everywhere, lambda _: np.asarray(x)),
-        tasks,
+        tree,
     )
 
 

@@ -20,8 +20,8 @@ from metaprox.errors import InputError
 from metaprox.kinds.loading import Data, load_data
 from metaprox.runs.active_run import Callback
 from metaprox.runs.hosts import on_each_host, on_first_host
+from metaprox.runs.layout import usable_devices
 from metaprox.runs.scoring import DivergedError
-from metaprox.runs.stepping import device_mesh
 from metaprox.runs.tracing import group_key
 from metaprox.runs.training import (
     Outcome,
@@ -113,7 +113,7 @@ def plan_sweep(
 def check_devices(groups: Sequence[Group]) -> None:
     """Refuses members that ask for more devices than this machine has."""
     for group in groups:
-        device_mesh(group[0].config.train.devices)
+        usable_devices(group[0].config.train.devices)
 
 
 def check_sweep(folder: SweepFolder | None, groups: Sequence[Group], dataset: Any = None) -> None:

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 from ml_collections import ConfigDict
 
 from metaprox.configs.base import base_config
@@ -75,9 +74,9 @@ class StaticConfig:
         identity = (static, named_functions(config, card), card.outputs, card.pooled_classes, tuned)
         return cls(identity=identity, ways=ways, config=ConfigDict(config.to_dict()), card=card)
 
-    def trainer(self, values: Traced, mesh: Mesh | None = None) -> Trainer:
-        """The trainer, whose tasks are shared among the devices of `mesh`."""
-        return build_trainer(self._with(values), self.card, mesh)
+    def trainer(self, values: Traced) -> Trainer:
+        """The trainer, on one device."""
+        return build_trainer(self._with(values), self.card)
 
     def augmented(self, values: Traced, tasks: TaskSource) -> TaskSource:
         """The training `tasks`, with the config's augmentation."""

@@ -5,9 +5,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from metaprox.core.types import PyTree
+from metaprox.layers import rows
+
+_LARGE_ARRAY = 100_000
 
 
 def mean_over_tasks(
@@ -16,6 +19,7 @@ def mean_over_tasks(
     *shared: PyTree,
     chunk_size: int | None = None,
     mesh: Mesh | None = None,
+    share_rows: bool = False,
 ) -> PyTree:
     """The mean of `function(i, *shared)` over i < `count`; for counters and flags, the maximum.
 
@@ -27,7 +31,29 @@ def mean_over_tasks(
         *shared: Arrays that every task reads. Under a mesh, a closure could not index them.
         chunk_size: Tasks per vmap. By default 1 on a CPU, and all of them elsewhere.
         mesh: Share the tasks among its devices.
+        share_rows: Where tasks are left over for at most half the devices, take those one by one,
+            and let a convolutional network share its rows among all the devices.
     """
+    left = count % mesh.size if mesh and share_rows else 0
+    if not (mesh and 0 < left <= mesh.size / 2):
+        total = _total(function, count, shared, chunk_size, mesh)
+    else:
+        with rows.shared_among(mesh):
+            total = _total(lambda i, *x: function(count - left + i, *x), left, shared, 1, None)
+        if count > left:
+            total = jax.tree.map(
+                _add, _total(function, count - left, shared, chunk_size, mesh), total
+            )
+    return jax.tree.map(lambda x: x / count if _averaged(x) else x, total)
+
+
+def _total(
+    function: Callable[..., PyTree],
+    count: int,
+    shared: tuple[PyTree, ...],
+    chunk_size: int | None,
+    mesh: Mesh | None,
+) -> PyTree:
     devices = mesh.size if mesh else 1
     share = math.ceil(count / devices)
     size = _chunk_size(chunk_size, share)
@@ -50,17 +76,16 @@ def mean_over_tasks(
             lambda x: x.sum(0) if _averaged(x) else x.max(0), jax.vmap(task)(indices)
         )
 
-    def add(a: jax.Array, b: jax.Array) -> jax.Array:
-        return a + b if _averaged(a) else jnp.maximum(a, b)
-
     def device_total(indices: jax.Array, *shared: PyTree) -> PyTree:
-        def accumulate(total: PyTree, chunk: jax.Array) -> tuple[PyTree, None]:
-            return jax.tree.map(add, total, chunk_total(chunk, *shared)), None
+        def accumulate(chunk: jax.Array, total: PyTree) -> PyTree:
+            return jax.tree.map(_add, total, chunk_total(indices[chunk], *shared))
 
         if chunks == 1:
             return chunk_total(indices[0], *shared)
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk_total, indices[0], *shared))
-        return jax.lax.scan(accumulate, zeros, indices)[0]
+        # A device with fewer tasks ends early. On a CPU, its core then helps with the others'.
+        needed = jnp.sum(indices[:, 0] < count) if padded and mesh else chunks
+        return jax.lax.fori_loop(0, needed, accumulate, zeros)
 
     def mesh_total(indices: jax.Array, *shared: PyTree) -> PyTree:
         assert mesh is not None
@@ -71,8 +96,7 @@ def mean_over_tasks(
 
     indices = jnp.arange(devices * chunks * size).reshape(devices * chunks, size)
     total_of = _shard(mesh_total, mesh, len(shared), split_output=False) if mesh else device_total
-    total = total_of(indices, *shared)
-    return jax.tree.map(lambda x: x / count if _averaged(x) else x, total)
+    return total_of(indices, *shared)
 
 
 def map_over(
@@ -101,6 +125,18 @@ def map_over(
     return jax.tree.map(lambda x: x[:count], values)
 
 
+def by_columns(gradient: PyTree, mesh: Mesh) -> PyTree:
+    """Has the devices share the work on large arrays, such as Muon's, and not each repeat it."""
+
+    def split(x: jax.Array) -> jax.Array:
+        if x.size < _LARGE_ARRAY or x.shape[-1] % mesh.size:
+            return x
+        columns = PartitionSpec(*[None] * (x.ndim - 1), mesh.axis_names)
+        return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, columns))
+
+    return jax.tree.map(split, gradient)
+
+
 def _shard(
     function: Callable[..., PyTree], mesh: Mesh, shared: int, *, split_output: bool
 ) -> Callable[..., PyTree]:
@@ -118,6 +154,10 @@ def _chunk_size(requested: int | None, count: int) -> int:
     # On a CPU, vmap turns matrix products with per-task weights into slow batched ones.
     default = 1 if jax.default_backend() == "cpu" else count
     return min(requested or default, count)
+
+
+def _add(a: jax.Array, b: jax.Array) -> jax.Array:
+    return a + b if _averaged(a) else jnp.maximum(a, b)
 
 
 def _averaged(values: jax.Array) -> bool:

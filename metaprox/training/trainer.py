@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from metaprox.core.paths import merged, unfrozen
 from metaprox.core.types import Episode, Learner, Meta, Metrics, PyTree, TaskSource
-from metaprox.training.task_axis import mean_over_tasks
+from metaprox.training.task_axis import by_columns, mean_over_tasks
 
 
 @jax.tree_util.register_dataclass
@@ -41,6 +41,8 @@ class Trainer:
         mesh: Share each step's tasks among its devices.
         frozen: A regular expression. Parameters whose path, such as `body/conv_0/kernel`,
             contains a match get no meta-gradient and never change.
+        share_rows: Share the rows of tasks that are left over, or of a step's only task, among the
+            devices too. Only `conv4` and `resnet12` can, and it pays only on large feature maps.
     """
 
     learner: Learner
@@ -49,6 +51,7 @@ class Trainer:
     chunk_size: int | None = None
     mesh: Mesh | None = None
     frozen: str | None = None
+    share_rows: bool = False
 
     def init(self, key: jax.Array, tasks: TaskSource) -> TrainState:
         """The state before the first step."""
@@ -74,7 +77,7 @@ class Trainer:
             episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
             return function(learner_key, tasks.sample(episode_key), *shared)
 
-        layout: Any = {"chunk_size": self.chunk_size, "mesh": self.mesh}
+        layout: Any = {name: getattr(self, name) for name in ("chunk_size", "mesh", "share_rows")}
         return mean_over_tasks(one_task, self.tasks_per_step, key, tasks, *shared, **layout)
 
     def _gradient_and_loss(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
@@ -108,6 +111,8 @@ class Trainer:
         key = jax.random.fold_in(key, state.step)
         mean, metrics, loss = self._gradient_and_loss(state.meta, key, tasks)
         free = unfrozen(state.meta.params, self.frozen)
+        if self.mesh and self.share_rows:
+            mean = dataclasses.replace(mean, params=by_columns(mean.params, self.mesh))
         extras = {"value": loss, "grad": mean.params}
         if self.learner.divergence:
             extras["divergence_fn"] = partial(self._divergence, state.meta.params, key, tasks)

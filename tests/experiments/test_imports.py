@@ -7,13 +7,14 @@ from pathlib import Path
 import pytest
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
-# The speed benchmark replays a step's minibatches and noise for its peers, and swaps kernels.
+# The speed benchmark replays a step's minibatches and noise for its peers, laid out as a run's.
 ALLOWED = {
     "speed/metaprox_side.py": {
-        "metaprox.cli.startup.split_cpu",
         "metaprox.core.minibatches.minibatches",
-        "metaprox.layers.convolution",
         "metaprox.layers.noise",
+        "metaprox.runs.layout.Layout",
+        "metaprox.runs.layout.choose_layout",
+        "metaprox.runs.optimizers.build_optimizer",
         "metaprox.training.task_axis.map_over",
     }
 }

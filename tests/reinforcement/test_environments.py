@@ -84,7 +84,7 @@ def test_a_gaussian_policy_has_its_density_and_its_divergence():
     np.testing.assert_allclose(own.log_probability(actions), density, atol=1e-4)
     other = own._replace(mean=own.mean + 0.2, log_std=own.log_std + 0.3)
     sampled = np.mean(density - other.log_probability(actions))
-    assert own.divergence(other).mean() == pytest.approx(sampled, rel=0.05)
+    assert own.divergence(other).mean() == pytest.approx(float(sampled), rel=0.05)
 
 
 def test_a_stochastic_network_is_replayed_with_the_noise_that_it_acted_with():

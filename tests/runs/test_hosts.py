@@ -25,10 +25,10 @@ def host(folder, port, process):
     results._write_plots = lambda *_: None
     advance = Stepper.advance
 
-    def signalled(program, states, steps):
+    def signalled(program, states, steps, **ahead):
         if steps and process == 1:
             signal.raise_signal(signal.SIGTERM)
-        return advance(program, states, steps)
+        return advance(program, states, steps, **ahead)
 
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -41,11 +41,11 @@ def test_vmapped_members_are_traced_once_and_equal_solo_runs(tmp_path, unbroken,
 def test_a_repeat_finishes_only_what_is_missing(tmp_path, unbroken, monkeypatch):
     grid, advance, advanced = {RATE: [1e25, 0.02, 0.01]}, Stepper.advance, []
 
-    def counting(self, states, steps):
+    def counting(self, states, steps, **ahead):
         advanced.extend([steps] * bool(steps))
         if steps and len(advanced) == 4:
             signal.raise_signal(signal.SIGTERM)
-        return advance(self, states, steps)
+        return advance(self, states, steps, **ahead)
 
     monkeypatch.setattr(Stepper, "advance", counting)
     with pytest.raises(Interrupted):
