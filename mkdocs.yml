@@ -42,6 +42,7 @@ nav:
       - learned-prior.md
       - own-tasks.md
       - predicting.md
+  - reinforcement.md
   - own-learner.md
   - Running:
       - runs.md

@@ -99,7 +99,7 @@ def preset_table() -> str:
             f"`{name}`",
             f"{100 * entry['mean']:.1f} ± {100 * entry['ci95']:.1f}%"
             if entry["metric"] == "accuracy"
-            else f"MSE {entry['mean']:.3f} ± {entry['ci95']:.3f}",
+            else f"{entry['metric'].replace('mse', 'MSE')} {entry['mean']:.3f} ± {entry['ci95']:.3f}",
             *(
                 f"{entry[key]:,}"
                 for key in ("episodes", "parameters", "step", "seconds", "peak_megabytes")

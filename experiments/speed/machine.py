@@ -1,6 +1,5 @@
 """The machine: what it is, how fast it multiplies, and how soon the command line answers."""
 
-import importlib.metadata
 import os
 import platform
 import re
@@ -9,6 +8,8 @@ import sys
 import tempfile
 import time
 import timeit
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def describe() -> dict[str, Any]:
         "cores": cores(),
         "device": jax.devices()[0].device_kind,
         "gflops": 2e-9 * _MATRIX**3 / seconds,
-        "versions": {name: importlib.metadata.version(name) for name in _PACKAGES},
+        "versions": {name: version(name) for name in _PACKAGES if find_spec(name)},
     }
 
 

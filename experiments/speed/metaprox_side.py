@@ -33,21 +33,25 @@ from speed.workloads import Arrays, Workload
 PyTree = Any
 
 
-def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
+def prepare(variant: str, workload: Workload, reference: Path, *, build: Any = None) -> Contender:
     """Compiles the meta-step. `variant` is "metaprox", or that and one departure from it."""
     departure = variant.partition(", ")[2]
     if departure.startswith("no "):
         os.environ[f"METAPROX_{departure.removeprefix('no ').upper()}"] = "off"
     if departure == "with ReLU":
         workload = dataclasses.replace(workload, activation="relu")
-    _cache_beside(reference)
+    if departure == "one core":
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    jax.config.update("jax_enable_compilation_cache", False)  # Compilation is timed too.
     start_jax()
-    split_cpu(1 if departure == "one core" else None, spare_threads=False)
-    trainer, tasks = build(workload, dtype="bfloat16" if departure == "bfloat16" else None)
+    split_cpu(spare_threads=False)
+    trainer, tasks = (build or _build)(
+        workload, dtype=departure if departure == "bfloat16" else None
+    )
     layout = _layout(workload, trainer)
     trainer = dataclasses.replace(trainer, mesh=layout.mesh, share_rows=layout.rows)
     everywhere = layout.mesh and NamedSharding(layout.mesh, PartitionSpec())
-    state, tasks = jax.device_put((_start(trainer, tasks), tasks), everywhere)
+    state, tasks = jax.device_put((start(trainer, tasks), tasks), everywhere)
     began = time.perf_counter()
     run = jax.jit(_program(workload, trainer)).lower(state, tasks, 1).compile()
 
@@ -59,9 +63,8 @@ def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
 
 def first_step(workload: Workload, reference: Path) -> dict[str, Arrays]:
     """The first meta-step's weights, episodes and answer, with its noise frozen."""
-    _cache_beside(reference)
-    trainer, tasks = build(workload)
-    state = _start(trainer, tasks)
+    trainer, tasks = _build(workload)
+    state = start(trainer, tasks)
 
     def frozen(key: jax.Array, shape: tuple[int, ...], dtype: Any, *_: Any) -> jax.Array:
         return jnp.full(shape, workloads.FROZEN_NOISE, dtype)
@@ -69,14 +72,18 @@ def first_step(workload: Workload, reference: Path) -> dict[str, Arrays]:
     with mock.patch.multiple(noise, normal=frozen, logistic=frozen):
         answer, _ = jax.jit(_program(workload, trainer))(*jax.device_put((state, tasks)), 1)
     episodes = jax.jit(functools.partial(_first_episodes, workload))(tasks)
-    groups = {"weights": state.meta.params, "episodes": episodes, "answer": answer}
+    return named(weights=state.meta.params, episodes=episodes, answer=answer)
+
+
+def named(**groups: PyTree) -> dict[str, Arrays]:
+    """Each group's arrays by their paths."""
     return {
         group: {_name(path): np.asarray(x) for path, x in jax.tree.leaves_with_path(tree)}
         for group, tree in groups.items()
     }
 
 
-def build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, TaskSource]:
+def _build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, TaskSource]:
     """The trainer and the tasks of `workload`."""
     w = workload
     activation = models.Activation(w.activation, temperature=workloads.TEMPERATURE)
@@ -139,11 +146,6 @@ def _normalised_by_all_rows(model: Model) -> Model:
     return dataclasses.replace(model, apply=apply)
 
 
-def _cache_beside(reference: Path) -> None:
-    """That folder starts empty, so timed compilations are cold, and `first_step` reuses one."""
-    jax.config.update("jax_compilation_cache_dir", str(reference.parent / "compiled"))
-
-
 def _program(
     workload: Workload, trainer: Trainer
 ) -> Callable[[TrainState, TaskSource, int], PyTree]:
@@ -154,7 +156,7 @@ def _program(
 
     def evaluate(state: TrainState, tasks: TaskSource, steps: int) -> PyTree:
         def logits(step: jax.Array, index: jax.Array) -> jax.Array:
-            episode, key = _task(tasks, step, index)
+            episode, key = task_of(tasks, step, index)
             return _adapt_and_predict(trainer.learner, state, key, episode)
 
         def one_batch(step: jax.Array, total: jax.Array) -> jax.Array:
@@ -174,7 +176,7 @@ def _adapt_and_predict(
     return learner.predict(adapted, key, episode.query.inputs, context=episode.query)[0]
 
 
-def _task(tasks: TaskSource, step: Any, index: jax.Array) -> tuple[Episode, jax.Array]:
+def task_of(tasks: TaskSource, step: Any, index: jax.Array) -> tuple[Episode, jax.Array]:
     """The episode and the learner's key that `Trainer` gives task `index` of `step`."""
     step_key = jax.random.fold_in(jax.random.key(0), step)
     episode_key, learner_key = jax.random.split(jax.random.fold_in(step_key, index))
@@ -183,7 +185,7 @@ def _task(tasks: TaskSource, step: Any, index: jax.Array) -> tuple[Episode, jax.
 
 def _first_episodes(workload: Workload, tasks: TaskSource) -> Arrays:
     def one(index: jax.Array) -> PyTree:
-        episode, key = _task(tasks, 0, index)
+        episode, key = task_of(tasks, 0, index)
         arrays = {}
         for name, batch in (("support", episode.support), ("query", episode.query)):
             arrays[f"{name}_inputs"] = batch.inputs
@@ -201,12 +203,12 @@ def _first_episodes(workload: Workload, tasks: TaskSource) -> Arrays:
     return jax.lax.map(one, jnp.arange(workload.tasks))
 
 
-def _start(trainer: Trainer, tasks: TaskSource) -> TrainState:
+def start(trainer: Trainer, tasks: TaskSource) -> TrainState:
     """Weights of the usual sizes, drawn on the host to save compiling an initialiser."""
     rng = np.random.default_rng(0)
 
     def draw(path: jax.tree_util.KeyPath, like: jax.ShapeDtypeStruct) -> np.ndarray:
-        centre = {"scale": 1, "rho": -5}.get(_name(path).rpartition("/")[2], 0)
+        centre = {"scale": 1, "rho": -5, "log_std": -1}.get(_name(path).rpartition("/")[2], 0)
         spread = np.prod(like.shape[:-1]) ** -0.5 if like.ndim > 1 else 0.1
         return rng.normal(centre, spread, like.shape).astype(like.dtype)
 

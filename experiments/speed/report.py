@@ -31,10 +31,9 @@ def markdown(results: dict[str, Any]) -> str:
         "## Against the fastest peer and the arithmetic floor",
         f"{machine['processor']}, {machine['cores']} cores, device `{machine['device']}`, "
         f"{machine['gflops']:.0f} GFLOP/s in a float32 matrix product; {versions}.",
-        _table(
+        table(
             (
                 "Workload",
-                "Contender",
                 "ms",
                 "Fastest peer",
                 "Its ms",
@@ -46,12 +45,12 @@ def markdown(results: dict[str, Any]) -> str:
         ),
         *_cost_of_competition(measured.get("conv_lwta", {})),
         "## Ten times the work",
-        _table(("Workload", "Contender", "Time, as a multiple"), _growth(measured)),
+        table(("Workload", "Contender", "Time, as a multiple"), _growth(measured)),
         "## Start-up",
         "Training is timed until its first step is logged.",
-        _table(("Command", "Seconds"), start_up),
+        table(("Command", "Seconds"), start_up),
         "## Every measurement",
-        _table(
+        table(
             (
                 "Workload",
                 "Contender",
@@ -74,11 +73,11 @@ def _summary(name: str, measured: Measurements, gflops: float) -> Iterable[Seque
     peers = [who for who in times if not who.startswith("metaprox")]
     floor = WORKLOADS[name].operations() / gflops / 1e6
     for who, ms in times.items():
-        if peers and who not in (*peers, RELU):
+        if peers and who == "metaprox":
             best = min(peers, key=times.__getitem__)
             torch = min((times[peer] for peer in peers if peer != "plain JAX"), default=math.nan)
             ratios = f"{times[best] / ms:.2f}", f"{torch / ms:.2f}", f"{ms / floor:.1f}"
-            yield name, who, _ms(ms), best, _ms(times[best]), *ratios
+            yield name, _ms(ms), best, _ms(times[best]), *ratios
 
 
 def _cost_of_competition(measured: Measurements) -> Iterable[str]:
@@ -116,5 +115,6 @@ def _ms(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """In Markdown."""
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -56,6 +56,8 @@ def prepare(side: str, name: str, workload: Workload, reference: Path) -> dict[s
     first = time.perf_counter() - start
     signal.alarm(0)
 
+    if name == GRAPH:
+        contender.advance(1)  # This records it.
     single = _seconds_per_step(contender, 1) if first < 1 else first
     _prepared.append((contender, int(np.clip(_CALL_SECONDS / single, 1, STEPS_PER_CALL))))
     peak = _megabytes("VmHWM")

@@ -11,6 +11,7 @@ Arrays = dict[str, np.ndarray]
 
 CLASSES, IMAGES_PER_CLASS = 64, 20
 OUTER_RATE = 0.001
+HORIZON, DISCOUNT = 100, 0.99
 TEMPERATURE = 0.67
 # When gradients are compared, every library uses this number in place of all its noise.
 FROZEN_NOISE = 0.8
@@ -22,9 +23,12 @@ class Workload:
 
     `evaluate` adapts and predicts without a meta-gradient. One way means sinusoid regression.
     `protonets` and `prox_head` take no steps, and `muon` is their outer optimiser in a record.
+    `policy` is MAML in 2D navigation, whose shots and queries are trajectories.
     """
 
-    method: Literal["reptile", "minibatch_prox", "maml", "evaluate", "protonets", "prox_head"]
+    method: Literal[
+        "reptile", "minibatch_prox", "maml", "evaluate", "protonets", "prox_head", "policy"
+    ]
     network: Literal["dense", "stride", "max_pool", "resnet12"]
     inputs: tuple[int, ...]
     widths: tuple[int, ...]
@@ -66,6 +70,9 @@ class Workload:
         gradient, second_order = 2 * first + 3 * sum(later), 4 * first + 9 * sum(later)
         rows = self.steps * (self.batch_size or self.ways * self.shots)
         queries = self.ways * self.queries
+        if self.method == "policy":  # A rollout is one more forward pass.
+            steps = self.shots * (second_order + forward) + self.queries * (gradient + forward)
+            return self.tasks * HORIZON * steps
         if not self.steps:
             return self.tasks * (self.ways * self.shots + queries) * gradient
         if self.method == "maml":
@@ -167,6 +174,10 @@ WORKLOADS = {
         _RECORD, inputs=(48, 48, 3), average_pool=True, ways=24, shots=2, queries=2, folds=4
     ),
     "conv_lwta": dataclasses.replace(_REPTILE, activation="stochastic_lwta"),
+    "navigation": Workload(
+        method="policy", network="dense", inputs=(2,), widths=(100, 100),
+        tasks=20, ways=2, shots=20, queries=20, steps=1, rate=0.2,
+    ),
     "evaluation": dataclasses.replace(
         _REPTILE, method="evaluate", tasks=4, shots=1, queries=1, steps=50, batch_size=None
     ),

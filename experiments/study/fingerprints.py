@@ -16,7 +16,7 @@ from ml_collections import ConfigDict
 from metaprox import InputError
 from metaprox.configs import config_digest
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
-from metaprox.runs import rehearse
+from metaprox.runs import Rehearsal, rehearse
 
 TOLERANCE = 1e-3  # Relative. Processors and compiler options round differently.
 _STEPS, _SIDE, _CLASSES, _IMAGES = 3, 6, 64, 32
@@ -35,15 +35,19 @@ _known: dict[str, list[float]] = {}
 
 def fingerprint(config: ConfigDict) -> list[float]:
     """The meta-gradient's length at each step, and two moments of the predictions after them."""
-    small = _miniature(config)
-    if (digest := config_digest(small)) not in _known:
-        images = _made_up_images() if "image_size" in small.data else None
-        found = rehearse(small, steps=_STEPS, dataset=images)
+    if (digest := config_digest(_miniature(config))) not in _known:
+        found = rehearse_miniature(config)
         outputs = getattr(found.validation, "outputs", found.validation.scores)
         targets = getattr(found.validation, "targets", 1)  # A policy has only its returns.
         numbers = (*found.metrics["gradient_norm"], outputs.std(), np.abs(outputs * targets).mean())
         _known[digest] = [float(f"{number:.5g}") for number in numbers]
     return _known[digest]
+
+
+def rehearse_miniature(config: ConfigDict) -> Rehearsal:
+    """Three steps and a validation of the miniature."""
+    images = made_up_images(_SIDE, channels=3) if "image_size" in config.data else None
+    return rehearse(_miniature(config), steps=_STEPS, dataset=images)
 
 
 def is_current(recorded: Sequence[float], config: ConfigDict) -> bool:
@@ -74,9 +78,9 @@ def _miniature(config: ConfigDict) -> ConfigDict:
     return small
 
 
-def _made_up_images() -> ImageDataset:
+def made_up_images(side: int, *, channels: int) -> ImageDataset:
     """Each class is one random picture, with noise on it."""
-    rng, shape = np.random.default_rng(0), (_SIDE, _SIDE, 3)
+    rng, shape = np.random.default_rng(0), (side, side, channels)
     pixels = rng.integers(160, size=(_CLASSES, 1, *shape))
     pixels = pixels + rng.integers(96, size=(_CLASSES, _IMAGES, *shape))
     classes = ImageClasses(
@@ -88,6 +92,6 @@ def _made_up_images() -> ImageDataset:
         train=classes,
         validation=classes,
         test=classes,
-        preprocessing=Preprocessing(size=_SIDE, channels=3),
+        preprocessing=Preprocessing(size=side, channels=channels),
         fingerprint="made up",
     )

@@ -37,7 +37,8 @@ def _score(name: str) -> str:
         return "unmeasured"
     return (
         f"{entry['metric']} {entry['mean']:.4f} ± {entry['ci95']:.4f} "
-        f"({entry['episodes']} episodes, {entry['protocol']}) in {entry['seconds']:.0f} s"
+        f"({entry['episodes']} episodes, {entry['protocol']}) in {entry['seconds']:.0f} s "
+        f"on {entry['processor']}"
     )
 
 

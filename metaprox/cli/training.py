@@ -103,7 +103,8 @@ def _stored_config(arguments: Arguments) -> ConfigDict:
 
 def _duration(source: str, config: ConfigDict) -> str | None:
     if measured := measurement(config):
-        return f"This preset takes about {math.ceil(measured['seconds'] / 60)} min on one CPU core."
+        minutes = math.ceil(measured["seconds"] / 60)
+        return f"This preset took about {minutes} min on one core of an {measured['processor']}."
     if ".py" in source:
         return None
     if "paper" in re.split("[:,]", source):

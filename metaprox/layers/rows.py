@@ -13,8 +13,8 @@ _AXES = contextvars.ContextVar[tuple[str, ...]]("axes", default=())
 
 
 @contextlib.contextmanager
-def shared_among(mesh: Mesh) -> Iterator[None]:
-    """Networks that are traced in here may share their rows among the devices of `mesh`."""
+def shared_among(mesh: Mesh | None) -> Iterator[None]:
+    """What is traced in here may share its work among the devices of `mesh`."""
     token = _OFFERED.set(mesh)
     try:
         yield

@@ -17,7 +17,7 @@ from metaprox.layers.fusion import materialize
 Product = Callable[[jax.Array, jax.Array], jax.Array]
 
 # With fewer channels or pixels than these, the transforms take longer than the products saved.
-_CHANNELS, _PIXELS = 32, 400
+_CHANNELS, _PIXELS = 32, 192
 
 
 def pays(inputs: jax.Array, window: Sequence[int], filters: int) -> bool:

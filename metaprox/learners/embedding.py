@@ -16,6 +16,7 @@ from metaprox.learners.stepwise import Adapted
 
 InitHead = Callable[[jax.Array, int, Batch], PyTree]
 Readout = Callable[[PyTree, Batch, jax.Array], jax.Array]
+CrossValidate = Callable[[PyTree, Batch, int], jax.Array | None]
 
 _STATISTICS_RATE = 0.02  # They average over about 50 steps.
 
@@ -48,6 +49,7 @@ def embedding_learner(
     *,
     samples: int,
     folds: int | None = None,
+    cross_validate: CrossValidate | None = None,
     running_statistics: bool = False,
     semi_supervised: bool = False,
     pooled: tuple[int, Scalar] | None = None,
@@ -61,6 +63,8 @@ def embedding_learner(
         readout: `(head, support as features, query features) -> [samples, n, d]`.
         samples: Forward passes per prediction, each with its own fit, for a stochastic body.
         folds: Train by cross-validation over all of an episode's rows, not on its queries alone.
+        cross_validate: `(head, rows as features, folds) -> [samples, n, d]`, if there is a quicker
+            way than `readout` on each fold; or `None` for rows that it does not suit.
         running_statistics: Keep an average of the body's statistics in `Meta.state`, to predict by.
         semi_supervised: Unlabelled rows join the support set, as real rows of no class.
         pooled: The number of training classes, and the weight of a second loss: that of a linear
@@ -105,7 +109,10 @@ def embedding_learner(
         if folds:
             rows = support.join(query)
             query, output = embed(body, weights, key, rows, rows.inputs[:0], train=True)
-            outputs, penalty = _cross_validate(readout, head, query, folds), output.penalty
+            outputs, penalty = (
+                _cross_validate(readout, cross_validate, head, query, folds),
+                output.penalty,
+            )
             features = query.inputs
         else:
             known, output = embed(body, weights, key, support, query.inputs, train=True)
@@ -129,7 +136,9 @@ def embedding_learner(
     return dataclasses.replace(learner, refine=refine) if semi_supervised else learner
 
 
-def _cross_validate(readout: Readout, head: PyTree, rows: Batch, folds: int) -> jax.Array:
+def _cross_validate(
+    readout: Readout, shortcut: CrossValidate | None, head: PyTree, rows: Batch, folds: int
+) -> jax.Array:
     """The outputs `[samples, n, d]` for each of n embedded `rows`, fitted on the other folds."""
     count = len(rows.mask)
     if folds < 2 or count % folds:
@@ -138,6 +147,8 @@ def _cross_validate(readout: Readout, head: PyTree, rows: Batch, folds: int) -> 
             "Use 2 or more, and a divisor of shots plus queries."
         )
 
+    if shortcut and (outputs := shortcut(head, rows, folds)) is not None:
+        return outputs
     size = count // folds
 
     def others(values: jax.Array) -> jax.Array:

@@ -61,11 +61,8 @@ def prox_head(
         return head | {"log_noise": jnp.zeros(outputs)}
 
     def readout(head: PyTree, support: Batch, queries: jax.Array) -> jax.Array:
-        def basis(features: jax.Array) -> jax.Array:
-            features = unit_length(features) if support.categorical else features
-            return jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
-
-        known, asked = basis(support.inputs) * support.mask[:, None], basis(queries)
+        known = _basis(support.inputs, support) * support.mask[:, None]
+        asked = _basis(queries, support)
         targets = support.targets.astype(known.dtype)
         weights, leverage = _ridge(known, asked, jnp.exp(head["log_strength"]))
         mean = weights @ targets
@@ -75,6 +72,16 @@ def prox_head(
             return jnp.exp(head["log_scale"]) * mean[None]
         std = stop_gradient(jnp.sqrt(leverage[:, None]) * jnp.exp(head["log_noise"]))
         return jnp.stack([mean - std, mean + std])
+
+    def cross_validate(head: PyTree, rows: Batch, folds: int) -> jax.Array | None:
+        if learn_anchor or not rows.categorical:
+            return None
+        basis, strength = (
+            _basis(rows.inputs, rows) * rows.mask[:, None],
+            jnp.exp(head["log_strength"]),
+        )
+        fits = _held_out_fits(basis, rows.targets.astype(basis.dtype), strength, folds)
+        return jnp.exp(head["log_scale"]) * fits[None]
 
     def noise_loss(outputs: jax.Array, head: PyTree, query: Batch) -> Scalar:
         """The Gaussian likelihood of the queries, which trains σ and nothing else."""
@@ -91,10 +98,30 @@ def prox_head(
         readout,
         samples=samples,
         folds=folds,
+        cross_validate=cross_validate,
         running_statistics=running_statistics,
         pooled=pooled,
         extra_loss=noise_loss,
     )
+
+
+def _basis(features: jax.Array, task: Batch) -> jax.Array:
+    features = unit_length(features) if task.categorical else features
+    return jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
+
+
+def _held_out_fits(
+    basis: jax.Array, targets: jax.Array, strength: jax.Array, folds: int
+) -> jax.Array:
+    """Each fold F fitted on the others, from one A = (ΦΦᵀ + λI)⁻¹: Y_F − (A_FF)⁻¹ (AY)_F."""
+    identity, size = jnp.eye(len(basis)), len(basis) // folds
+    with jax.default_matmul_precision("highest"):
+        inverse = solve_symmetric(basis @ basis.T + strength * identity, identity)
+        own = jnp.stack(
+            [inverse[at : at + size, at : at + size] for at in range(0, len(basis), size)]
+        )
+        residuals = jax.vmap(solve_symmetric)(own, (inverse @ targets).reshape(folds, size, -1))
+    return targets - residuals.reshape(targets.shape)
 
 
 def _ridge(known: jax.Array, asked: jax.Array, strength: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -10,8 +10,9 @@ from ml_collections import ConfigDict
 
 from metaprox.errors import InputError
 
-# The values in a task's first feature map, and the rows, that repay a device of its own.
-_VALUES_PER_DEVICE, _ROWS_PER_DEVICE = 400_000, 4
+# A device needs so many values of a task's first feature map to repay the exchanges, and a row
+# for so many channels of the widest layer, since every device reads all the weights.
+_VALUES_PER_DEVICE, _CHANNELS_PER_ROW = 400_000, 8
 
 
 class Layout(NamedTuple):
@@ -62,4 +63,4 @@ def _devices_for_rows(config: ConfigDict, input_shape: list[int], episode: dict[
     rows = learner.get("inner_batch_size") or episode.get("ways", 1) * each
     strided = model.name == "conv4" and model.downsample == "stride"
     values = rows * math.prod(input_shape[:2]) * model.widths[0] // (4 if strided else 1)
-    return max(1, min(values // _VALUES_PER_DEVICE, rows // _ROWS_PER_DEVICE))
+    return max(1, min(values // _VALUES_PER_DEVICE, rows * _CHANNELS_PER_ROW // max(model.widths)))

@@ -1,5 +1,6 @@
 """The host loop: advance, log, validate, save."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -43,6 +44,8 @@ def train_runs(runs: Sequence[ActiveRun], stepper: Stepper, signals: DeferredSig
     )
 
     def record(advanced: Mapping[int, tuple[TrainState, Metrics]], seconds: float) -> _Leg | None:
+        if bar.n == bar.initial:
+            _estimate(runs, advanced, seconds)
         for index, (state, metrics) in advanced.items():
             run, before = runs[index], runs[index].step
             _record(run, state, metrics, seconds / len(advanced))
@@ -60,6 +63,17 @@ def train_runs(runs: Sequence[ActiveRun], stepper: Stepper, signals: DeferredSig
             leg = on_first_host(record, advanced, stepper.seconds)
             if number := max(gather(signals.number)):
                 raise Interrupted(number, on_first_host(_save, runs))
+
+
+def _estimate(
+    runs: Sequence[ActiveRun], first: Mapping[int, tuple[TrainState, Metrics]], seconds: float
+) -> None:
+    taken = sum(int(state.step) - runs[index].step for index, (state, _) in first.items())
+    if (minutes := seconds / taken * sum(run.steps_left for run in runs) / 60) >= 1:
+        logging.getLogger(__name__).info(
+            f"At this machine's speed, training will take about {minutes:,.0f} min, plus its "
+            "validation and testing."
+        )
 
 
 def _periods(train: ConfigDict) -> tuple[int, int]:

@@ -6,11 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
 from metaprox.configs.methods import Method, solver_keys
 from metaprox.core import Solver
 from metaprox.core.types import Scalar
+from metaprox.layers import rows
 from metaprox.training import trust_region
 
 
@@ -77,12 +79,17 @@ def _optimizer(name: str, rate: Any, weight_decay: Scalar = 0.0) -> optax.Gradie
         case "adamw":
             return optax.adamw(rate, eps_root=1e-16, weight_decay=weight_decay)
         case "muon":
-            return optax.contrib.muon(
+            muon = optax.contrib.muon(
                 rate,
                 beta=0.9,
                 weight_decay=weight_decay,
                 consistent_rms=0.2,  # Updates as large as Adam's, so that one rate serves both.
                 muon_weight_dimension_numbers=lambda params: jax.tree.map(_as_matrix, params),
+            )
+            return muon._replace(
+                update=lambda gradient, *rest, **extra: muon.update(
+                    jax.tree.map(_by_columns, gradient), *rest, **extra
+                )
             )
     return optax.sgd(rate, momentum=0.9 if name == "momentum" else None)
 
@@ -91,3 +98,12 @@ def _as_matrix(weights: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
     """How Muon reads a kernel: all other axes against the last. Vectors are left to Adam."""
     *inputs, outputs = range(max(weights.ndim, 1))
     return optax.contrib.MuonDimensionNumbers(tuple(inputs), outputs) if inputs else None
+
+
+def _by_columns(gradient: jax.Array) -> jax.Array:
+    """Has devices that share a task's rows share Muon's large products too, and not repeat them."""
+    mesh = rows.offered_mesh()
+    if mesh is None or gradient.size < 100_000 or gradient.shape[-1] % mesh.size:
+        return gradient
+    columns = PartitionSpec(*[None] * (gradient.ndim - 1), mesh.axis_names)
+    return jax.lax.with_sharding_constraint(gradient, NamedSharding(mesh, columns))

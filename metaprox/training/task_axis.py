@@ -5,12 +5,10 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from metaprox.core.types import PyTree
 from metaprox.layers import rows
-
-_LARGE_ARRAY = 100_000
 
 
 def mean_over_tasks(
@@ -35,15 +33,15 @@ def mean_over_tasks(
             and let a convolutional network share its rows among all the devices.
     """
     left = count % mesh.size if mesh and share_rows else 0
-    if not (mesh and 0 < left <= mesh.size / 2):
-        total = _total(function, count, shared, chunk_size, mesh)
-    else:
+    left = left if mesh and left <= mesh.size / 2 else 0
+    totals = []
+    if whole := count - left:
+        with rows.shared_among(None):
+            totals.append(_total(function, whole, shared, chunk_size, mesh))
+    if left:
         with rows.shared_among(mesh):
-            total = _total(lambda i, *x: function(count - left + i, *x), left, shared, 1, None)
-        if count > left:
-            total = jax.tree.map(
-                _add, _total(function, count - left, shared, chunk_size, mesh), total
-            )
+            totals.append(_total(lambda i, *x: function(whole + i, *x), left, shared, 1, None))
+    total = jax.tree.map(_add, *totals) if whole and left else totals[0]
     return jax.tree.map(lambda x: x / count if _averaged(x) else x, total)
 
 
@@ -123,18 +121,6 @@ def map_over(
     values_of = _shard(mapped, mesh, len(shared), split_output=True) if mesh else mapped
     values = values_of(arguments, *shared)
     return jax.tree.map(lambda x: x[:count], values)
-
-
-def by_columns(gradient: PyTree, mesh: Mesh) -> PyTree:
-    """Has the devices share the work on large arrays, such as Muon's, and not each repeat it."""
-
-    def split(x: jax.Array) -> jax.Array:
-        if x.size < _LARGE_ARRAY or x.shape[-1] % mesh.size:
-            return x
-        columns = PartitionSpec(*[None] * (x.ndim - 1), mesh.axis_names)
-        return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, columns))
-
-    return jax.tree.map(split, gradient)
 
 
 def _shard(

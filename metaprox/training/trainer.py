@@ -12,7 +12,8 @@ from jax.sharding import Mesh
 
 from metaprox.core.paths import merged, unfrozen
 from metaprox.core.types import Episode, Learner, Meta, Metrics, PyTree, TaskSource
-from metaprox.training.task_axis import by_columns, mean_over_tasks
+from metaprox.layers import rows
+from metaprox.training.task_axis import mean_over_tasks
 
 
 @jax.tree_util.register_dataclass
@@ -111,14 +112,13 @@ class Trainer:
         key = jax.random.fold_in(key, state.step)
         mean, metrics, loss = self._gradient_and_loss(state.meta, key, tasks)
         free = unfrozen(state.meta.params, self.frozen)
-        if self.mesh and self.share_rows:
-            mean = dataclasses.replace(mean, params=by_columns(mean.params, self.mesh))
         extras = {"value": loss, "grad": mean.params}
         if self.learner.divergence:
             extras["divergence_fn"] = partial(self._divergence, state.meta.params, key, tasks)
-        updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
-            mean.params, state.optimizer_state, free, **extras
-        )
+        with rows.shared_among(self.mesh if self.share_rows else None):
+            updates, optimizer_state = optax.with_extra_args_support(self.optimizer).update(
+                mean.params, state.optimizer_state, free, **extras
+            )
         params = merged(state.meta.params, optax.apply_updates(free, updates))
         meta = Meta(params=params, state=mean.state)
         state = TrainState(meta=meta, optimizer_state=optimizer_state, step=state.step + 1)

@@ -9,6 +9,7 @@ import pytest
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 # The speed benchmark replays a step's minibatches and noise for its peers, laid out as a run's.
 ALLOWED = {
+    "speed/accelerator.py": {"metaprox.configs.methods.METHODS", "metaprox.switches.SWITCHES"},
     "speed/metaprox_side.py": {
         "metaprox.core.minibatches.minibatches",
         "metaprox.layers.noise",
@@ -16,7 +17,7 @@ ALLOWED = {
         "metaprox.runs.layout.choose_layout",
         "metaprox.runs.optimizers.build_optimizer",
         "metaprox.training.task_axis.map_over",
-    }
+    },
 }
 
 

@@ -26,6 +26,9 @@ def kernel_gradient(convolution, stride=2):
     [
         pytest.param((2, 5, 4, 3), (3, 3, 3, 4), 1, id="few channels"),
         pytest.param((2, 4, 5, 16), (3, 5, 16, 17), 1, id="many channels"),
+        pytest.param((6, 7, 5, 32), (3, 3, 32, 33), 1, id="Winograd, a ragged tile of 4"),
+        pytest.param((16, 3, 4, 32), (3, 3, 32, 32), 1, id="Winograd, a tile of 3"),
+        pytest.param((48, 2, 2, 32), (3, 3, 32, 32), 1, id="Winograd, a tile of 2"),
         pytest.param((8, 7, 8, 16), (3, 3, 16, 2), 2, id="strided, many pixels"),
         pytest.param((2, 2, 1, 2), (3, 3, 2, 3), 2, id="smaller than the kernel"),
         pytest.param((2, 4, 5, 2), (1, 1, 2, 3), 2, id="pixels that no tap reads"),
@@ -95,3 +98,14 @@ def test_accelerators_get_their_own_convolution(normal, platform):
 def test_bad_shapes_are_named(normal, images, kernel, message):
     with pytest.raises(InputError, match=message):
         convolve(normal(*images), normal(*kernel))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("axes", [(0, 0), (1, None)], ids=["a kernel each", "shared"])
+def test_the_accelerators_forms_equal_lax(
+    assert_same_to_second_order, normal, monkeypatch, stride, axes
+):
+    monkeypatch.setenv("METAPROX_PATCHES", "on")
+    ours, theirs = (jax.vmap(functools.partial(f, stride=stride), axes) for f in (convolve, plain))
+    kernel = normal(3, 3, 3, 2, 4) if axes[1] == 0 else normal(3, 3, 2, 4)
+    assert_same_to_second_order(ours, theirs, normal(3, 2, 5, 4, 2), kernel)

@@ -1,5 +1,6 @@
 """Several devices equal one. JAX fixes their number as it starts, so this file is also a script."""
 
+import dataclasses
 import os
 import pickle
 import subprocess
@@ -11,7 +12,7 @@ import optax
 import pytest
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from metaprox import Model, Output, Solver, Trainer, learners, models
+from metaprox import FixedEpisodes, Model, Output, Solver, Trainer, evaluate, learners, models
 from metaprox.tasks import Sinusoids, class_tasks
 from metaprox.training import train_sweep
 
@@ -51,11 +52,38 @@ def convolutional_gradient(mesh):
     return jax.jit(lambda tasks: trainer.gradient(trainer.init(key, tasks).meta, key, tasks))(tasks)
 
 
+def shared_rows(mesh, method, tasks_per_step):
+    """Of four tasks one is left over, and neither 4 nor 8 rows divide among three devices."""
+    images = np.random.default_rng(0).integers(256, size=(12, 4, 4, 1), dtype=np.uint8)
+    tasks = class_tasks(images, np.full(3, 4), ways=2, shots=2, queries=2)
+    activation = models.Activation("stochastic_lwta", kl="closed_form")
+    if method == "maml":
+        model = models.conv4((4,), outputs=2, activation=activation, downsample="max_pool")
+        learner = learners.maml(model, Solver(optimizer=optax.sgd(0.1), steps=1))
+    else:
+        body = models.conv4((4,), activation=activation)
+        learner = learners.prox_head(body, folds=2, running_statistics=True)
+    trainer = Trainer(learner=learner, optimizer=optax.sgd(1), tasks_per_step=tasks_per_step)
+    trainer, key = dataclasses.replace(trainer, mesh=mesh, share_rows=True), jax.random.key(0)
+    gradient = jax.jit(lambda: trainer.gradient(trainer.init(key, tasks).meta, key, tasks))
+    assert ("all_gather" in gradient.lower().as_text()) == bool(mesh)
+    return gradient()
+
+
+def evaluated(mesh):
+    trainer, episodes = build(0.02), FixedEpisodes(WAVES, count=30)
+    meta = trainer.init(jax.random.key(0), WAVES).meta
+    return evaluate(trainer.learner, meta, episodes, mesh=mesh).scores
+
+
 # Neither four tasks nor four members divide evenly among three devices.
 CASES = {
     "tasks": lambda mesh: jax.jit(lambda: solo(0.02, 1, mesh=mesh))(),
     "members": lambda mesh: jax.jit(lambda: swept(mesh=mesh))(),
     "convolution": convolutional_gradient,
+    "rows left over": lambda mesh: shared_rows(mesh, "maml", 4),
+    "rows of one task": lambda mesh: shared_rows(mesh, "prox_head", 1),
+    "episodes": evaluated,
 }
 
 
@@ -84,6 +112,11 @@ def test_tasks_on_three_devices_equal_one(on_three_devices):
 
 def test_inner_gradients_are_not_summed_over_devices(on_three_devices):
     assert_close(on_three_devices["convolution"], convolutional_gradient(None))
+
+
+@pytest.mark.parametrize("case", ["rows left over", "rows of one task", "episodes"])
+def test_sharing_changes_no_answer(on_three_devices, case):
+    assert_close(on_three_devices[case], CASES[case](None))
 
 
 def test_members_on_three_devices_equal_solo_runs(on_three_devices):

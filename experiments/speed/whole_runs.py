@@ -1,0 +1,41 @@
+"""What the accelerator check asks of whole runs, on made-up images."""
+
+import contextlib
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import metaprox
+from metaprox.cli import start_jax
+from study.fingerprints import made_up_images, rehearse_miniature
+
+PRESET = "omniglot:reptile,5w1s,paper"
+_STEPS_PER_ROW, _ROWS = 20, 5
+
+
+def losses(preset: str) -> list[float]:
+    """The losses or returns, and the meta-gradient's lengths, in three steps of a miniature."""
+    start_jax()
+    metrics = rehearse_miniature(metaprox.preset(preset)).metrics
+    return np.concatenate([metrics[name] for name in sorted(metrics)]).tolist()
+
+
+def seconds_per_step(members: int, settings: dict[str, Any], side: int) -> float:
+    """What a step of all `members` takes in a real sweep, with its logging."""
+    start_jax()
+    stamps: list[float] = []
+
+    def stamp(workdir: Path, row: dict[str, Any]) -> None:
+        stamps.append(time.perf_counter())
+        if len(stamps) > _ROWS * members:
+            raise StopIteration
+
+    overrides = {"train.log_every": _STEPS_PER_ROW} | settings
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(StopIteration):
+        grid, images = {"seed": range(members)}, made_up_images(side, channels=1)
+        metaprox.sweep(PRESET, folder, grid, overrides, dataset=images, callback=stamp)
+    return statistics.median(np.diff(stamps[::members])) / _STEPS_PER_ROW
