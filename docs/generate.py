@@ -99,7 +99,7 @@ def preset_table() -> str:
             f"`{name}`",
             f"{100 * entry['mean']:.1f} ± {100 * entry['ci95']:.1f}%"
             if entry["metric"] == "accuracy"
-            else f"{entry['metric'].replace('mse', 'MSE')} {entry['mean']:.3f} ± {entry['ci95']:.3f}",
+            else "{metric} {mean:.3f} ± {ci95:.3f}".format(**entry).replace("mse", "MSE"),
             *(
                 f"{entry[key]:,}"
                 for key in ("episodes", "parameters", "step", "seconds", "peak_megabytes")

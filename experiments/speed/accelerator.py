@@ -5,6 +5,7 @@
 Without one, it runs the accelerator's forms on the CPU, which checks their answers and this file.
 """
 
+import functools
 import os
 import tempfile
 import time
@@ -46,13 +47,12 @@ _OFF = {f"METAPROX_{name.upper()}": "off" for name in SWITCHES}
 def compare_losses() -> dict[str, float]:
     """By preset, the largest relative difference from the CPU's default forms."""
     workers = max(machine.cores() // 2, 1)
-    with (
-        new_process(workers, JAX_DEFAULT_MATMUL_PRECISION="highest") as device,
-        new_process(workers, JAX_PLATFORMS="cpu", **_OFF) as cpu,
-    ):
-        found = zip(
-            *(pool.map(whole_runs.losses, PRESETS.value) for pool in (device, cpu)), strict=True
-        )
+    with new_process(workers) as device, new_process(workers, **_OFF) as cpu:
+        sides = [
+            pool.map(functools.partial(whole_runs.losses, on_cpu=pool is cpu), PRESETS.value)
+            for pool in (device, cpu)
+        ]
+        found = zip(*sides, strict=True)
         errors = [np.max(np.abs(np.subtract(a, b)) / (np.abs(b) + 1e-3)) for a, b in found]
     return dict(zip(PRESETS.value, errors, strict=True))
 
@@ -117,8 +117,10 @@ def main(_: list[str]) -> None:
     ours = ["metaprox", *(f"metaprox, {each}" for each in DEPARTURES.value)]
     with tempfile.TemporaryDirectory() as cache:
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", cache)
-        errors = compare_losses()
-        steps = measure(dict.fromkeys(SELECTED.value, ours + peers), at_once=machine.cores())
+        # Each part is printed as it ends, so that a later failure does not lose it.
+        print(errors := compare_losses(), flush=True)
+        contenders = dict.fromkeys(SELECTED.value, ours + peers)
+        print(steps := measure(contenders, at_once=machine.cores()), flush=True)
         page = markdown(here, errors, steps, time_whole_runs())
     print(f"{page}\nThat took {time.perf_counter() - started:.0f} s.")
     if OUTPUT.value or not on_cpu:

@@ -18,7 +18,7 @@ def prepare(variant: str, workload: Workload, reference: Path) -> Contender:
     return metaprox_side.prepare(variant, workload, reference, build=_build)
 
 
-def first_step(workload: Workload, reference: Path) -> dict[str, Arrays]:
+def first_step(workload: Workload) -> dict[str, Arrays]:
     """The first meta-step's weights, trajectories and meta-gradient."""
     trainer, tasks = _build(workload)
     meta, policy = metaprox_side.start(trainer, tasks).meta, _policy(workload)

@@ -61,7 +61,7 @@ def prepare(variant: str, workload: Workload, reference: Path, *, build: Any = N
     return Contender(advance=advance, compile_seconds=time.perf_counter() - began)
 
 
-def first_step(workload: Workload, reference: Path) -> dict[str, Arrays]:
+def first_step(workload: Workload) -> dict[str, Arrays]:
     """The first meta-step's weights, episodes and answer, with its noise frozen."""
     trainer, tasks = _build(workload)
     state = start(trainer, tasks)

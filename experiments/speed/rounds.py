@@ -58,11 +58,11 @@ def measure(contenders: Mapping[str, Sequence[str]], *, at_once: int = 1) -> Fig
 
         def prepare(name: str, who: str) -> None:
             process = running.enter_context(new_process())
-            arguments = _side(name, who), who, WORKLOADS[name], reference(name)
+            arguments = _side(name, who), who, WORKLOADS[name], reference(name), at_once
             try:
                 results[name][who] = process.submit(timing.prepare, *arguments).result()
                 processes[name, who] = process
-            except RuntimeError as error:  # Also of a process that has died.
+            except Exception as error:  # Its process has died, say, or the device is full.
                 print(f"{who} stopped on {name}: {error}", flush=True)
 
         with concurrent.futures.ThreadPoolExecutor(at_once) as threads:

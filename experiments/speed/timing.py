@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 import importlib
 import re
 import signal
@@ -34,11 +35,16 @@ class Contender:
     compile_seconds: float = 0.0
 
 
-_prepared: list[tuple[Contender, int]] = []
+_prepared: list[Contender] = []
 
 
-def prepare(side: str, name: str, workload: Workload, reference: Path) -> dict[str, float]:
-    """Sets up contender `name` of the module `side`; a peer also repeats metaprox's `reference`."""
+def prepare(
+    side: str, name: str, workload: Workload, reference: Path, at_once: int = 1
+) -> dict[str, float]:
+    """Sets up contender `name` of the module `side`; a peer also repeats metaprox's `reference`.
+
+    The limit on its first step grows with the number that are set up `at_once`.
+    """
     contender = importlib.import_module(side).prepare(name, workload, reference)
     result = {"compile_seconds": contender.compile_seconds}
     compiling_peak = _megabytes("VmHWM")
@@ -46,32 +52,36 @@ def prepare(side: str, name: str, workload: Workload, reference: Path) -> dict[s
     Path("/proc/self/clear_refs").write_text("5")  # The peak starts again from what is in use.
     at_rest = _megabytes("VmRSS")
 
-    signal.alarm(STEP_LIMIT_SECONDS)  # Unhandled, it ends this process even inside compiled code.
-    start = time.perf_counter()
+    signal.alarm(STEP_LIMIT_SECONDS * at_once)  # It ends this process even inside compiled code.
     if contender.answer:
         found = contender.answer(load(reference, "episodes"))
         result["difference"] = relative_difference(found, load(reference, "answer"))
     else:
         contender.advance(1)
-    first = time.perf_counter() - start
     signal.alarm(0)
 
-    if name == GRAPH:
-        contender.advance(1)  # This records it.
-    single = _seconds_per_step(contender, 1) if first < 1 else first
-    _prepared.append((contender, int(np.clip(_CALL_SECONDS / single, 1, STEPS_PER_CALL))))
+    _prepared.append(contender)
     peak = _megabytes("VmHWM")
     return result | {"peak_mb": max(peak, compiling_peak), "step_mb": peak - at_rest}
 
 
 def sample() -> float:
     """Seconds per step of the contender that this process has prepared."""
-    return _seconds_per_step(*_prepared[0])
+    return _seconds_per_step(_prepared[0], _steps_per_sample())
+
+
+@functools.cache
+def _steps_per_sample() -> int:
+    """Found in this contender's first turn, when no other is compiling."""
+    return int(np.clip(_CALL_SECONDS / _seconds_per_step(_prepared[0], 1), 1, STEPS_PER_CALL))
 
 
 def write_reference(side: str, workload: Workload, path: Path) -> None:
     """Saves the first meta-step of the module `side`, for the peers to repeat."""
-    groups = importlib.import_module(side).first_step(workload, path)
+    import jax  # Only here, so that the PyTorch peers' processes never load it.
+
+    with jax.default_matmul_precision("highest"):
+        groups = importlib.import_module(side).first_step(workload)
     np.savez(path, **{f"{group}:{k}": v for group in groups for k, v in groups[group].items()})
 
 

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 import metaprox
@@ -17,9 +18,14 @@ PRESET = "omniglot:reptile,5w1s,paper"
 _STEPS_PER_ROW, _ROWS = 20, 5
 
 
-def losses(preset: str) -> list[float]:
+def losses(preset: str, *, on_cpu: bool) -> list[float]:
     """The losses or returns, and the meta-gradient's lengths, in three steps of a miniature."""
+    # JAX has read its variables by now, since this process began by importing it.
+    jax.config.update("jax_default_matmul_precision", "highest")
+    if on_cpu:
+        jax.config.update("jax_platforms", "cpu")
     start_jax()
+    assert not on_cpu or jax.default_backend() == "cpu"
     metrics = rehearse_miniature(metaprox.preset(preset)).metrics
     return np.concatenate([metrics[name] for name in sorted(metrics)]).tolist()
 

@@ -27,7 +27,7 @@ _MINIATURE = {
     r"model.\w+_kl_weight": 0.1,
     r"learner.(inner|test)_steps|train.tasks|train.validation_episodes|eval.(episodes|queries)": 2,
     r"\w+.\w*clip_\w+": 0.1,
-    r"train.(steps|log_every|validate_every)": _STEPS,
+    r"train.(log_every|validate_every)": _STEPS,
     r"train.(task_chunk|checkpoint_every)|eval.shots|data.(path|image_size)": None,
 }
 _known: dict[str, list[float]] = {}
@@ -69,7 +69,7 @@ def claim_folder(workdir: Path, config: ConfigDict) -> Path:
 
 def _miniature(config: ConfigDict) -> ConfigDict:
     small = copy.deepcopy(config)
-    small.seed = 0
+    small.seed, small.train.steps = 0, _STEPS
     for section in ("data", "model", "learner", "train", "eval"):
         for key, value in config[section].items():
             for pattern, replacement in _MINIATURE.items():

@@ -16,6 +16,11 @@ from metaprox.switches import is_on
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 _MAX_COMPILED_BYTES = 2 * 10**9
+# By default XLA kills the process if a device waits a minute for another, as on a busy core.
+_CORE_FLAGS = (
+    "--xla_cpu_multi_thread_eigen=false --xla_cpu_collective_call_warn_stuck_timeout_seconds=3600 "
+    "--xla_cpu_collective_call_terminate_timeout_seconds=1000000"
+)
 _KNOW_GRAPHS = ("0.10.", "0.11.")  # XLA aborts on a flag that it does not know.
 _GRAPH_FLAGS = (
     "--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,WHILE,CONDITIONAL "
@@ -70,7 +75,7 @@ def split_cpu(devices: int | None = None, *, spare_threads: bool = True) -> None
     it saves. Whole tasks, sweep members or runs of rows, one per core, need little handing over.
 
     JAX 0.10's batched linear solvers wait for other threads, and for ever if every thread is a
-    device that does the same. Without such solvers, turn `spare_threads` off: that is faster.
+    device that does the same. Shipped methods call none, and gain from `spare_threads=False`.
     """
     import jax
     import threadpoolctl
@@ -85,7 +90,7 @@ def split_cpu(devices: int | None = None, *, spare_threads: bool = True) -> None
                 os.environ["OPENBLAS_NUM_THREADS"] = "1"
                 threadpoolctl.threadpool_limits(1)
             flags = os.environ.get("XLA_FLAGS", "")
-            os.environ["XLA_FLAGS"] = f"--xla_cpu_multi_thread_eigen=false {flags}"
+            os.environ["XLA_FLAGS"] = f"{_CORE_FLAGS} {flags}"
 
 
 def use_graphs() -> None:

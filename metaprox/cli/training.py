@@ -14,7 +14,6 @@ from metaprox.cli.arguments import Arguments, Command, Flag, parse_grid, parse_s
 from metaprox.cli.startup import join_hosts, split_cpu, start_jax
 from metaprox.configs import load_config
 from metaprox.configs.measured import measurement
-from metaprox.configs.methods import method_of
 from metaprox.configs.overrides import override_all
 from metaprox.configs.presets import is_record, preset
 from metaprox.configs.user_code import own_code
@@ -45,9 +44,8 @@ _SWEEP_FLAGS = _TRAIN_FLAGS | {
 
 
 def _split_cpu(*configs: ConfigDict) -> None:
-    """Nothing is assumed of a user's own code."""
-    solves = any(own_code(c) or method_of(c.learner.name).batches_solves for c in configs)
-    split_cpu(max(c.train.devices or 0 for c in configs), spare_threads=solves)
+    devices = max(config.train.devices or 0 for config in configs)
+    split_cpu(devices, spare_threads=any(map(own_code, configs)))
 
 
 def _start(values: flags.FlagValues, *configs: ConfigDict) -> bool:

@@ -29,7 +29,6 @@ class Method:
             their dataset's default method.
         needs_queries: Whether it trains on queries, and not on support sets alone.
         keeps_posterior: Whether it holds a posterior over the weights itself.
-        batches_solves: Whether it may call a batched solver of `jax.numpy.linalg`.
         objection: From its `learner` section, why that cannot work, if it cannot.
         exact_head: Likewise, whether it takes only as many classes as it was trained on. Otherwise
             a method that is given a head takes at most as many, and any other takes any number.
@@ -44,7 +43,6 @@ class Method:
     idle_keys: Settings = dataclasses.field(default_factory=dict)
     needs_queries: bool = True
     keeps_posterior: bool = False
-    batches_solves: bool = False
     objection: Callable[[ConfigDict], str | None] = lambda _: None
     exact_head: Callable[[ConfigDict], bool] = lambda _: False
     learned_share: Callable[[ConfigDict], float] = lambda _: 1
@@ -207,7 +205,6 @@ METHODS = {
         regression=learner(members=("network",), folds=1)
         | train(steps=3000, tasks=8, learning_rate=0.02, clip_norm=1.0),
         objection=_divides_by_strength,
-        batches_solves=True,
     ),
     "imaml": _THROUGH_STEPS.having(
         keys=_SOLVER | {"prox_strength": 2.0, "cg_steps": 5, "damping": 0.0},

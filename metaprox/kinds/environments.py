@@ -74,9 +74,9 @@ KIND = Kind(
     codec=_codec,
     baselines=_baselines,
     scoring=Scoring(
-        *map(
-            _without_protocol, (scoring.evaluate, scoring.evaluate_steps, scoring.trace_evaluation)
-        ),
+        evaluate=_without_protocol(scoring.evaluate),
+        evaluate_steps=_without_protocol(scoring.evaluate_steps),
+        trace=_without_protocol(scoring.trace_evaluation),
         calibrate=None,
     ),
     learners=reinforcement.__name__,

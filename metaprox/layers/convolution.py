@@ -37,6 +37,7 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
 
 
 def _lower(context: Any, *operands: Any, platform: str, **params: Any) -> Any:
+    form: Callable[..., jax.Array]
     if operands[0].type.rank > 4 and is_on("patches", platform=platform):
         form = _with_patches
     # The tuned form holds a layout hint, which an exported file may not.
@@ -76,7 +77,9 @@ def _by_transposing(
         def linear(x: jax.Array) -> jax.Array:
             return convolution(*((x, first) if result == _INPUTS else (first, x)), stride)
 
-        return jax.vjp(linear, jnp.zeros(shapes[result], first.dtype))[1](second)[0]
+        return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shapes[result], first.dtype))(
+            second
+        )[0]
 
     return product(first, second)
 

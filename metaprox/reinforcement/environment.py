@@ -137,6 +137,8 @@ def check_environment(environment: Environment) -> tuple[int, ...]:
                 f"The {name} has the shape {_shapes(before)} after reset, but {_shapes(after)} "
                 "after step."
             )
+        if any(map(_is_truncated, jax.tree.leaves(before), jax.tree.leaves(after))):
+            raise InputError(f"The {name} has integers after reset, where step gives floats.")
     for name, value in (("reward", reward), ("done flag", done)):
         if _shapes(value) != []:
             raise InputError(f"The {name} must be one number, but has the shape {_shapes(value)}.")
@@ -154,3 +156,7 @@ def _traced(function: Callable[..., Any], name: str, results: str, *arguments: A
 
 def _shapes(tree: PyTree) -> PyTree:
     return jax.tree.map(lambda array: list(array.shape), tree)
+
+
+def _is_truncated(before: Any, after: Any) -> bool:
+    return jnp.issubdtype(after.dtype, jnp.inexact) > jnp.issubdtype(before.dtype, jnp.inexact)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 from typing import Any, ClassVar
 
 import jax
@@ -56,7 +57,7 @@ def evaluate_steps(
     """`evaluate` before adaptation and after each step of it."""
     whole = episodes.map(functools.partial(_scores, learner, meta, _static(**layout), True))
     return [
-        Returns(**{name: x if x is None else x[:, step] for name, x in whole.items()})
+        Returns(**jax.tree.map(operator.itemgetter(np.s_[:, step]), whole))
         for step in range(whole["scores"].shape[1])
     ]
 

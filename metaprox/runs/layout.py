@@ -1,6 +1,7 @@
 """Which devices a run uses, and for what."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -24,7 +25,7 @@ class Layout(NamedTuple):
 
 
 def choose_layout(
-    config: ConfigDict, input_shape: list[int], episode: dict[str, int], members: int = 1
+    config: ConfigDict, input_shape: list[int], episode: Mapping[str, int], members: int = 1
 ) -> Layout:
     """`train.devices`, or else every accelerator, or as many cores as there is work for."""
     train, devices = config.train, usable_devices(config.train.devices)
@@ -55,7 +56,9 @@ def mesh_of(devices: list[jax.Device]) -> Mesh | None:
     return Mesh(np.array(devices), "devices") if len(devices) > 1 else None
 
 
-def _devices_for_rows(config: ConfigDict, input_shape: list[int], episode: dict[str, int]) -> int:
+def _devices_for_rows(
+    config: ConfigDict, input_shape: list[int], episode: Mapping[str, int]
+) -> int:
     model, learner = config.model, config.learner
     if model.name not in ("conv4", "resnet12") or model.get("tuned_blocks"):
         return 1

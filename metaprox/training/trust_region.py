@@ -25,7 +25,7 @@ def trust_region(max_kl: Scalar) -> optax.GradientTransformationExtraArgs:
         params: PyTree = None,
         *,
         divergence_fn: Callable[[PyTree], jax.Array] | None = None,
-        **_: Any,
+        **unused: Any,
     ) -> tuple[PyTree, PyTree]:
         if divergence_fn is None:
             raise InputError("A trust region needs a learner that has a divergence.")

@@ -11,6 +11,7 @@ from metaprox.configs.presets import FAMILIES
 
 def test_a_preset_shows_a_score_only_while_it_is_what_was_measured(monkeypatch, capsys):
     score = {"metric": "mse", "mean": 0.25, "ci95": 0.01, "episodes": 99, "protocol": "support"}
+    score["processor"] = "Xeon"
     digest = measured.config_digest(metaprox.preset("sinusoid:maml"))
     record = {
         "sinusoid:maml": score | {"seconds": 7, "config": digest},
@@ -21,7 +22,7 @@ def test_a_preset_shows_a_score_only_while_it_is_what_was_measured(monkeypatch, 
     assert main(["presets"]) == 0
     output = capsys.readouterr().out
     lines = {line.split()[0]: line for line in output.splitlines() if line}
-    assert "mse 0.2500 ± 0.0100 (99 episodes, support) in 7 s" in lines["sinusoid:maml"]
+    assert "mse 0.2500 ± 0.0100 (99 episodes, support) in 7 s on Xeon" in lines["sinusoid:maml"]
     assert lines["sinusoid:anil"].endswith("unmeasured")
     assert set(FAMILIES) <= set(lines)
     assert all(method in output for method in METHODS)

@@ -46,7 +46,7 @@ class Pretending(Lab):
     def measure(self, arm, measure, **test):
         self.config(arm | {f"eval.{key}": value for key, value in test.items()})
         record = {"metric": "accuracy", "blocks": [0.98, 0.99], "validation": 1, "processor": ""}
-        self.found.append(record := record | {"step": 1, "train_seconds": 1})
+        self.found.append(record := record | {"step": 1, "steps": [[0, 1]] * 4, "train_seconds": 1})
         return Measurement([record] * 3)
 
 

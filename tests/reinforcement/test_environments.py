@@ -67,6 +67,7 @@ def test_a_gymnax_environment_is_adapted(name, varied):
         ({"step": lambda key, at, *_: (at, at, at, False)}, r"reward must be one number.*\[2\]"),
         ({"step": lambda key, at, *_: (at[:1], at, 0.0, False)}, r"observation has the shape"),
         ({"step": lambda key, at, *_: (at, (at, at), 0.0, False)}, r"state has the shape"),
+        ({"reset": lambda key, task: (jnp.zeros(2, int),) * 2}, "integers after reset"),
         ({"goal": lambda goal: goal[0]}, "goal must have the shape"),
     ],
 )

@@ -62,7 +62,9 @@ def test_evaluation_is_flat_in_inner_steps_even_for_maml():
         meta = jax.eval_shape(learner.init, jax.random.key(0), ROWS)
         keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0)))
         block = jax.tree.map(lambda x: np.stack([x, x]), EPISODE)
-        program = _predict.lower(learner, meta, "support", None, False, keys, block).compile()
+        program = _predict.lower(
+            learner, meta, "support", (None, None), False, keys, block
+        ).compile()
         return program.memory_analysis().temp_size_in_bytes
 
     few, many = evaluation_bytes(5), evaluation_bytes(500)

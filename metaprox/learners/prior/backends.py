@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
+from metaprox.core.linear_systems import whitener
+
 Array = Any
 
 
@@ -23,7 +25,7 @@ class Backend(NamedTuple):
         xp: Its module.
         cdf: Φ, the standard normal's.
         squares: From `[..., n, f]` and `[..., m, f]`, the squared distances `[..., n, m]`.
-        invert_lower: Inverts lower triangular matrices.
+        whitener: The inverse of the Cholesky factor.
         repeat: `(times, function, value)` applies `function` to `value` so many times.
         constant: Hides its argument from differentiation.
     """
@@ -31,7 +33,7 @@ class Backend(NamedTuple):
     xp: Any
     cdf: Callable[[Array], Array]
     squares: Callable[[Array, Array], Array]
-    invert_lower: Callable[[Array], Array]
+    whitener: Callable[[Array], Array]
     repeat: Callable[[Array, Callable[[Any], Any], Any], Any]
     constant: Callable[[Any], Any]
 
@@ -48,7 +50,7 @@ _NUMPY = Backend(
     xp=np,
     cdf=scipy.special.ndtr,
     squares=_expanded_squares,
-    invert_lower=np.linalg.inv,
+    whitener=lambda x: np.linalg.inv(np.linalg.cholesky(x)),
     repeat=lambda times, step, value: functools.reduce(lambda x, _: step(x), range(times), value),
     constant=lambda value: value,
 )
@@ -56,7 +58,7 @@ _JAX = Backend(
     xp=jnp,
     cdf=lambda z: jax.lax.erfc(-z / 2**0.5) / 2,
     squares=lambda a, b: jnp.sum((a[..., None, :] - b[..., None, :, :]) ** 2, axis=-1),
-    invert_lower=lambda x: jax.scipy.linalg.solve_triangular(x, jnp.eye(len(x)), lower=True),
+    whitener=whitener,
     repeat=lambda times, step, value: jax.lax.fori_loop(0, times, lambda _, x: step(x), value),
     constant=jax.lax.stop_gradient,
 )

@@ -196,8 +196,7 @@ class Nystrom:
         self.distance = r = xp.sqrt(5 * backend.squares(self.points, landmarks) + 1e-12)
         self.decay = xp.exp(-r.clip(max=60))  # Subnormal numbers are slow.
         matern = (1 + r * (1 + r / 3)) * self.decay
-        lower = xp.linalg.cholesky(matern[:count] + 1e-4 * xp.eye(count))
-        self.whitener = backend.invert_lower(lower)
+        self.whitener = backend.whitener(matern[:count] + 1e-4 * xp.eye(count))
         self.features = matern[count:] @ self.whitener.T
 
 
@@ -243,8 +242,7 @@ def condition(prior: Hyper, setting: Setting, x: Array, y: Array, mask: Array) -
     covariance, signs = kernel(rows, rows), setting.signs(y)
 
     def whiten(covariance: Array, mean: Array, sites: Sites) -> tuple[Array, Array]:
-        lower = backend.xp.linalg.cholesky(noisy(covariance, sites.variance, mask))
-        whitener = backend.invert_lower(lower)
+        whitener = backend.whitener(noisy(covariance, sites.variance, mask))
         return whitener, (whitener * (mask * (sites.value - mean))[..., None, :]).sum(-1)
 
     def sweep(sites: Sites) -> Sites:
