@@ -155,13 +155,15 @@ def _program(
         return optax.tree.get(state.optimizer_state, "trace"), log
 
     def evaluate(state: TrainState, tasks: TaskSource, steps: int) -> PyTree:
-        def logits(step: jax.Array, index: jax.Array) -> jax.Array:
+        def logits(
+            index: jax.Array, step: jax.Array, state: TrainState, tasks: TaskSource
+        ) -> jax.Array:
             episode, key = task_of(tasks, step, index)
             return _adapt_and_predict(trainer.learner, state, key, episode)
 
         def one_batch(step: jax.Array, total: jax.Array) -> jax.Array:
-            each = functools.partial(logits, step)
-            return total + map_over(each, jnp.arange(workload.tasks), mesh=trainer.mesh)
+            indices = jnp.arange(workload.tasks)
+            return total + map_over(logits, indices, step, state, tasks, mesh=trainer.mesh)
 
         zeros = jnp.zeros((workload.tasks, workload.ways * workload.queries, workload.ways))
         return {"logits": jax.lax.fori_loop(0, steps, one_batch, zeros)}, None
