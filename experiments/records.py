@@ -30,9 +30,13 @@ MODELS = (
         also_one_view=True,
     ),
     Model(
-        "mini_imagenet:minibatch_prox,5w1s", {1: "48.51, MinibatchProx", 5: "64.15, MinibatchProx"}
+        "mini_imagenet:minibatch_prox,5w1s",
+        {1: "48.51, MinibatchProx", 5: "64.15, MinibatchProx"},
+        also_one_view=True,
     ),
-    Model("mini_imagenet:reptile,5w1s", {1: "47.07, Reptile", 5: "62.74, Reptile"}),
+    Model(
+        "mini_imagenet:reptile,5w1s", {1: "47.07, Reptile", 5: "62.74, Reptile"}, also_one_view=True
+    ),
     Model("omniglot:20w1s", _OMNIGLOT),
     Model(
         "omniglot:20w1s",

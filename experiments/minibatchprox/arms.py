@@ -4,7 +4,7 @@ from study.claims import SEEDS
 from study.lab import INNER_RATE, Arm, Lab
 
 DATASETS = ("mini_imagenet", "tiered_imagenet")
-CPU_STEPS = 10_000
+CPU_STEPS, CPU_PIXELS = 4000, 32
 
 
 def describe(lab: Lab) -> str:
@@ -12,9 +12,9 @@ def describe(lab: Lab) -> str:
     if lab.published:
         return f"`{lab.dataset}` on the published schedules: three seeds, 2,000 test episodes."
     return (
-        f"Three seeds of the `{lab.dataset}` presets at 40 pixels, cut to {CPU_STEPS:,} outer "
-        "steps. One model serves every shape of episode. It is tested on 600 episodes of 5 "
-        "queries per class."
+        f"Three seeds of the `{lab.dataset}` presets, cut to {CPU_PIXELS} pixels and {CPU_STEPS:,} "
+        "outer steps. One model serves every shape of episode. It is tested on 600 episodes of 5 "
+        "queries per class, in two views: as they are, and mirrored."
     )
 
 
@@ -23,6 +23,8 @@ def classifier(lab: Lab, method: str, *, ways: int = 5, shots: int = 1) -> Arm:
     if lab.published:
         test = {"eval.episodes": 2000, "eval.queries": 1, "eval.protocol": "single_query"}
         return Arm(f"{lab.dataset}:{method},{ways}w{shots}s,paper", test, seeds=SEEDS)
-    settings = {"train.steps": CPU_STEPS, "train.validation_episodes": 600, "eval.episodes": 600}
+    settings = {"data.image_size": CPU_PIXELS, "augment.shift": 4, "eval.flip": True}
+    settings |= {"train.steps": CPU_STEPS, "train.validate_every": CPU_STEPS}
+    settings |= {"train.validation_episodes": 600, "eval.episodes": 600}
     tuned = (INNER_RATE, "learner.prox_strength")[: 1 + (method == "minibatch_prox")]
     return Arm(f"{lab.dataset}:{method},5w1s", settings, tuned, SEEDS)

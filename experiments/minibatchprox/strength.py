@@ -18,7 +18,7 @@ def study(lab: Lab) -> Page:
     for strength in STRENGTHS:
         rate = solver.inner_learning_rate
         if solver.inner_optimizer == "sgd":
-            rate = round(rate / (1 + rate * strength), 4)
+            rate = float(f"{rate / (1 + rate * strength):.3g}")
         settings = {**arm.settings, "learner.prox_strength": strength, INNER_RATE: rate}
         scores[strength] = lab.score(Arm(arm.preset, settings, seeds=arm.seeds), ways=20)
 

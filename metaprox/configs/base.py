@@ -38,6 +38,7 @@ def base_config() -> ConfigDict:
     model.average_pool = False  # `conv4`: average the last feature map rather than flatten it.
     model.input_scaling = False  # `mlp`: start with a scale, shift and ReLU of each input.
     model.center = False  # Subtract the support set's mean feature before the head.
+    model.feature_length = placeholder(float)  # Then scale the features to this length.
     model.zero_head = False  # Start the linear head at zero, unless the method makes its own.
     model.dtype = "float32"  # What the body computes in: `float32` or `bfloat16`.
 

@@ -104,6 +104,7 @@ _FIRST_ORDER = Method(
     episodes=_one_shot_steps,
     needs_queries=False,
 )
+_REPTILE = _FIRST_ORDER.having(keys={"running_statistics": False})
 _THROUGH_STEPS = Method(
     regression=train(steps=5000, learning_rate=5e-3, clip_norm=10.0),
     classification=train(steps=1500, tasks=4, queries=3, clip_norm=10.0),
@@ -120,7 +121,7 @@ _EMBEDDING = Method(
 )
 
 METHODS = {
-    "minibatch_prox": _FIRST_ORDER.having(
+    "minibatch_prox": _REPTILE.having(
         keys={"prox_strength": 0.1, "divide_by_strength": True}
         | {"regularizer": "squared_l2", "norm_p": 2.0, "norm_q": 2.0},
         # Each inner step sees four new points, so the outer step is rewarded for generalising.
@@ -130,11 +131,11 @@ METHODS = {
         | train(validate_every=6000, validation_episodes=200),
         classification=train(steps=20_000),
     ),
-    "stoch_lwta_ml": _FIRST_ORDER.having(
+    "stoch_lwta_ml": _REPTILE.having(
         regression=stochastic() | inner(rate=0.005, steps=16, test_steps=64) | train(steps=3000),
         classification=stochastic() | learner(inner_learning_rate=0.5),
     ),
-    "reptile": _FIRST_ORDER,
+    "reptile": _REPTILE,
     "maml": _SECOND_ORDER.having(
         keys={"learn_rates": False, "multi_step_until": 0, "transductive": False}
     ),

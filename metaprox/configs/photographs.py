@@ -30,6 +30,12 @@ _RECORD = (
     | train(steps=15_000, validate_every=2500)
     | {"eval.episodes": 2000, "eval.queries": 5}
 )
+_REPTILE_AND_PROX = (
+    model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
+    | learner(running_statistics=True)
+    | train(steps=24_000, validate_every=6000, checkpoint_every=1000)
+    | {"augment.color": 0.3, "augment.shift": 5, "augment.jitter": 0.15, "eval.flip": True}
+)
 
 
 def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Settings | None:
@@ -95,7 +101,12 @@ def _imagenet(name: str, ways: int, shots: int) -> Settings:
     solver = inner(rate=0.015 * most, steps=5, test_steps=5, inner_batch_size=most)
     solver |= learner(test_learning_rate=0.02 * ways)
     settings |= solver | _MUON | train(ways=most, shots=max(shots, 5))
-    return settings | train(steps=50_000) if name in ("minibatch_prox", "reptile") else settings
+    if name not in ("minibatch_prox", "reptile"):
+        return settings
+    settings |= _REPTILE_AND_PROX
+    settings |= learner(inner_learning_rate=most / 2500, test_learning_rate=ways / 4000)
+    # The poster's λ for 20 ways.
+    return settings | learner(prox_strength=10.0) if name == "minibatch_prox" else settings
 
 
 def _own_images(name: str, ways: int, shots: int) -> Settings:

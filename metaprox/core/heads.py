@@ -16,6 +16,11 @@ def feature_count(body: Model, params: PyTree, inputs: jax.Array) -> int:
     return output.value.shape[-1]
 
 
+def unit_length(features: jax.Array) -> jax.Array:
+    """Rows scaled to length 1. A row of zeros stays zero, with a finite gradient."""
+    return features * jax.lax.rsqrt(jnp.sum(features**2, axis=-1, keepdims=True) + 1e-12)
+
+
 def zero_head(features: int, outputs: int) -> PyTree:
     """A head that favours no output."""
     return {"kernel": jnp.zeros((features, outputs)), "bias": jnp.zeros(outputs)}

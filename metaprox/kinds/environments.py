@@ -21,6 +21,7 @@ _FOR_ROWS = (
     *("data.min_shots", "data.unlabelled", "eval.protocol", "eval.samples", "model.center"),
     *("learner.inner_batch_size", "learner.test_batch_size", "learner.balanced_batches"),
     *("learner.learn_rates", "learner.multi_step_until", "learner.transductive", "learner.samples"),
+    "learner.running_statistics",
 )
 
 

@@ -16,6 +16,7 @@ from metaprox.learners.platipus import platipus
 from metaprox.learners.protonets import protonets
 from metaprox.learners.prox_head import prox_head
 from metaprox.learners.reptile import reptile
+from metaprox.learners.running_statistics import with_running_statistics
 from metaprox.learners.stepwise import descend, gradient_learner, predict_samples, stepwise_learner
 from metaprox.learners.stoch_lwta_ml import stoch_lwta_ml
 from metaprox.learners.variational_prox import variational_prox
@@ -45,4 +46,5 @@ __all__ = [
     "stepwise_learner",
     "stoch_lwta_ml",
     "variational_prox",
+    "with_running_statistics",
 ]

@@ -5,20 +5,18 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from metaprox.core import Batch, Episode, Learner, Meta, Model, Output
 from metaprox.core.heads import apply_head, feature_count, pooled_rows, zero_head
 from metaprox.core.objectives import apply_in_context, penalty_on, rows_from
 from metaprox.core.types import MetaLossResult, PyTree, Scalar
 from metaprox.errors import InputError
+from metaprox.learners.running_statistics import averaged
 from metaprox.learners.stepwise import Adapted
 
 InitHead = Callable[[jax.Array, int, Batch], PyTree]
 Readout = Callable[[PyTree, Batch, jax.Array], jax.Array]
 CrossValidate = Callable[[PyTree, Batch, int], jax.Array | None]
-
-_STATISTICS_RATE = 0.02  # They average over about 50 steps.
 
 
 def embed(
@@ -124,7 +122,7 @@ def embedding_learner(
             penalty += pooled[1] * rows.mean(body.row_losses(logits, rows))
         state = meta.state
         if running_statistics:
-            state = optax.incremental_update(output.statistics, state, _STATISTICS_RATE)
+            state = averaged(state, output.statistics)
         loss = query.mean(body.row_losses(outputs.mean(0), query))
         total = loss + penalty + extra_loss(outputs, head, query)
         return total, (state, {"query_loss": loss})
@@ -159,11 +157,6 @@ def _cross_validate(
     asked = rows.inputs.reshape(folds, size, -1)
     outputs = jax.vmap(readout, (None, 0, 0), 1)(head, jax.tree.map(others, rows), asked)
     return jax.lax.collapse(outputs, 1, 3)
-
-
-def unit_length(features: jax.Array) -> jax.Array:
-    """Rows scaled to length 1. A row of zeros stays zero, with a finite gradient."""
-    return features * jax.lax.rsqrt(jnp.sum(features**2, axis=-1, keepdims=True) + 1e-12)
 
 
 def allow_for_absent_classes(logits: jax.Array, support: Batch) -> jax.Array:

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from metaprox.core.heads import unit_length
 from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
 from metaprox.learners.embedding import (
     allow_for_absent_classes,
     embedding_learner,
     require_labels,
-    unit_length,
 )
 from metaprox.learners.lstm import Memory, empty_memory, init_lstm, lstm_step
 

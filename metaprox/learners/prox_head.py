@@ -4,10 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
+from metaprox.core.heads import unit_length
 from metaprox.core.linear_systems import solve_symmetric
 from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
 from metaprox.errors import InputError
-from metaprox.learners.embedding import embedding_learner, unit_length
+from metaprox.learners.embedding import embedding_learner
 
 _INITIAL_LOGIT_SCALE = 20.0
 

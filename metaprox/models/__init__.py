@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.adapters import adapter, fine_tuned
-from metaprox.models.centering import centered
+from metaprox.models.centering import centered, fixed_length
 from metaprox.models.convnets import Conv, Normalize, conv4, resnet12
 from metaprox.models.gaussian import gaussian
 from metaprox.models.linen import from_linen
@@ -24,6 +24,7 @@ __all__ = [
     "centered",
     "conv4",
     "fine_tuned",
+    "fixed_length",
     "from_linen",
     "from_nnx",
     "gaussian",

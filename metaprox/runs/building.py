@@ -76,12 +76,21 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         options["regularizer"] = (
             regularizers.lp_norm(p=p, q=q) if name == "lp_norm" else getattr(regularizers, name)
         )
+    # A method that fits a head keeps statistics itself. An own learner's weights may be any tree.
+    by_wrapping = "inner_optimizer" in config.learner and "running_statistics" not in accepted
+    keeps_statistics = by_wrapping and options.pop("running_statistics", False)
     if not any(p.kind is p.VAR_KEYWORD for p in accepted.values()):
         # An own learner, or a method's form for policies, need not take all its preset's keys.
         offered |= {
             key: options.pop(key) for key in list(options) if f"learner.{key}" in shipped_keys()
         }
     learner = _call(function, offered, options, Learner)
+    if keeps_statistics and config.learner.name in METHODS:
+        learner = learners.with_running_statistics(
+            lambda model: _call(function, offered | {"model": model}, options, Learner),
+            offered["model"],
+            rows=config.learner.inner_batch_size,
+        )
     if not card.categorical and jax.default_backend() != "cpu":
         learner = _in_full_precision(learner)
     return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
@@ -127,6 +136,8 @@ def build_model(config: ConfigDict, outputs: int | None, card: DataCard | None =
         model = after_tuned_blocks(model, card, rate=config.tuned_rate)
     if config.center:
         model = models.centered(model)
+    if config.feature_length is not None:
+        model = models.fixed_length(model, config.feature_length)
     if outputs is not None:
         model = with_head(model, outputs, zero=config.zero_head)
     if config.weights == "point":

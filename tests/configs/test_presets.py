@@ -27,7 +27,7 @@ def test_every_preset_passes_the_checks_and_builds(dataset):
         check(config)
         trained, tested = (episode_shape(config, part).get("ways", 1) for part in ("train", "eval"))
         card = DataCard(
-            kind="", fingerprint="", input_shape=[], outputs=trained, categorical=trained > 1
+            kind="", fingerprint="", input_shape=[8, 8, 3], outputs=trained, categorical=trained > 1
         )
         if method != "finetune":  # Its head depends on the data.
             build_learner(config, card, outputs=tested)

@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from metaprox import models
-from metaprox.core import Batch, Episode, Meta, with_head
-from metaprox.learners import prox_head
+from metaprox.core import Batch, Episode, Meta, Solver, with_head
+from metaprox.learners import prox_head, reptile, with_running_statistics
 from metaprox.tasks import class_tasks
 from metaprox.testing import check_learner
 
@@ -70,3 +70,45 @@ def test_it_leaves_the_meta_gradient_alone(meta_gradient):
 def test_it_passes_the_checks_for_learners():
     tasks = class_tasks(IMAGES, np.full(4, 6), ways=2, shots=2, queries=2)
     check_learner(prox_head(BODY, running_statistics=True), tasks, equivariant=True)
+
+
+def by_reptile(model):
+    return reptile(model, Solver(optimizer=optax.sgd(0.1, momentum=0.5), steps=2))
+
+
+def test_a_wrapped_method_adapts_and_predicts_by_the_average_of_its_first_rows(identity):
+    support, query = (batch(rows.reshape(12, -1)[:, :5]) for rows in (IMAGES[:12], IMAGES[12:]))
+    learner = with_running_statistics(by_reptile, with_head(models.centered(identity), 2), rows=4)
+    meta = learner.init(KEY, query)
+    state = learner.meta_loss(meta, KEY, Episode(support=support, query=query))[1][0]
+    mean = 0.98 * query.inputs[:4].mean(0) + 0.02 * support.inputs[:4].mean(0)
+    assert_allclose(jax.tree.leaves(state[1]), [mean], rtol=1e-6)
+
+    plain = by_reptile(with_head(identity, 2))
+    shifted = dataclasses.replace(support, inputs=support.inputs - mean)
+    adapted = plain.adapt(Meta(params=meta.params, state=state[0]), KEY, shifted)
+    expected = plain.predict(adapted, KEY, query.inputs - mean)
+
+    meta = Meta(params=meta.params, state=state)
+    for context in (None, query):
+        found = learner.predict(
+            learner.adapt(meta, KEY, support), KEY, query.inputs, context=context
+        )
+        assert_allclose(found, expected, atol=1e-5)
+    steps = learner.trace(meta, KEY, support, lambda now: learner.predict(now, KEY, query.inputs))
+    assert_allclose(steps[-1], expected, atol=1e-5)
+
+
+def test_a_wrapped_method_trains_as_before(meta_gradient):
+    episode, model = (
+        Episode(support=batch(IMAGES[:4]), query=batch(IMAGES[4:8])),
+        with_head(BODY, 2),
+    )
+    without = meta_gradient(by_reptile(model), episode)[1]
+    kept = meta_gradient(with_running_statistics(by_reptile, model), episode)[1]
+    assert optax.tree.norm(optax.tree.sub(kept, without)) < 1e-5 * optax.tree.norm(without)
+
+
+def test_a_wrapped_method_passes_the_checks_for_learners():
+    tasks = class_tasks(IMAGES, np.full(4, 6), ways=2, shots=2, queries=2)
+    check_learner(with_running_statistics(by_reptile, with_head(BODY, 2)), tasks)

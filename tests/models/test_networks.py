@@ -6,7 +6,7 @@ from scipy.special import erf, expit, softmax
 
 from metaprox.core.gaussians import is_gaussian
 from metaprox.errors import InputError
-from metaprox.models import Activation, centered, conv4, gaussian, mlp, resnet12
+from metaprox.models import Activation, centered, conv4, fixed_length, gaussian, mlp, resnet12
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.normal(size=(5, 4)).astype("f")
@@ -113,6 +113,12 @@ def test_the_sampled_winner_kl_uses_the_winners_that_were_drawn():
 def test_centred_features_lose_the_mean_of_the_context_rows():
     features = forward(centered(mlp((4,))), PASS_THROUGH, ROWS, context=CONTEXT).value
     assert_allclose(features, np.maximum(ROWS, 0) - np.maximum(ROWS[:3], 0).mean(0), atol=1e-6)
+
+
+def test_features_of_fixed_length_keep_their_direction():
+    features = forward(fixed_length(centered(mlp((4,))), 3.0), PASS_THROUGH, ROWS).value
+    centred = np.maximum(ROWS, 0) - np.maximum(ROWS, 0).mean(0)
+    assert_allclose(features, 3 * centred / np.linalg.norm(centred, axis=1)[:, None], atol=1e-5)
 
 
 @pytest.mark.parametrize("kl", ["none", "closed_form", "sampled"])

@@ -1,3 +1,4 @@
+import functools
 import itertools
 
 import jax
@@ -88,3 +89,31 @@ def test_muon_evens_out_a_kernels_singular_values_and_gives_vectors_to_adam():
     assert singular.max() < 2 * singular.min()
     assert np.vdot(updates["kernel"], kernel) < 0
     np.testing.assert_allclose(updates["bias"] / updates["scale"], [1, -1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["minibatch_prox", "reptile", "stoch_lwta_ml"])
+@pytest.mark.parametrize("keeps", [False, True])
+def test_running_statistics_take_the_place_of_the_context(method, keeps):
+    changes = {"model.name": "mlp", "model.widths": (4,), "learner.running_statistics": keeps}
+    learner = build_learner(metaprox.load_config(f"omniglot:{method}", changes), CARD)
+    key, inputs = jax.random.key(0), np.random.default_rng(0).normal(size=(2, 5, 4))
+    support, others = (metaprox.Batch.from_labels(x, np.arange(5), classes=5) for x in inputs)
+
+    @jax.jit
+    def change():
+        adapted = learner.adapt(learner.init(key, support), key, support)
+        ask = functools.partial(learner.predict, adapted, key, inputs[1])
+        return abs(ask() - ask(context=others)).max()
+
+    assert (change() < 1e-6) == keeps
+
+
+def test_an_own_learner_may_hand_all_its_keys_on_to_a_method(tmp_path):
+    (tmp_path / "own.py").write_text(
+        "from metaprox.learners import reptile\n"
+        "def own(model, solver, **options):\n"
+        "    return reptile(model, solver, **options)\n"
+    )
+    changes = {"learner.name": f"{tmp_path}/own.py:own", "eval.flip": False}
+    own = metaprox.load_config("mini_imagenet:reptile", changes)
+    assert isinstance(build_learner(own, CARD), metaprox.Learner)
