@@ -40,14 +40,9 @@ MODELS = (
     Model("omniglot:20w1s", _OMNIGLOT),
     Model(
         "omniglot:20w1s",
-        {1: _OMNIGLOT[1]},
-        {"train.steps": 36_000, "train.validate_every": 18_000} | _EIGHT_VIEWS,
-        also_one_view=True,
-    ),
-    Model(
-        "omniglot:20w1s",
         _OMNIGLOT,
         {"train.steps": 100_000, "train.validate_every": 50_000} | _EIGHT_VIEWS,
+        also_one_view=True,
     ),
     Model("omniglot:reptile,5w1s,paper", {1: "95.39, Reptile"}, protocol="single_query"),
     Model("cifar_fs:5w1s", _CIFAR),
