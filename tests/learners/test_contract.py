@@ -53,6 +53,9 @@ BUILDERS = {
     "reptile": lambda: learners.reptile(MODEL, SGD),
     "stoch_lwta_ml": lambda: learners.stoch_lwta_ml(competing(MODEL), SGD, samples=2),
     "variational_prox": lambda: learners.variational_prox(MODEL, SGD, prox_strength=1e-4),
+    "with_running_statistics": lambda: learners.with_running_statistics(
+        lambda model: learners.reptile(model, SGD), MODEL
+    ),
 }
 PIECES = {"descend", "gradient_learner", "predict_samples", "stepwise_learner"}
 EQUIVARIANT = {"finetune", "matching_nets", "over_views", "protonets", "prox_head"}
