@@ -32,9 +32,8 @@ PUBLISHED = {
 }
 
 _FIRST_ORDER = ("reptile", "stoch_lwta_ml")
-# On Omniglot: outer steps for at least ten minutes of a fast core, and where tuning starts.
+# On Omniglot: outer steps for at least ten minutes of a fast core.
 _CPU_STEPS = {"maml": 30_000, "fomaml": 45_000, "abml": 20_000, "bmaml": 12_000, "platipus": 12_000}
-_CPU_RATES = {"bmaml": 1.5}
 _SLIDES_STEPS = {"platipus": 333_600, "bmaml": 301_800, "abml": 138_000}
 
 
@@ -68,7 +67,7 @@ def classifier(lab: Lab, method: str, *, shots: int = 1, seeds: int = SEEDS) -> 
         if method not in _FIRST_ORDER:
             settings |= {"train.shots": 1, "train.queries": 2}
         if method != "matching_nets":
-            settings[INNER_RATE] = _CPU_RATES.get(method, 0.5)
+            settings[INNER_RATE] = 1.5
     tuned = "train.learning_rate" if method == "matching_nets" else INNER_RATE
     return Arm(f"{lab.dataset}:{method},{ways_of(lab)}w1s", settings, (tuned,), seeds)
 
