@@ -1,4 +1,4 @@
-"""StochLWTA-ML's method table, with its table of time and parameters, and calibration."""
+"""StochLWTA-ML's method table, with parameters and calibration."""
 
 from stochlwta import arms
 from study import binary
@@ -7,15 +7,6 @@ from study.lab import Arm, Lab
 from study.measurements import Measurement, best_on_validation
 from study.page import NAMES, Page, figures
 
-# Milliseconds to train per step, on the authors' hardware.
-PUBLISHED_TIMES = {
-    "maml": 288,
-    "reptile": 284,
-    "abml": 678,
-    "bmaml": 1450,
-    "platipus": 1603,
-    "stoch_lwta_ml": 283,
-}
 CALIBRATION = ("ece", "nll", "calibrated_ece", "calibrated_nll")
 DENSE, CONVOLUTIONAL = "StochLWTA-ML, dense, `paper`", "StochLWTA-ML, convolutional"
 
@@ -30,13 +21,12 @@ def scores_of(lab: Lab, method: str, *, dense: bool = False) -> list[Measurement
     return [lab.score(paper, shots=k, episodes=250, queries=2) for k in (1, 5)]
 
 
-def step_ratio(ours: Measurement, reference: Measurement) -> str:
-    """The time of an outer step over the reference's, if one processor timed both."""
-    processors = {record.get("processor") for record in (*ours.records, *reference.records)}
-    if ours.blocks is None or reference.blocks is None or len(processors) > 1:
+def budget(scores: Measurement) -> str:
+    """The minutes that a seed trained for, and on what. Rows need not share a processor."""
+    if (seconds := scores.mean("train_seconds")) is None:
         return ""
-    own, other = (each.mean("train_seconds") / each.mean("step") for each in (ours, reference))
-    return f"{own / other:.1f}"
+    processors = sorted({record["processor"] for record in scores.records})
+    return f"{seconds / 60:.0f}, {' and '.join(processors)}"
 
 
 def study(lab: Lab) -> Page:
@@ -51,30 +41,21 @@ def study(lab: Lab) -> Page:
     note = " The dense row is the `paper` preset's whole schedule, tested on 250 episodes."
     page = Page(lab, f"Methods on `{lab.dataset}`", arms.describe(lab) + note * (not lab.published))
     page.table(
-        ("Method", "1-shot", "5-shot", "Published", "Seeds", "Steps", "Seconds", "Parameters"),
+        ("Method", "1-shot", "5-shot", "Published", "Seeds", "Steps", "Minutes", "Parameters"),
         (
             (
                 *(name, one, five, figures(published.get(method, ())), len(one.records) or ""),
-                *(one.entry(entry) for entry in ("step", "train_seconds", "parameters")),
+                *(one.entry("step"), budget(one), one.entry("parameters")),
             )
             for name, (method, (one, five)) in rows.items()
         ),
     )
-    page.text(
-        "Calibration at 1 shot, as predicted and after temperature scaling on validation. The time "
-        "of a step is a ratio to MAML's; the published ones are from other hardware and batches."
-    )
-    times = {name: f"{ms / PUBLISHED_TIMES['maml']:.1f}" for name, ms in PUBLISHED_TIMES.items()}
+    page.text("Calibration at 1 shot, as predicted and after temperature scaling on validation.")
     page.table(
-        ("Method", "ECE", "NLL", "Scaled ECE", "Scaled NLL", "Time of a step", "Published time"),
+        ("Method", "ECE", "NLL", "Scaled ECE", "Scaled NLL"),
         (
-            (
-                name,
-                *(one.entry(entry, ".3f") for entry in CALIBRATION),
-                step_ratio(one, one_shot["MAML"]),
-                times.get(method, ""),
-            )
-            for name, (method, (one, _)) in rows.items()
+            (name, *(one.entry(entry, ".3f") for entry in CALIBRATION))
+            for name, one in one_shot.items()
             if one.records
         ),
     )

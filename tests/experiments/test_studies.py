@@ -1,5 +1,6 @@
 import dataclasses
 import importlib
+import types
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 import metaprox
 import retire
 from metaprox.configs import config_digest
+from stochlwta import step_times
 from stochlwta.active_learning import label_actively
 from study.binary import FIGURES, picture_name
 from study.lab import Lab
@@ -58,6 +60,23 @@ def test_a_table_fills_at_both_budgets(name, published):
     text = importlib.import_module(study.replace("/", ".")).study(lab).markdown("")
     assert "\n| --- |" in text
     assert "not run" not in text.lower()
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_a_time_is_the_fastest_turns_over_mamls(monkeypatch, published):
+    turns = []
+
+    def rehearse(config, steps):
+        turns.append(name := config.learner.name)
+        step, episode = {"maml": (2, 4), "bmaml": (6, 8)}.get(name, (1, 1))
+        delay = 0 if turns.count(name) == 2 else 5
+        return types.SimpleNamespace(step_seconds=step + delay, episode_seconds=episode + delay)
+
+    monkeypatch.setattr(step_times, "rehearse", rehearse)
+    text = step_times.study(Lab(dataset="omniglot", published=published, ledger=None)).markdown("")
+    (row,) = (line for line in text.splitlines() if line.startswith("| BMAML"))
+    assert row.endswith("| 3.0 / 2.0 | 5.0 / 5.0 |")
+    assert turns == list(step_times.PUBLISHED) * step_times.ROUNDS
 
 
 def test_labelling_by_variance_beats_chance_when_the_variance_is_a_posteriors():
