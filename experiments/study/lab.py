@@ -103,7 +103,7 @@ class Lab:
         records = [self._measure_run(each, measure, test, possible=settled) for each in seeded]
         whole: list[Any] = records[: [*records, None].index(None)]
         self.found.extend(whole)
-        return Measurement(whole)
+        return Measurement(whole, wanted=len(seeded))
 
     def config(self, arm: Arm) -> ConfigDict:
         """The arm's config."""

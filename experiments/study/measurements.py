@@ -22,9 +22,13 @@ def block_means(scores: np.ndarray) -> list[float]:
 
 @dataclasses.dataclass(frozen=True)
 class Measurement:
-    """One arm's records, one per seed. As text, its score with one interval over both axes."""
+    """One arm's records, one per seed. As text, its score with one interval over both axes.
+
+    That text says so if there are fewer than the `wanted` seeds.
+    """
 
     records: Sequence[Record]
+    wanted: int = 1
 
     @property
     def blocks(self) -> np.ndarray | None:
@@ -60,7 +64,8 @@ class Measurement:
         if (blocks := self.blocks) is None:
             return "diverged" if self.records else NOT_RUN
         found, digits = estimate_over_seeds(blocks), 2 if self.is_accuracy else 3
-        return f"{found.mean:.{digits}f} ± {found.ci95:.{digits}f}"
+        partial = f" ({len(blocks)} of {self.wanted} seeds)" * (len(blocks) < self.wanted)
+        return f"{found.mean:.{digits}f} ± {found.ci95:.{digits}f}{partial}"
 
 
 Pair = tuple[Measurement, Measurement]

@@ -78,3 +78,6 @@ def test_the_ledger_alone_gives_the_scores_again(lab, arm):
     assert lab.ledger.records() == before
     assert not list(lab.workdir.glob("*/results.json"))
     assert str(reader.score(arm, shots=3)) == "not run"
+    assert (
+        str(reader.score(dataclasses.replace(arm, seeds=3))) == f"{lab.score(arm)} (2 of 3 seeds)"
+    )
