@@ -4,16 +4,22 @@ Every recorded figure keeps those of the code that made it. They come from three
 miniature of its config on made-up data, so they take seconds and need no dataset.
 """
 
+import atexit
+import concurrent.futures
 import copy
+import functools
 import json
+import multiprocessing
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox import InputError
+from metaprox.cli import start_jax
 from metaprox.configs import config_digest
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
 from metaprox.runs import Rehearsal, rehearse
@@ -34,13 +40,15 @@ _known: dict[str, list[float]] = {}
 
 
 def fingerprint(config: ConfigDict) -> list[float]:
-    """The meta-gradient's length at each step, and two moments of the predictions after them."""
+    """The meta-gradient's length at each step, and two moments of the predictions after them.
+
+    They always come from a CPU, since an accelerator rounds by more than the tolerance.
+    """
     if (digest := config_digest(_miniature(config))) not in _known:
-        found = rehearse_miniature(config)
-        outputs = getattr(found.validation, "outputs", found.validation.scores)
-        targets = getattr(found.validation, "targets", 1)  # A policy has only its returns.
-        numbers = (*found.metrics["gradient_norm"], outputs.std(), np.abs(outputs * targets).mean())
-        _known[digest] = [float(f"{number:.5g}") for number in numbers]
+        on_cpu = jax.default_backend() == "cpu"
+        _known[digest] = (
+            _numbers(config) if on_cpu else _cpu_process().submit(_numbers, config).result()
+        )
     return _known[digest]
 
 
@@ -65,6 +73,27 @@ def claim_folder(workdir: Path, config: ConfigDict) -> Path:
     elif not is_current(json.loads(stamp.read_text()), config):
         raise InputError(f"The code that made {folder} computed something else. Remove it.")
     return folder
+
+
+def _numbers(config: ConfigDict) -> list[float]:
+    found = rehearse_miniature(config)
+    outputs = getattr(found.validation, "outputs", found.validation.scores)
+    targets = getattr(found.validation, "targets", 1)  # A policy has only its returns.
+    numbers = (*found.metrics["gradient_norm"], outputs.std(), np.abs(outputs * targets).mean())
+    return [float(f"{number:.5g}") for number in numbers]
+
+
+@functools.cache
+def _cpu_process() -> concurrent.futures.Executor:
+    spawn = multiprocessing.get_context("spawn")
+    process = concurrent.futures.ProcessPoolExecutor(1, spawn, _use_cpu)
+    atexit.register(process.shutdown)
+    return process
+
+
+def _use_cpu() -> None:
+    jax.config.update("jax_platforms", "cpu")
+    start_jax()
 
 
 def _miniature(config: ConfigDict) -> ConfigDict:

@@ -2,6 +2,7 @@ import dataclasses
 import shutil
 
 import filelock
+import jax
 import pytest
 
 import metaprox
@@ -38,6 +39,14 @@ def test_the_rate_is_chosen_on_validation_and_only_the_choice_is_tested(lab):
 def test_a_score_is_that_of_the_same_config_trained_alone(lab, arm, tmp_path):
     alone = metaprox.train(config_of(lab.ledger.records()[-1]), tmp_path)
     assert lab.score(arm).blocks[-1].mean() == pytest.approx(alone["mean"], rel=1e-4)
+
+
+def test_beside_an_accelerator_a_fingerprint_comes_from_a_cpu_process(lab, monkeypatch):
+    record = lab.ledger.records()[-1]
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(fingerprints, "_known", {})
+    monkeypatch.delattr(fingerprints, "rehearse")
+    assert fingerprints.is_current(record["fingerprint"], config_of(record))
 
 
 def test_results_of_code_that_computed_something_else_are_not_reused(lab, arm, monkeypatch):
