@@ -22,8 +22,6 @@ from study.measurements import Record
 from study.page import Page
 
 _PAGES = ("records.md", "navigation.md", "stochlwta/*.md", "minibatchprox/*.md")
-# These compute their figures in one go, and keep nothing in the ledger.
-_ONE_GO = ("convex_rate", "excess_risk", "nonconvex_bound", "step_times")
 
 
 def is_outdated(record: Record) -> bool:
@@ -43,7 +41,7 @@ def preset_records() -> list[Record]:
 def page_names() -> list[str]:
     """The pages that are made from the ledger."""
     paths = [path for pattern in _PAGES for path in RESULTS.glob(pattern)]
-    kept = [path for path in paths if not path.stem.startswith(_ONE_GO)]
+    kept = [path for path in paths if not path.stem.startswith(binary.ONE_GO)]
     return sorted(path.relative_to(RESULTS).with_suffix("").as_posix() for path in kept)
 
 

@@ -28,9 +28,10 @@ def poster_arm(method: str) -> Arm:
     if method in ("reptile", "minibatch_prox"):
         return Arm(f"sinusoid:{method},paper", seeds=SEEDS)
     solver = {INNER_RATE: 0.005, "learner.inner_steps": 15, "learner.test_steps": 32}
-    schedule = {"train.steps": 30_000, "train.learning_rate": 1e-3}
+    schedule = {"train.steps": 30_000, "train.learning_rate": 0.01}
     rows = {"train.shots": 10, "train.queries": 40}
-    return Arm(f"sinusoid:{method}", solver | schedule | rows, (INNER_RATE,), SEEDS)
+    tuned = ("train.learning_rate", INNER_RATE)
+    return Arm(f"sinusoid:{method}", solver | schedule | rows, tuned, SEEDS)
 
 
 def fits(run: Run, test: Settings) -> Record:
@@ -55,7 +56,7 @@ def study(lab: Lab) -> Page:
         "MSE on 2,000 test tasks, after the poster's 30,000 outer steps, of 5 tasks with 50 points "
         "each; 15 inner steps in training and 32 in testing. Reptile and MinibatchProx are the "
         "`paper` presets. The poster gives no settings for MAML and FOMAML, which here adapt on 10 "
-        "of the points and take Adam at 0.001.",
+        "of the points and take Adam, whose rate is tuned around 0.01.",
     )
     page.table(
         ("Method", "5-shot", "10-shot", "Published", "Seeds"),

@@ -31,6 +31,11 @@ def processor() -> str:
     return model[1] if model else platform.machine()
 
 
+def hardware(device: str) -> str:
+    """The name of a kind of JAX device, which calls every processor `cpu`."""
+    return processor() if device == "cpu" else device
+
+
 def describe() -> dict[str, Any]:
     """The hardware, the libraries' versions, and the best rate of a float32 matrix product."""
     import jax  # Only here, so that the PyTorch peers' processes never load it.

@@ -1,14 +1,19 @@
-"""StochLWTA-ML's table of times. One process times every method: run it on an idle machine."""
+"""StochLWTA-ML's times, by method and by task batch size. Run it on an idle machine."""
+
+from collections.abc import Mapping
+from typing import TypeVar
 
 import jax
 import numpy as np
 
 from metaprox.runs import rehearse
-from speed.machine import processor
-from stochlwta import arms
+from speed.machine import hardware
+from stochlwta import arms, task_batch
 from study import binary
-from study.lab import Lab
+from study.lab import Arm, Lab
 from study.page import NAMES, Page, figures
+
+Name = TypeVar("Name")
 
 ROUNDS, STEPS, EPISODES = 3, 30, 25
 # Milliseconds to train and to predict, on the authors' hardware.
@@ -22,24 +27,30 @@ PUBLISHED = {
 }
 
 
-def seconds(lab: Lab, method: str) -> tuple[float, float]:
-    """The time of an outer step, and that of adapting to an episode and predicting its queries."""
-    arm = arms.classifier(lab, method) | {"train.validation_episodes": EPISODES}
-    found = rehearse(lab.config(arm), steps=STEPS)
-    return found.step_seconds, found.episode_seconds
+def seconds(lab: Lab, timed: Mapping[Name, Arm]) -> dict[Name, np.ndarray]:
+    """Each arm's time for an outer step, and for adapting to an episode and predicting.
+
+    They take turns, so that a machine whose speed drifts treats them alike.
+    """
+
+    def turn(arm: Arm) -> tuple[float, float]:
+        found = rehearse(lab.config(arm | {"train.validation_episodes": EPISODES}), steps=STEPS)
+        return found.step_seconds, found.episode_seconds
+
+    rounds = [list(map(turn, timed.values())) for _ in range(ROUNDS)]
+    return dict(zip(timed, np.min(rounds, axis=0), strict=True))
 
 
 def study(lab: Lab) -> Page:
-    """The methods take turns, so that a machine whose speed drifts treats them alike."""
-    rounds = [[seconds(lab, method) for method in PUBLISHED] for _ in range(ROUNDS)]
-    times = dict(zip(PUBLISHED, np.min(rounds, axis=0), strict=True))
-    device = jax.devices()[0].device_kind
+    """Two tables of ratios, each from one process."""
+    times = seconds(lab, {method: arms.classifier(lab, method) for method in PUBLISHED})
+    device = hardware(jax.devices()[0].device_kind)
     page = Page(
         lab,
         f"Times on `{lab.dataset}`",
         f"The convolutional rows of the method table, as ratios to MAML: the fastest of {ROUNDS} "
         f"turns of {STEPS} outer steps and {EPISODES} 1-shot episodes, on an idle "
-        f"{processor() if device == 'cpu' else device}. The published ratios are from other "
+        f"{device}. The published ratios are from other "
         "hardware and batches, and StochLWTA-ML's are for its dense network.",
     )
     rows = []
@@ -56,6 +67,13 @@ def study(lab: Lab) -> Page:
     page.table(
         ("Method", "Inner steps, training / test", "Time, training / test", "Published"), rows
     )
+    by_size = seconds(lab, task_batch.sized_arms(lab))
+    page.text(
+        "An outer step of the dense StochLWTA-ML, as a ratio to that of 50 tasks. The slides have "
+        "nearly the same time from 25 to 100."
+    )
+    ratios = (f"{step / by_size[50][0]:.2f}" for step, _ in by_size.values())
+    page.table(("Tasks", *map(str, by_size)), [("Time", *ratios)])
     return page
 
 

@@ -1,4 +1,4 @@
-"""StochLWTA-ML's figure of accuracy and time against the task batch size."""
+"""StochLWTA-ML's figure of accuracy against the task batch size. `step_times` has its times."""
 
 from stochlwta import arms
 from study import binary
@@ -8,29 +8,26 @@ from study.page import Page, plot_scores
 SIZES = (10, 25, 50, 100)
 
 
-def study(lab: Lab) -> Page:
+def sized_arms(lab: Lab) -> dict[int, Arm]:
     """The same number of outer steps at each size."""
-    steps = 60_000 if lab.published else 5000
-    arm = arms.stoch_lwta_ml(lab, "dense")
+    arm = arms.stoch_lwta_ml(lab, "dense") | {"train.steps": 60_000 if lab.published else 5000}
     # One rate for all sizes: it belongs to a single task.
-    shared = Arm(arm.preset, arm.settings, seeds=arm.seeds) | {"train.steps": steps}
-    scores = {size: lab.score(shared | {"train.tasks": size}) for size in SIZES}
+    shared = Arm(arm.preset, arm.settings, seeds=arm.seeds)
+    return {size: shared | {"train.tasks": size} for size in SIZES}
 
+
+def study(lab: Lab) -> Page:
+    """The accuracy at each size."""
+    sized = sized_arms(lab)
+    scores = {size: lab.score(arm) for size, arm in sized.items()}
     page = Page(
         lab,
         f"Task batch size on `{lab.dataset}`",
-        f"The dense StochLWTA-ML at 1 shot, for {steps:,} outer steps of so many tasks each. The "
-        "slides' plots, for mini-ImageNet, have the best accuracy at 50 and nearly the same time "
-        "per step from 25 to 100. They give no baseline, so there is no verdict.",
+        f"The dense StochLWTA-ML at 1 shot, for {sized[50].settings['train.steps']:,} outer steps "
+        "of so many tasks each. The slides' plot, for mini-ImageNet, has the best accuracy at 50. "
+        "It gives no baseline, so there is no verdict.",
     )
-    seconds = {size: score.mean("train_seconds") for size, score in scores.items()}
-    page.table(
-        ("Tasks", "Accuracy", "Time, as a ratio to 50 tasks"),
-        (
-            (n, scores[n], f"{seconds[n] / seconds[50]:.2f}" if seconds[n] and seconds[50] else "")
-            for n in SIZES
-        ),
-    )
+    page.table(("Tasks", "Accuracy"), scores.items())
     (axes,) = page.panels(1)
     plot_scores(axes, scores)
     axes.set(xlabel="tasks per step", ylabel="test accuracy, %")

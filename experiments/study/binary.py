@@ -16,6 +16,8 @@ from study.page import Page
 
 Study = Callable[[Lab], Page]
 FIGURES = RESULTS.parents[1] / "docs" / "figures"
+# These compute their figures in one go, and keep nothing in the ledger.
+ONE_GO = ("convex_rate", "excess_risk", "nonconvex_bound", "step_times")
 
 
 def run(study: Study, *, datasets: tuple[str, ...] = ("sinusoid",), one_page: bool = False) -> None:
@@ -58,7 +60,9 @@ def run(study: Study, *, datasets: tuple[str, ...] = ("sinusoid",), one_page: bo
         name += f"-{lab.dataset}" * (lab.dataset != "sinusoid" and not one_page)
         name += "-published" * lab.published
         try:
-            if given.dry_run or (lab.published and given.workdir):
+            if given.dry_run and source.stem in ONE_GO:
+                print("This study has no runs to rehearse. It takes minutes.")
+            elif given.dry_run or (lab.published and given.workdir):
                 study(lab)
                 print_cost(lab)
             if not given.dry_run:

@@ -14,7 +14,7 @@ import metaprox
 from metaprox.configs import config_digest
 from metaprox.evaluation import Temperature
 from metaprox.runs import Run
-from speed.machine import processor
+from speed.machine import hardware
 from study.fingerprints import claim_folder, fingerprint, is_current
 from study.ledger import Ledger
 from study.measurements import Measurement, Record, block_means
@@ -198,7 +198,7 @@ def score_on_test(run: Run, test: Settings) -> Record:
         "parameters": results["parameters"],
         "step": results["step"],
         "train_seconds": round(results["train_seconds"], 1),
-        "processor": processor() if results["device"] == "cpu" else results["device"],
+        "processor": hardware(results["device"]),
     }
     if tested.metric == "accuracy":
         for prefix, fitted in (("", Temperature()), ("calibrated_", run.calibration)):

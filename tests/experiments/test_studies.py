@@ -67,16 +67,18 @@ def test_a_time_is_the_fastest_turns_over_mamls(monkeypatch, published):
     turns = []
 
     def rehearse(config, steps):
-        turns.append(name := config.learner.name)
-        step, episode = {"maml": (2, 4), "bmaml": (6, 8)}.get(name, (1, 1))
-        delay = 0 if turns.count(name) == 2 else 5
+        turns.append((name := config.learner.name, config.model.name, config.train.tasks))
+        step, episode = {"maml": (2, 4), "bmaml": (6, 8)}.get(name, (config.train.tasks, 1))
+        delay = 0 if turns.count(turns[-1]) == 2 else 5
         return types.SimpleNamespace(step_seconds=step + delay, episode_seconds=episode + delay)
 
     monkeypatch.setattr(step_times, "rehearse", rehearse)
     text = step_times.study(Lab(dataset="omniglot", published=published, ledger=None)).markdown("")
     (row,) = (line for line in text.splitlines() if line.startswith("| BMAML"))
     assert row.endswith("| 3.0 / 2.0 | 5.0 / 5.0 |")
-    assert turns == list(step_times.PUBLISHED) * step_times.ROUNDS
+    assert "| Time | 0.20 | 0.50 | 1.00 | 2.00 |" in text
+    methods = list(step_times.PUBLISHED) * step_times.ROUNDS
+    assert [name for name, network, _ in turns if network != "mlp"] == methods
 
 
 def test_labelling_by_variance_beats_chance_when_the_variance_is_a_posteriors():
