@@ -27,7 +27,10 @@ def study(lab: Lab) -> Page:
     rows, clean, corrupted = [], {}, {}
     for name, (method, settings, published) in (ROWS | EXACT if lab.published else ROWS).items():
         arm = arms.classifier(lab, method) | settings
-        clean[name], corrupted[name] = lab.score(arm), lab.score(arm | {"data.outliers": 0.05})
+        # The shape is spelled out as in `classification`, so that the two share their clean run.
+        clean[name], corrupted[name] = (
+            lab.score(each, ways=5, shots=1) for each in (arm, arm | {"data.outliers": 0.05})
+        )
         rows.append((name, clean[name], corrupted[name], figures(published)))
     page.table(("Method", "Clean", "With outliers", "Published"), rows)
 

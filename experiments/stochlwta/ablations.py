@@ -58,8 +58,10 @@ def study(lab: Lab) -> Page:
     plot_scores(axes, by_samples)
     axes.set(xlabel="samples B", ylabel="test accuracy, %")
 
-    # With ReLU and point weights, the method is Reptile.
-    reptile = [(one_shot["ReLU, point weights"], arms.PUBLISHED[lab.dataset]["reptile"][0])]
+    # With ReLU and point weights the method is Reptile, whose figure serves where the row has none.
+    plain = "ReLU, point weights"
+    level, _ = CHANGES[plain][1].get(lab.dataset, arms.PUBLISHED[lab.dataset]["reptile"])
+    reptile = [(one_shot[plain], level)]
     gaussian = [(one_shot["none"], one_shot["point weights"])]
     page.claim(Claim(text="Gaussian weights beat point weights", pairs=gaussian, baselines=reptile))
     for text, pairs in {

@@ -23,8 +23,8 @@ def study(lab: Lab) -> Page:
     page = Page(
         lab,
         f"Competition on `{lab.dataset}`",
-        f"{arms.describe(lab)} Three seeds. With ReLU, StochLWTA-ML is Reptile on Gaussian "
-        "weights, and Reptile's published figure is the level that it has to be near.",
+        f"{arms.describe(lab)} Three seeds. A verdict needs LWTA near the first of its published "
+        "pair, and ReLU near its method's published figure, which for StochLWTA-ML is Reptile's.",
     )
     rows, one_shot, baselines = [], [], []
     for method in PUBLISHED if lab.published else ["stoch_lwta_ml"]:
@@ -37,6 +37,7 @@ def study(lab: Lab) -> Page:
                 one_shot.append(scores)
                 level = arms.PUBLISHED[lab.dataset].get(method.replace("stoch_lwta_ml", "reptile"))
                 baselines += [(scores[0], level[0])] if level else []
+                baselines.append((scores[1], paper[0]))
     page.table(("Method", "Shots", "ReLU", "LWTA", "Stochastic LWTA", "Published LWTA pair"), rows)
 
     mean = ", on average over the methods" * lab.published

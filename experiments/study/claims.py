@@ -1,6 +1,7 @@
 """What a paper claims, and when a table may judge it."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 
 from study.measurements import NOT_RUN, Measurement, Pair, gain, shared_seeds
@@ -31,8 +32,11 @@ class Claim:
 
     def evidence(self) -> str:
         """The gain, with the interval that the verdict rests on."""
-        found = gain(*self.pairs)
-        return f"{round(found.mean, 6) + 0.0:+.3g} ± {found.ci95:.2g}" if found else ""
+        if not (found := gain(*self.pairs)):
+            return ""
+        # Both end at the interval's second significant digit.
+        digits = max(1 - math.floor(math.log10(found.ci95)), 0) if found.ci95 > 1e-6 else 2
+        return f"{found.mean:+z.{digits}f} ± {found.ci95:.{digits}f}"
 
     def verdict(self, *, published_budget: bool) -> str:
         """One of the constants of this file, or `NOT_RUN`."""

@@ -40,6 +40,15 @@ def test_a_gain_is_paired_and_counts_less_error_as_better():
     assert (found.mean, found.ci95) == pytest.approx((0.25, 0), abs=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("mean", "spread", "expected"),
+    [(-0.00007, 0.01, "+0.0 ± 2.5"), (0.01234, 0.001, "+1.23 ± 0.25"), (0.02, 0, "+2.00 ± 0.00")],
+)
+def test_a_gain_is_written_to_the_precision_of_its_interval(mean, spread, expected):
+    ours = score(0.5 + mean + np.array([-spread, 0, spread]))
+    assert Claim(text="", pairs=[(ours, score([0.5] * 3))], baselines=[]).evidence() == expected
+
+
 def test_the_verdict_follows_the_interval_of_the_gain():
     ours, theirs = around(0.519, 0.52, 0.521), around(0.5, 0.5, 0.5)
     held, untold, failed = claims.HELD, claims.UNTOLD, claims.FAILED
