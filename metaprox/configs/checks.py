@@ -26,6 +26,8 @@ _CHOICES = {
     "eval.protocol": ("support", "single_query", "transductive"),
     "eval.checkpoint": ("best", "last"),
 }
+# A config may lack these, like any key whose default is empty or zero.
+_OPTIONAL = ("model.first_stride", "model.tuned_rate")
 # A number is positive unless its key is here.
 _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
     (r"(.*[._])?seed|train.steps", "from 0 to 2³¹ − 1", lambda x: 0 <= x < 2**31),
@@ -60,7 +62,7 @@ def check(config: ConfigDict) -> None:
             + did_you_mean(str(method), METHODS)
         )
     defaults = flatten(default_config(str(flat.get("data.name")), method))
-    lacking = [key for key in defaults if key not in flat]
+    lacking = [key for key in defaults if key not in flat and key not in _OPTIONAL]
     if lacking := [key for key in lacking if defaults[key] not in (None, 0, ())]:
         raise InputError(f"The config lacks {lacking[0]}. Start yours from `metaprox.preset(...)`.")
     for key, default in defaults.items():
@@ -115,5 +117,3 @@ def _check_combination(config: ConfigDict, method: str) -> None:
         fewest, most = config.data[f"min_{size}"], config.data.get(size)
         if fewest and most and fewest > most:
             raise InputError(f"data.min_{size} is {fewest}, above data.{size}, which is {most}.")
-    if config.train.weight_decay and config.train.optimizer not in ("adamw", "muon"):
-        raise InputError("train.weight_decay needs train.optimizer=adamw or muon.")

@@ -18,6 +18,7 @@ _NETWORKS = {
     "depths": ("conv4",),
     "downsample": ("conv4",),
     "average_pool": ("conv4",),
+    "first_stride": ("conv4",),
     "input_scaling": ("mlp",),
     "dtype": ("mlp", "conv4", "resnet12"),
 }
@@ -41,6 +42,9 @@ def check_unused(
     """
     warn = logging.getLogger(__name__).warning
     _check_own_learner(config, given)
+    decays = config.train.optimizer in ("adamw", "muon")
+    if config.train.weight_decay and not decays and _is_meant(config, "train.weight_decay", given):
+        raise InputError("train.weight_decay needs train.optimizer=adamw or muon.")
     if idle := tuple(f"learner.{key}" for key in method_of(config.learner.name).idle_keys):
         if unused := [key for key in given if key.startswith(("model.", *idle))]:
             warn(
@@ -53,7 +57,7 @@ def check_unused(
         return
     for key, networks in _NETWORKS.items():
         idle_here = model.name not in networks and model[key] != defaults[key]
-        if idle_here and (f"model.{key}" in given or not _is_from_a_preset(config, key)):
+        if idle_here and _is_meant(config, f"model.{key}", given):
             raise InputError(
                 f"model.{key} is set, but {model.name} has no use for it: it is for "
                 f"{' and '.join(networks)}."
@@ -63,16 +67,16 @@ def check_unused(
             warn(f"model.{key} has no effect without {needs}.")
 
 
-def _is_from_a_preset(config: ConfigDict, key: str) -> bool:
-    """Whether the key may be left over from the network that the config's preset had."""
-    if is_own(config.data.name):
-        return True
+def _is_meant(config: ConfigDict, key: str, given: Collection[str]) -> bool:
+    """Whether the key was set on purpose, and is not left over from the config's preset."""
+    if key in given or is_own(config.data.name):
+        return key in given
     methods = [config.learner.name] if config.learner.name in METHODS else METHODS
     for options in ("", *methods, *(f"{method},paper" for method in methods)):
         with contextlib.suppress(InputError):  # Not every combination is a preset.
-            if preset(f"{config.data.name}:{options}").model[key] == config.model[key]:
-                return True
-    return False
+            if preset(f"{config.data.name}:{options}")[key] == config[key]:
+                return False
+    return True
 
 
 def _check_own_learner(config: ConfigDict, given: Collection[str]) -> None:

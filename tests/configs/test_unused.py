@@ -34,6 +34,13 @@ def test_what_a_preset_set_for_its_own_network_is_let_be():
     assert metaprox.load_config("cifar_fs", {"model.name": "resnet12"}).model.depths
 
 
+def test_a_weight_decay_that_no_preset_has_is_refused_with_adam():
+    config = metaprox.preset("sinusoid:maml")
+    config.train.weight_decay = 0.123
+    with pytest.raises(metaprox.InputError, match=r"needs train\.optimizer=adamw"):
+        unused.check_unused(config)
+
+
 def test_a_sweep_over_networks_may_set_a_key_for_one_of_them():
     depths = {"model.depths": (1, 1, 1, 1)}
     groups = plan_sweep("cifar_fs:maml", {"model.name": ["conv4", "resnet12"]}, depths)
