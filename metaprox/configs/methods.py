@@ -138,6 +138,7 @@ METHODS = {
     "reptile": _REPTILE,
     "maml": _SECOND_ORDER.having(
         keys={"learn_rates": False, "multi_step_until": 0, "transductive": False}
+        | {"running_statistics": False}
     ),
     "fomaml": _SECOND_ORDER.having(regression=_LONG_SOLVE),
     "abml": _SECOND_ORDER.having(

@@ -30,9 +30,10 @@ _RECORD = (
     | train(steps=15_000, validate_every=2500)
     | {"eval.episodes": 2000, "eval.queries": 5}
 )
+_WIDE_NETWORK = model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
+_WIDE_NETWORK |= learner(running_statistics=True)
 _REPTILE_AND_PROX = (
-    model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
-    | learner(running_statistics=True)
+    _WIDE_NETWORK
     | train(steps=24_000, validate_every=6000, checkpoint_every=1000)
     | {"augment.color": 0.3, "augment.shift": 5, "augment.jitter": 0.15, "eval.flip": True}
 )
@@ -93,6 +94,12 @@ def _imagenet(name: str, ways: int, shots: int) -> Settings:
     settings |= train(steps=10_000)
     if name == "prox_head":
         return settings | _LARGE_EPISODES | train(steps=3000)
+    if name == "maml":
+        # A head of zeros passes no gradient back, so the body first adapts in the second step.
+        most = max(ways, 10)
+        settings |= _WIDE_NETWORK | inner(rate=most / 1000, steps=2, test_steps=3)
+        settings |= learner(test_learning_rate=ways / 1000)
+        return settings | train(optimizer="muon", tasks=1, ways=most, queries=2)
     if "learner.balanced_batches" not in settings:
         return settings
     # The 20 ways let one head serve both shapes of the benchmark. A mean loss divides the head's

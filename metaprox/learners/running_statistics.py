@@ -26,7 +26,11 @@ def averaged(statistics: PyTree, latest: PyTree) -> PyTree:
 
 
 def with_running_statistics(
-    method: Callable[[Model], Learner], model: Model, *, rows: int | None = None
+    method: Callable[[Model], Learner],
+    model: Model,
+    *,
+    rows: int | None = None,
+    weights: Callable[[PyTree], PyTree] = lambda params: params,
 ) -> Learner:
     """`method(model)`, which adapts and predicts by statistics that were averaged in training.
 
@@ -34,15 +38,16 @@ def with_running_statistics(
     The parameters are trained as before. `Meta.state` is `(the method's state, statistics)`.
 
     Args:
-        method: Builds a learner whose `Meta.params` are those of the model that it is given.
+        method: Builds a learner on the model that it is given.
         model: The network.
         rows: Each training task measures its first so many support rows; by default all.
+        weights: Finds the model's parameters in `Meta.params`, if the method learns others too.
     """
     plain = method(model)
 
     def measure(params: PyTree, key: jax.Array, support: Batch) -> PyTree:
         inputs, mask = support.inputs[:rows], support.mask[:rows]
-        return model.apply(params, key, inputs, train=True, context=mask).statistics
+        return model.apply(weights(params), key, inputs, train=True, context=mask).statistics
 
     def init(key: jax.Array, support: Batch) -> Meta:
         meta = plain.init(key, support)

@@ -90,6 +90,7 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
             lambda model: _call(function, offered | {"model": model}, options, Learner),
             offered["model"],
             rows=config.learner.inner_batch_size,
+            weights=lambda params: params["model"] if offered.get("learn_rates") else params,
         )
     if not card.categorical and jax.default_backend() != "cpu":
         learner = _in_full_precision(learner)

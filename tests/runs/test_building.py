@@ -91,10 +91,16 @@ def test_muon_evens_out_a_kernels_singular_values_and_gives_vectors_to_adam():
     np.testing.assert_allclose(updates["bias"] / updates["scale"], [1, -1], rtol=1e-3)
 
 
-@pytest.mark.parametrize("method", ["minibatch_prox", "reptile", "stoch_lwta_ml"])
+@pytest.mark.parametrize(
+    ("method", "own"),
+    [
+        *((method, {}) for method in ("minibatch_prox", "reptile", "stoch_lwta_ml", "maml")),
+        ("maml", {"learner.learn_rates": True}),
+    ],
+)
 @pytest.mark.parametrize("keeps", [False, True])
-def test_running_statistics_take_the_place_of_the_context(method, keeps):
-    changes = {"model.name": "mlp", "model.widths": (4,), "learner.running_statistics": keeps}
+def test_running_statistics_take_the_place_of_the_context(method, own, keeps):
+    changes = {"model.name": "mlp", "model.widths": (4,), "learner.running_statistics": keeps} | own
     learner = build_learner(metaprox.load_config(f"omniglot:{method}", changes), CARD)
     key, inputs = jax.random.key(0), np.random.default_rng(0).normal(size=(2, 5, 4))
     support, others = (metaprox.Batch.from_labels(x, np.arange(5), classes=5) for x in inputs)
