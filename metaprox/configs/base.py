@@ -36,7 +36,6 @@ def base_config() -> ConfigDict:
     model.downsample = "stride"  # `conv4`: `stride`, `max_pool` or `valid_max_pool`.
     model.depths = ()  # `conv4`: for each block, the residual layers that follow it.
     model.average_pool = False  # `conv4`: average the last feature map rather than flatten it.
-    model.first_stride = 1  # `conv4`: multiplies the first convolution's stride.
     model.input_scaling = False  # `mlp`: start with a scale, shift and ReLU of each input.
     model.center = False  # Subtract the support set's mean feature before the head.
     model.feature_length = placeholder(float)  # Then scale the features to this length.

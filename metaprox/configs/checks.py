@@ -27,7 +27,7 @@ _CHOICES = {
     "eval.checkpoint": ("best", "last"),
 }
 # A config may lack these, like any key whose default is empty or zero.
-_OPTIONAL = ("model.first_stride", "model.tuned_rate")
+_OPTIONAL = ("model.tuned_rate",)
 # A number is positive unless its key is here.
 _RANGES: list[tuple[str, str, Callable[[float], bool]]] = [
     (r"(.*[._])?seed|train.steps", "from 0 to 2³¹ − 1", lambda x: 0 <= x < 2**31),

@@ -18,7 +18,6 @@ _NETWORKS = {
     "depths": ("conv4",),
     "downsample": ("conv4",),
     "average_pool": ("conv4",),
-    "first_stride": ("conv4",),
     "input_scaling": ("mlp",),
     "dtype": ("mlp", "conv4", "resnet12"),
 }

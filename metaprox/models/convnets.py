@@ -27,7 +27,6 @@ def conv4(
     downsample: str = "stride",
     depths: Sequence[int] = (),
     average_pool: bool = False,
-    first_stride: int = 1,
     dtype: DTypeLike | None = None,
 ) -> Model:
     """Blocks of 3x3 convolution, batch normalisation and activation, each halving the image.
@@ -39,17 +38,13 @@ def conv4(
         downsample: `stride`, `max_pool`, which rounds odd sizes up, or `valid_max_pool`.
         depths: For each block, the residual layers that follow it at its width; by default none.
         average_pool: Average the last feature map over positions, rather than flatten it.
-        first_stride: Multiplies the first convolution's stride. At 2 the network sees every pixel
-            of an image for the cost of one half as wide.
         dtype: What the blocks compute in, if not the parameters' float32.
     """
     require_choice("downsample", downsample, _POOL_PADDING)
     if depths and len(depths) != len(widths):
         raise InputError(f"The depths {depths} need one entry for each of the widths {widths}.")
     blocks = tuple(zip(widths, depths or [0] * len(widths), strict=True))
-    module = _Conv4(
-        blocks, Activation.of(activation), downsample, average_pool, first_stride, dtype
-    )
+    module = _Conv4(blocks, Activation.of(activation), downsample, average_pool, dtype)
     body = sharing_rows(from_linen(module))
     return body if outputs is None else with_head(body, outputs)
 
@@ -121,7 +116,6 @@ class _Conv4(nn.Module):
     activation: Activation
     downsample: str
     average_pool: bool
-    first_stride: int
     dtype: DTypeLike | None
 
     @nn.compact
@@ -129,8 +123,7 @@ class _Conv4(nn.Module):
         x = inputs.astype(self.dtype or inputs.dtype)
         pool = _POOL_PADDING[self.downsample]
         for index, (width, depth) in enumerate(self.blocks):
-            stride = (1 if pool else 2) * (1 if index else self.first_stride)
-            x = Conv(width, stride=stride, name=f"conv_{index}")(x)
+            x = Conv(width, stride=1 if pool else 2, name=f"conv_{index}")(x)
             # Pooling before the activation leaves it a quarter of the work.
             x = Normalize(pool, name=f"norm_{index}")(x, context)
             x = Activate(self.activation)(x, train=train, context=context)

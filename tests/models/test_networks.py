@@ -51,8 +51,6 @@ def test_the_dense_stochastic_network_has_the_published_size(ways, count):
     [
         (conv4(), (28, 28, 1), 256),
         (conv4(average_pool=True), (28, 28, 1), 64),
-        (conv4(downsample="max_pool", first_stride=2), (80, 80, 3), 3 * 3 * 64),
-        (conv4(first_stride=3), (84, 84, 3), 2 * 2 * 64),
         (conv4(downsample="valid_max_pool"), (28, 28, 1), 64),
         (conv4((32,) * 4, downsample="max_pool"), (84, 84, 3), 1152),
         (conv4((32,) * 4, downsample="valid_max_pool"), (84, 84, 3), 800),

@@ -47,5 +47,5 @@ def test_a_config_with_only_the_keys_of_the_first_release_is_whole(name):
     for section in ("model", "train", "eval"):
         for key in [key for key in config[section] if f"{section}.{key}" not in released]:
             del config[section][key]
-    assert "first_stride" not in config.model
-    assert metaprox.load_config(config).model.first_stride == 1
+    assert "tuned_rate" not in config.model
+    assert metaprox.load_config(config).model.tuned_rate == metaprox.preset(name).model.tuned_rate
