@@ -22,7 +22,8 @@ def study(lab: Lab) -> Page:
         lab,
         "Outlier tasks",
         f"{arms.describe(lab)} 5-way 1-shot. Outliers are all-zero images, 5% of each training "
-        "class; test classes are clean. The paper's ℓ2,1 figure comes from the log surrogate.",
+        "class; test classes are clean. The paper's ℓ2,1 figure comes from the log surrogate. Each "
+        "method has its own preset, so a row's two cells compare better than two rows do.",
     )
     rows, clean, corrupted = [], {}, {}
     for name, (method, settings, published) in (ROWS | EXACT if lab.published else ROWS).items():
