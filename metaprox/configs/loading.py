@@ -44,9 +44,6 @@ def load_config(
         config = _from_preset(source, overrides)
     override_all(config, overrides)
     check(config)
-    own_blocks = "model.widths" in overrides and "model.depths" not in overrides
-    if own_blocks and len(config.model.depths) != len(config.model.widths):
-        config.model.depths = ()  # They were for the blocks that these widths replace.
     check_unused(config, overrides, other_networks="model.name" in swept)
     return config
 

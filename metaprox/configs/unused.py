@@ -52,6 +52,11 @@ def check_unused(
             )
         return
     model, defaults = config.model, base_config().model
+    if has_stray_depths(model):
+        unfit = f"model.depths {model.depths} needs one entry for each of the widths {model.widths}"
+        if _is_meant(config, "model.depths", given):
+            raise InputError(f"{unfit}.")
+        warn(f"The preset's {unfit}, so the network has no residual layers.")
     if is_own(model.name) or other_networks:
         return
     for key, networks in _NETWORKS.items():
@@ -64,6 +69,11 @@ def check_unused(
     for key, (needs, is_used) in _CONDITIONS.items():
         if f"model.{key}" in given and not is_used(model):
             warn(f"model.{key} has no effect without {needs}.")
+
+
+def has_stray_depths(model: ConfigDict) -> bool:
+    """Whether a `model` section's `depths` are for another number of blocks than its `widths`."""
+    return model.name == "conv4" and len(model.depths) not in (0, len(model.widths))
 
 
 def _is_meant(config: ConfigDict, key: str, given: Collection[str]) -> bool:

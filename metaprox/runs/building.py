@@ -14,6 +14,7 @@ from metaprox import learners, models
 from metaprox.configs.base import base_config
 from metaprox.configs.methods import METHODS, method_of, options_of
 from metaprox.configs.presets import shipped_keys
+from metaprox.configs.unused import has_stray_depths
 from metaprox.configs.user_code import call, find_function
 from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
 from metaprox.core.types import PyTree
@@ -129,6 +130,7 @@ def build_model(config: ConfigDict, outputs: int | None, card: DataCard | None =
     offered = {key: config[key] for key in standard}
     offered |= {
         "activation": activation,
+        "depths": () if has_stray_depths(config) else config.depths,
         "dtype": None if config.dtype == "float32" else config.dtype,
     }
     own = {key: value for key, value in config.items() if key not in standard}

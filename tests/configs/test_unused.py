@@ -34,6 +34,11 @@ def test_what_a_preset_set_for_its_own_network_is_let_be():
     assert metaprox.load_config("cifar_fs", {"model.name": "resnet12"}).model.depths
 
 
+def test_depths_that_were_given_must_fit_the_widths():
+    with pytest.raises(metaprox.InputError, match="one entry for each of the widths"):
+        metaprox.load_config("cifar_fs", {"model.widths": (8, 8), "model.depths": (0, 1, 1, 0)})
+
+
 def test_a_weight_decay_that_no_preset_has_is_refused_with_adam():
     config = metaprox.preset("sinusoid:maml")
     config.train.weight_decay = 0.123
