@@ -52,9 +52,12 @@ def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Setti
                 | learner(inner_batch_size=20 if many else 10, test_batch_size=test_batch)
                 | interpolation(rate=0.1 if many and method == "minibatch_prox" else 1.0)
                 | train(steps=100_000, tasks=20 if tiered else 5, shots=15)
+                | {"eval.protocol": "single_query", "eval.queries": 1, "eval.episodes": 2000}
+                | {"eval.checkpoint": "last"}
             )
             if method == "minibatch_prox":
-                settings |= learner(prox_strength=10.0 if many or tiered else 0.1)
+                # The authors' code ignores its λ, and averages over 18 tensors and their entries.
+                settings |= learner(prox_strength=2 / (18 * 3 * 3 * 32 * 32))
         case "maml" | "fomaml":
             # The published rate, 0.01, is on `ways` times the mean loss.
             settings = inner(rate=0.01 * ways, steps=5, test_steps=10) | model(
