@@ -12,15 +12,11 @@ class RunError(RuntimeError):
     """A run that could not go on: it diverged, or its folder cannot be written. Exit status 1."""
 
 
-class _WriteError(RunError, InputError):
-    """Exit status 1. Released programs catch it as an `InputError`."""
-
-
-def write_error(path: object, error: OSError) -> InputError:
+def write_error(path: object, error: OSError) -> Exception:
     """A path that cannot name a file is the user's mistake. A full or locked disk is not."""
     misnamed = isinstance(error, IsADirectoryError | NotADirectoryError | FileExistsError)
     message = f"Cannot write {path}: {error.strerror or error}."
-    return InputError(message) if misnamed else _WriteError(message)
+    return InputError(message) if misnamed else RunError(message)
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 
 from metaprox.errors import InputError, RunError
+from metaprox.store.replacing import replace_files
 
 FORMAT_VERSION = 1
 
@@ -74,12 +75,8 @@ class Folder:
 
     def replace(self, name: str, contents: bytes) -> None:
         """Writes a file, which is at all times either the old one or the whole new one."""
-        file = self.path / name
-        partial = file.with_name(f".{file.name}.partial")
-        with writing(file):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(contents)
-            partial.replace(file)
+        with writing(self.path / name):
+            replace_files({self.path / name: contents})
 
     def append(self, name: str, contents: bytes) -> None:
         """Adds to the end of a file."""

@@ -15,8 +15,8 @@ _FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
 _NUMBER = re.compile(rf"\s*(?:{ANY_NUMBER})%?\s*")
 
 
-def write_csv(frame: pd.DataFrame, path: FilePath) -> None:
-    """Writes `frame`, without its index, as UTF-8 CSV: the whole file, or else nothing.
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """`frame`, without its index, as a UTF-8 CSV file.
 
     Text that a spreadsheet would run as a formula, in a cell or a header, gets a leading
     apostrophe. Numbers are left alone, also negative ones held as text.
@@ -26,15 +26,18 @@ def write_csv(frame: pd.DataFrame, path: FilePath) -> None:
         if not pd.api.types.is_numeric_dtype(column):
             safe.isetitem(position, column.astype(object).map(_as_text, na_action="ignore"))
     header = [_as_text(name) for name in frame.columns]
+    # With CRLF as the line end, a cell that holds either character is quoted.
+    text = safe.to_csv(header=header, index=False, lineterminator="\r\n")
+    return text.encode(errors="backslashreplace")
 
+
+def write_csv(frame: pd.DataFrame, path: FilePath) -> None:
+    """Writes that file: whole, or else not at all."""
     path = Path(path).expanduser()
     partial = path.parent / f".{uuid.uuid4().hex}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        # With CRLF as the line end, a cell that holds either character is quoted.
-        safe.to_csv(
-            partial, header=header, index=False, lineterminator="\r\n", errors="backslashreplace"
-        )
+        partial.write_bytes(csv_bytes(frame))
         partial.replace(path)
     except OSError as error:
         raise write_error(path, error) from None

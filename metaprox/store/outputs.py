@@ -1,0 +1,84 @@
+"""Writes what a command makes outside a run folder, and never over a file of the user's.
+
+Beside each output `NAME` lies a hidden receipt, `.NAME.metaprox`, with a hash of what was written.
+It moves with its folder, so a copied project or another machine knows the same outputs.
+"""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from metaprox.errors import InputError, RunError
+from metaprox.store.folder import FilePath
+from metaprox.store.replacing import replace_files
+
+
+def check_outputs(*paths: FilePath) -> None:
+    """Refuses paths that `write_outputs` would refuse. It writes nothing: call it before slow work.
+
+    Raises:
+        InputError: A path cannot be a file, or is a file that metaprox did not write or that has
+            been edited since.
+        RunError: The file or its folder is read-only.
+    """
+    for path in paths:
+        with _explained(path):
+            file = _real(path)
+            nearest = next(place for place in (file, *file.parents) if place.exists())
+            if not (file.is_file() if nearest == file else nearest.is_dir()):
+                needed = "file" if nearest == file else "folder"
+                raise InputError(f"Cannot write {path}: {nearest} is not a {needed}.")
+            if not os.access(nearest, os.W_OK):
+                raise RunError(f"Cannot write {path}: {nearest} is read-only.")
+            if nearest == file and file.stat().st_size:  # An empty file has nothing to lose.
+                _require_receipt(path, file)
+
+
+def write_outputs(files: Mapping[Path, bytes]) -> None:
+    """Writes files that belong together: all of them, or else none.
+
+    Missing folders are made. A file that is replaced keeps its mode, and a symbolic link is written
+    through. It raises what `check_outputs` does, and a `RunError` if the disk is full.
+    """
+    check_outputs(*files)
+    with _explained(", ".join(map(str, files))):
+        real = {_real(path): contents for path, contents in files.items()}
+        # Receipts go first and name the old contents too, so that a kill leaves no file unknown.
+        receipts = {
+            _receipt(file): _line(contents) + (_line(file.read_bytes()) if file.exists() else b"")
+            for file, contents in real.items()
+        }
+        replace_files(receipts | real)
+
+
+def _require_receipt(path: FilePath, file: Path) -> None:
+    if not _receipt(file).is_file():
+        reason = "metaprox has no record of writing it"
+    elif _line(file.read_bytes()) not in _receipt(file).read_bytes():
+        reason = "it has changed since metaprox wrote it"
+    else:
+        return
+    raise InputError(f"Will not replace {path}: {reason}. Name another output, or delete it first.")
+
+
+def _real(path: FilePath) -> Path:
+    return Path(os.path.realpath(Path(path).expanduser()))
+
+
+def _receipt(file: Path) -> Path:
+    return file.with_name(f".{file.name}.metaprox")
+
+
+def _line(contents: bytes) -> bytes:
+    """A line of a receipt: the format's version, and the hash."""
+    return f"1 {hashlib.sha256(contents).hexdigest()}\n".encode()
+
+
+@contextlib.contextmanager
+def _explained(what: object) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"Cannot write {what}: {error.strerror or error}.") from None
