@@ -30,12 +30,14 @@ MODELS = (
         also_one_view=True,
     ),
     Model(
-        "mini_imagenet:minibatch_prox,5w1s",
+        "mini_imagenet:minibatch_prox,5w1s,record",
         {1: "48.51, MinibatchProx", 5: "64.15, MinibatchProx"},
         also_one_view=True,
     ),
     Model(
-        "mini_imagenet:reptile,5w1s", {1: "47.07, Reptile", 5: "62.74, Reptile"}, also_one_view=True
+        "mini_imagenet:reptile,5w1s,record",
+        {1: "47.07, Reptile", 5: "62.74, Reptile"},
+        also_one_view=True,
     ),
     Model("omniglot:20w1s", _OMNIGLOT),
     Model(
@@ -52,7 +54,7 @@ MODELS = (
         {"train.steps": 8400, "train.validate_every": 4200, "eval.flip": True, "eval.shift": 1},
         also_one_view=True,
     ),
-    Model("sinusoid:minibatch_prox", {10: "0.027, MinibatchProx"}),
+    Model("sinusoid:minibatch_prox,record", {10: "0.027, MinibatchProx"}),
 )
 
 

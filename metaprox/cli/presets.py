@@ -5,7 +5,7 @@ import contextlib
 from metaprox.cli.arguments import Arguments, Command
 from metaprox.configs.measured import measurement, measurements
 from metaprox.configs.methods import METHODS
-from metaprox.configs.presets import FAMILIES, preset
+from metaprox.configs.presets import FAMILIES, is_record, preset
 from metaprox.errors import InputError
 
 
@@ -15,11 +15,14 @@ def _presets(arguments: Arguments) -> None:
         return
     print(
         "A preset is DATASET[:OPTION,...]. The options are a method, a shape such as 20w1s, and\n"
-        "`paper` for the published schedule. Scores are on test episodes, with 95% intervals;\n"
-        "times are of the whole command on one CPU core. All other presets are unmeasured.\n"
+        "`paper` for the published schedule or `record` for the method's best with any network.\n"
+        "With neither, a dataset's methods share a network, but not an optimiser or a budget, so\n"
+        "these scores do not rank them. Each is of one seed, with a 95% interval over test\n"
+        "episodes, and the time of the whole command on one CPU core. The manual's Results page\n"
+        "has further scores of records. All other presets are unmeasured.\n"
     )
     for dataset, family in FAMILIES.items():
-        print(f"{dataset} (by default {family.best})")
+        print(f"{dataset} (by default {family.best}{',record' * is_record(dataset)})")
         measured = [name for name in measurements() if name.partition(":")[0] == dataset]
         for name in measured:
             print(f"  {name:<36}{_score(name)}")
@@ -30,6 +33,8 @@ def _presets(arguments: Arguments) -> None:
                     rest.append(method)
         if rest:
             print(f"  unmeasured: {', '.join(rest)}")
+        if family.records:
+            print(f"  with a record: {', '.join(family.records)}")
 
 
 def _score(name: str) -> str:

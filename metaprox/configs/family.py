@@ -1,7 +1,7 @@
 """The record that describes a dataset's presets."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from ml_collections import ConfigDict
 
@@ -17,9 +17,11 @@ class Family:
         add_keys: Adds the dataset's own keys to a config.
         best: The method that runs when none is named.
         common: Settings for every method.
-        laptop: `(method, ways, shots)` to the settings sized for a laptop CPU.
+        laptop: `(method, ways, shots)` to the settings sized for a laptop CPU. All methods get the
+            same network and data, so that a comparison of them is not one of networks.
         paper: Likewise the published settings, or `None` where no paper gives any.
-        record: Go on top of `best`'s settings when no method is named. They take an hour.
+        records: By method, from the ways to its best settings with any network, which go on top of
+            `laptop`'s. That of `best` is also what runs when no method is named.
         encoded: Takes the place of `laptop` under a pretrained encoder, if the data suits one.
         refusal: Why a method has no `laptop` settings.
         takes_own: A section that only its configs have. Own tasks in such a config are of its kind.
@@ -31,7 +33,7 @@ class Family:
     common: Settings
     laptop: Callable[[str, int, int], Settings | None]
     paper: Callable[[str, int, int], Settings | None] = lambda *_: None
-    record: Settings | None = None
+    records: Mapping[str, Callable[[int], Settings]] = dataclasses.field(default_factory=dict)
     encoded: Callable[[str, int, int], Settings] | None = None
     refusal: str = "compares classes, so it cannot regress"
     takes_own: str | None = None

@@ -69,5 +69,5 @@ OMNIGLOT = Family(
     laptop=classification,
     paper=_paper,
     encoded=on_image_encoder,
-    record=_RECORD,
+    records={"prox_head": lambda ways: _RECORD},
 )

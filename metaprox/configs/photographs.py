@@ -30,13 +30,18 @@ _RECORD = (
     | train(steps=15_000, validate_every=2500)
     | {"eval.episodes": 2000, "eval.queries": 5}
 )
+# CIFAR's network. More classes in an episode, and a loss over all 64, generalise better here.
+_MINI_RECORD = (
+    _RECORD
+    | model(average_pool=True)
+    | learner(folds=4, pooled_weight=1.0)
+    | train(ways=24, shots=2, queries=2, steps=11_000, validate_every=5500)
+    | train(checkpoint_every=500)
+    | {"data.image_size": 48, "augment.color": 0.3, "augment.shift": 6, "augment.jitter": 0.15}
+    | {"eval.flip": True}
+)
 _WIDE_NETWORK = model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
 _WIDE_NETWORK |= learner(running_statistics=True)
-_REPTILE_AND_PROX = (
-    _WIDE_NETWORK
-    | train(steps=24_000, validate_every=6000, checkpoint_every=1000)
-    | {"augment.color": 0.3, "augment.shift": 5, "augment.jitter": 0.15, "eval.flip": True}
-)
 
 
 def _paper(method: str, ways: int, shots: int, *, tiered: bool = False) -> Settings | None:
@@ -97,12 +102,6 @@ def _imagenet(name: str, ways: int, shots: int) -> Settings:
     settings |= train(steps=10_000)
     if name == "prox_head":
         return settings | _LARGE_EPISODES | train(steps=3000)
-    if name == "maml":
-        # A head of zeros passes no gradient back, so the body first adapts in the second step.
-        most = max(ways, 10)
-        settings |= _WIDE_NETWORK | inner(rate=most / 1000, steps=2, test_steps=3)
-        settings |= learner(test_learning_rate=ways / 1000)
-        return settings | train(optimizer="muon", tasks=1, ways=most, queries=2)
     if "learner.balanced_batches" not in settings:
         return settings
     # The 20 ways let one head serve both shapes of the benchmark. A mean loss divides the head's
@@ -110,13 +109,34 @@ def _imagenet(name: str, ways: int, shots: int) -> Settings:
     most = max(ways, 20)
     solver = inner(rate=0.015 * most, steps=5, test_steps=5, inner_batch_size=most)
     solver |= learner(test_learning_rate=0.02 * ways)
-    settings |= solver | _MUON | train(ways=most, shots=max(shots, 5))
-    if name not in ("minibatch_prox", "reptile"):
-        return settings
-    settings |= _REPTILE_AND_PROX
-    settings |= learner(inner_learning_rate=most / 2500, test_learning_rate=ways / 4000)
+    return settings | solver | _MUON | train(ways=most, shots=max(shots, 5))
+
+
+def _maml_record(ways: int) -> dict[str, Any]:
+    # A head of zeros passes no gradient back, so the body first adapts in the second step.
+    most = max(ways, 10)
+    return (
+        _WIDE_NETWORK
+        | inner(rate=most / 1000, steps=2, test_steps=3, test_learning_rate=ways / 1000)
+        | train(optimizer="muon", tasks=1, ways=most, queries=2)
+    )
+
+
+def _reptile_record(ways: int) -> dict[str, Any]:
+    return (
+        _WIDE_NETWORK
+        | learner(inner_learning_rate=max(ways, 20) / 2500, test_learning_rate=ways / 4000)
+        | train(steps=24_000, validate_every=6000, checkpoint_every=1000)
+        | {"augment.color": 0.3, "augment.shift": 5, "augment.jitter": 0.15, "eval.flip": True}
+    )
+
+
+_IMAGENET_RECORDS = {
+    "maml": _maml_record,
+    "reptile": _reptile_record,
     # The poster's λ for 20 ways.
-    return settings | learner(prox_strength=10.0) if name == "minibatch_prox" else settings
+    "minibatch_prox": lambda ways: _reptile_record(ways) | learner(prox_strength=10.0),
+}
 
 
 def _own_images(name: str, ways: int, shots: int) -> Settings:
@@ -137,26 +157,19 @@ CIFAR = Family(
     laptop=classification,
     paper=_paper,
     encoded=on_image_encoder,
-    record=_RECORD,
+    records={"prox_head": lambda ways: _RECORD},
 )
 MINI = dataclasses.replace(
     CIFAR,
     common={**CIFAR.common, "eval.queries": 5},
     laptop=_imagenet,
-    # CIFAR's network. More classes in an episode, and a loss over all 64, generalise better here.
-    record=_RECORD
-    | model(average_pool=True)
-    | learner(folds=4, pooled_weight=1.0)
-    | train(ways=24, shots=2, queries=2, steps=11_000, validate_every=5500)
-    | train(checkpoint_every=500)
-    | {"data.image_size": 48, "augment.color": 0.3, "augment.shift": 6, "augment.jitter": 0.15}
-    | {"eval.flip": True},
+    records={"prox_head": lambda ways: _MINI_RECORD, **_IMAGENET_RECORDS},
 )
 TIERED = dataclasses.replace(
     MINI,
     common={**MINI.common, "train.validation_ways": None},
     paper=functools.partial(_paper, tiered=True),
-    record=None,
+    records=_IMAGENET_RECORDS,
 )
 IMAGES = Family(
     kind="images",

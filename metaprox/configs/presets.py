@@ -28,6 +28,7 @@ FAMILIES = {
 }
 # Your own tasks have no presets: they replace the data of any other.
 _OWN = Family(kind="own", add_keys=lambda _: None, best="", common={}, laptop=lambda *_: None)
+_SCHEDULES = ("paper", "record")
 _SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
 
 
@@ -43,7 +44,9 @@ def preset(
 
     Args:
         name: The options, in any order, are a method, an episode shape (`20w1s`, or `5s` without
-            classes) and `paper` for the published settings. `tfds/NAME` is a dataset too.
+            classes), and `paper` for the published settings or `record` for the method's best with
+            any network. With neither, all methods share one network. Without a method it is the
+            dataset's best model. `tfds/NAME` is a dataset too.
         method: Replaces the method that `name` has.
         ways: Replaces its ways.
         shots: Replaces its shots.
@@ -52,7 +55,9 @@ def preset(
     dataset, _, options = name.partition(":")
     family = family_of(dataset)
     chosen = _parse_options(options)
-    record = family.record if is_record(name) and not (method or encoder) else None
+    schedule = chosen.get("schedule")
+    if is_record(name) and not (method or encoder):
+        schedule = "record"
     method = method or chosen.get("method", family.best)
 
     config = default_config(dataset, method).lock()
@@ -68,26 +73,35 @@ def preset(
             config.data.ways = int(shape[1])
     config.data.update({key: size for key, size in (("ways", ways), ("shots", shots)) if size})
 
-    recipe = family.paper if "schedule" in chosen else family.laptop
+    recipe = family.paper if schedule == "paper" else family.laptop
     if encoder:
-        if "schedule" in chosen:
-            raise InputError("No published settings use model.encoder: drop `paper`.")
+        if schedule:
+            raise InputError(f"No `{schedule}` settings use model.encoder: drop `{schedule}`.")
         config.model.encoder, recipe = encoder, family.encoded or recipe
     settings = recipe(method, config.data.get("ways", 0), config.data.shots)
-    if settings is None and "schedule" in chosen:
+    if settings is None and schedule == "paper":
         raise InputError(
             f"There are no published settings for {method} on {dataset}: drop `paper`."
         )
     if settings is None:
         raise InputError(f"{method} {family.refusal} on {dataset}.")
-    config.update_from_flattened_dict({**settings, **(record or {})})
+    if schedule == "record":
+        if method not in family.records:
+            raise InputError(
+                f"There is no record for {method} on {dataset}: drop `record`."
+                + f" These have one: {', '.join(family.records)}." * bool(family.records)
+            )
+        settings = {**settings, **family.records[method](config.data.get("ways", 0))}
+    config.update_from_flattened_dict(settings)
     return config
 
 
 def is_record(name: str) -> bool:
-    """Whether this preset is its dataset's best model, which takes an hour or two on a core."""
+    """Whether it names no method and gets a record, which takes an hour or two on a core."""
     dataset, _, options = name.partition(":")
-    return bool(family_of(dataset).record) and _parse_options(options).keys() <= {"episode shape"}
+    family, chosen = family_of(dataset), _parse_options(options)
+    unnamed = "method" not in chosen and chosen.get("schedule") != "paper"
+    return unnamed and family.best in family.records
 
 
 def default_config(dataset: str, method: str) -> ConfigDict:
@@ -132,12 +146,12 @@ def _parse_options(options: str) -> dict[str, str]:
             kind = "method"
         elif _SHAPE.fullmatch(option):
             kind = "episode shape"
-        elif option == "paper":
+        elif option in _SCHEDULES:
             kind = "schedule"
         else:
             raise InputError(
-                f"Unknown preset option {option!r}.{did_you_mean(option, (*METHODS, 'paper'))} "
-                f"The options are `paper`, a shape such as 5w1s, and a method: "
+                f"Unknown preset option {option!r}.{did_you_mean(option, (*METHODS, *_SCHEDULES))} "
+                f"The options are `paper` or `record`, a shape such as 5w1s, and a method: "
                 f"{', '.join(METHODS)}."
             )
         if chosen.setdefault(kind, option) != option:

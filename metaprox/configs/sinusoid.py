@@ -25,12 +25,7 @@ def add_sinusoid_keys(config: ConfigDict) -> None:
 
 
 # Four layers and 12 tasks per step halve the validation error. Width does not lower it.
-_DEEP = model(widths=(32,) * 4) | train(steps=12_000, tasks=12)
-
-
-def _laptop(method: str, ways: int, shots: int) -> Settings | None:
-    settings = METHODS[method].regression
-    return settings and {**settings, **(_DEEP if method == "minibatch_prox" else {})}
+_RECORD = model(widths=(32,) * 4) | train(steps=12_000, tasks=12)
 
 
 def _paper(method: str, ways: int, shots: int) -> Settings | None:
@@ -68,6 +63,7 @@ SINUSOID = Family(
     common={"data.shots": 10, "eval.queries": 200, "eval.episodes": 2000}
     | model(activation="tanh")
     | train(tasks=5, task_chunk=25, queries=20, log_every=200, validation_episodes=500),
-    laptop=_laptop,
+    laptop=lambda method, ways, shots: METHODS[method].regression,
     paper=_paper,
+    records={"minibatch_prox": lambda ways: _RECORD},
 )

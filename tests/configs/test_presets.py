@@ -4,8 +4,10 @@ import pytest
 
 import metaprox
 from metaprox import InputError
+from metaprox.configs import config_digest
 from metaprox.configs.checks import check
 from metaprox.configs.methods import METHODS
+from metaprox.configs.overrides import flatten
 from metaprox.configs.presets import FAMILIES
 from metaprox.kinds.kind import DataCard, episode_shape
 from metaprox.runs.building import build_learner
@@ -56,9 +58,40 @@ def test_options_come_in_any_order():
         ("sinusoid:5w1s", "has no ways"),
         ("omniglot:1w1s", "ways must be at least 2"),
         ("omniglot:5w0s", "shots must be more than 0"),
+        ("omniglot:paper,record", "one schedule"),
         ("omniglot:papr", "Did you mean paper"),
     ],
 )
 def test_a_bad_name_is_refused(name, message):
     with pytest.raises(InputError, match=message):
         metaprox.load_config(name)
+
+
+def network_and_data(config):
+    keys = flatten(config).items()
+    return {k: v for k, v in keys if k.startswith(("model.", "data.", "augment.", "eval."))}
+
+
+@pytest.mark.parametrize("dataset", FAMILIES)
+def test_the_methods_of_a_dataset_share_their_network_data_and_test(dataset):
+    family = FAMILIES[dataset]
+    shapes = ("", "20w5s") if "ways" in metaprox.preset(dataset).data else ("", "5s")
+    for shape, encoder in itertools.product(shapes, (None, "any") if family.encoded else (None,)):
+        shared = network_and_data(
+            metaprox.preset(f"{dataset}:{family.best},{shape}", encoder=encoder)
+        )
+        for method in filter(lambda method: family.laptop(method, 5, 1), METHODS):
+            own = network_and_data(metaprox.preset(f"{dataset}:{method},{shape}", encoder=encoder))
+            by_definition = {"model.activation": "stochastic_lwta", "model.weights": "gaussian"}
+            assert own == shared | (by_definition if method == "stoch_lwta_ml" else {}), method
+
+
+def test_a_record_has_a_name_of_its_own():
+    plain, record = map(
+        metaprox.preset, ("sinusoid:minibatch_prox", "sinusoid:record,minibatch_prox")
+    )
+    assert (plain.model.widths, record.model.widths) == ((40, 40), (32,) * 4)
+    names = ("omniglot:20w1s", "omniglot:20w1s,record", "omniglot:prox_head,20w1s,record")
+    assert len({config_digest(metaprox.preset(name)) for name in names}) == 1
+    with pytest.raises(InputError, match=r"no record for maml.*These have one: minibatch_prox"):
+        metaprox.load_config("sinusoid:minibatch_prox,record", {"learner.name": "maml"})

@@ -30,3 +30,16 @@ def test_imaml_is_damped_no_more_than_in_its_authors_code(dataset):
 def test_published_settings_keep_the_published_images_and_train_the_head(dataset):
     config = metaprox.preset(f"{dataset}:minibatch_prox,paper")
     assert (config.data.image_size, config.train.frozen) == (None, None)
+
+
+@pytest.mark.parametrize(
+    "name", ["mini_imagenet:5w1s", "mini_imagenet:20w5s", "tiered_imagenet:5s"]
+)
+def test_the_posters_images_have_the_penalty_and_the_test_of_its_authors_code(name):
+    prox, reptile = (metaprox.preset(f"{name},{m},paper") for m in ("minibatch_prox", "reptile"))
+    # Their penalty is the mean, over 18 tensors, of each one's mean squared difference.
+    kernel = 3 * 3 * prox.model.widths[0] * prox.model.widths[1]
+    assert prox.learner.prox_strength / 2 * kernel == pytest.approx(1 / 18)
+    for test in (prox.eval, reptile.eval):
+        assert (test.protocol, test.queries, test.episodes) == ("single_query", 1, 2000)
+        assert test.checkpoint == "last"
