@@ -35,6 +35,12 @@ _LAYERS = {
     ),
 }
 ARCHITECTURES = tuple(_LAYERS)
+SUPPORTED = {
+    "hidden_act": "gelu",
+    "activation": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+}
 _NEVER = -1e30
 
 
@@ -45,7 +51,6 @@ def first_position(config: Fields) -> int:
 
 def stages(config: Fields, tensors: Fields) -> list[Stage]:
     """From token ids `[n, tokens]` to states `[n, tokens, width]`: a stem, then the blocks."""
-    config.require(hidden_act="gelu", activation="gelu", position_embedding_type="absolute")
     distilled = config["model_type"] == "distilbert"
     epsilon = config.get("layer_norm_eps", 1e-12)
     heads = config["n_heads" if distilled else "num_attention_heads"]

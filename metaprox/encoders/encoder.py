@@ -1,9 +1,11 @@
 """What all encoders share: the revision, the cache, and the split into frozen and tuned blocks."""
 
 import abc
+import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -25,14 +27,18 @@ class Encoder(abc.ABC):
         name: Its name on Hugging Face, or its folder.
         revision: Its commit, or a hash of the folder's files.
         reads: `images` or `text`.
+        recipe: How it prepares an input and pools the result, as a dataclass that a run stores.
     """
 
     reads: ClassVar[str]
+    recipe: Any
     _chunk: ClassVar[int]
     """How many inputs are held at once, and so the most work that an interruption loses."""
 
-    def __init__(self, files: ModelFiles) -> None:
+    def __init__(self, files: ModelFiles, stored: Mapping[str, Any] | None = None) -> None:
+        """`stored` is the recipe of a run, which is empty if the run has none."""
         self.name, self.revision, self._files = files.name, files.revision, files
+        self.recipe = self._read_recipe(stored)
 
     def embed(self, inputs: Any, *, cache: bool = True) -> np.ndarray:
         """The vector of each input, as float32 `[n, width]`.
@@ -52,11 +58,12 @@ class Encoder(abc.ABC):
     ) -> Iterator[np.ndarray | InputError]:
         """Yields the vector of each of the `listed` items, or why it cannot be read.
 
-        With `stop_before`, it yields instead what enters that many last blocks.
+        With `stop_before`, it yields instead what that many last blocks need: see `fitted`.
         """
         from tqdm import tqdm
 
-        store = ArrayCache(f"{self.revision}-{stop_before}") if cache else None
+        name = f"{self.revision}-{self._recipe_key().hex()[:16]}-{stop_before}"
+        store = ArrayCache(name) if cache else None
         with tqdm(desc="Embedding", total=len(items), leave=False, delay=1, disable=None) as bar:
             for start in range(0, len(items), self._chunk):
                 done = self._embed_chunk(items[start : start + self._chunk], store, stop_before)
@@ -69,6 +76,12 @@ class Encoder(abc.ABC):
         contents = [self._content(item) for item in items]
         keys = [b"" if isinstance(x, InputError) else _key(x) for x in contents]
         known = store.get(filter(None, keys)) if store else {}
+        if store:
+            unknown = {k: x for k, x in zip(keys, contents, strict=True) if k and k not in known}
+            earlier = ArrayCache(f"{self.revision}-{stop_before}", version=1).get(unknown)
+            known |= {
+                k: x for k, x in earlier.items() if self._is_sound(unknown[k], x, stop_before)
+            }
         results: list[Any] = [known.get(key, x) for key, x in zip(keys, contents, strict=True)]
         if missing := [i for i, key in enumerate(keys) if key and key not in known]:
             computed = self._compute([(items[i], contents[i]) for i in missing], stop_before)
@@ -80,10 +93,28 @@ class Encoder(abc.ABC):
 
     def fingerprint(self, items: Sequence[Any]) -> str:
         """Identifies the vectors of `items`, on any machine, by what they are computed from."""
-        digest = hashlib.sha256(self.revision.encode())
+        digest, as_first = hashlib.sha256(self.revision.encode()), True
         for item in items:
-            digest.update(_key(checked(self._content(item))))
+            digest.update(_key(content := checked(self._content(item))))
+            as_first = as_first and self._reads_as_first(content)
+        # Equal vectors keep one fingerprint, whether or not their run stores a recipe.
+        digest.update(b"" if as_first else self._recipe_key())
         return digest.hexdigest()
+
+    def _recipe_key(self) -> bytes:
+        return _key(json.dumps(dataclasses.asdict(self.recipe), sort_keys=True).encode())
+
+    def _is_sound(self, content: Any, stored: np.ndarray, stop_before: int) -> bool:
+        """Whether an entry in version 1 of the cache, which names no recipe, is surely right."""
+        return self._reads_as_first(content)
+
+    def common_shape(self, results: Iterable[np.ndarray], tuned: int) -> tuple[int, ...]:
+        """One shape for the results of `stream` with `stop_before=tuned`."""
+        return max(result.shape for result in results)
+
+    def fitted(self, result: np.ndarray, tuned: int, shape: Sequence[int]) -> np.ndarray:
+        """Any such result in that `shape`, for `finish`."""
+        return result
 
     def split(self, tuned: int) -> tuple[list[Stage], list[Stage]]:
         """The network, cut before its last `tuned` blocks."""
@@ -104,7 +135,14 @@ class Encoder(abc.ABC):
 
     @abc.abstractmethod
     def finish(self, stages: Sequence[Stage], states: Any) -> jax.Array:
-        """Vectors `[n, width]`, from the last `stages` and what `stream` says enters them."""
+        """Vectors `[n, width]`, from the last `stages` and `fitted` results of `stream`."""
+
+    @abc.abstractmethod
+    def _read_recipe(self, stored: Mapping[str, Any] | None) -> Any: ...
+
+    @abc.abstractmethod
+    def _reads_as_first(self, content: Any) -> bool:
+        """Whether this input gets the vector that the model's `first_recipe` gave it."""
 
     @abc.abstractmethod
     def _read_stages(self) -> list[Stage]: ...

@@ -1,11 +1,12 @@
 """A pretrained model's files, from Hugging Face or from a folder."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from metaprox.errors import InputError
 
+# With its weights, these make a folder's revision, which runs store.
 _SETTINGS = [
     *("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json"),
     *("modules.json", "sentence_bert_config.json", "1_Pooling/config.json"),
@@ -47,18 +49,24 @@ class ModelFiles:
         name: Its name on Hugging Face, or its folder's absolute path.
         revision: Its commit, or a hash of the folder's files.
         folder: Where the files are.
+        fetch_file: Downloads a file if the model has it, and raises if that cannot be told.
         fetch_weights: Downloads the weights, which waits until they are known to be of use.
     """
 
     name: str
     revision: str
     folder: Path
+    fetch_file: Callable[[str], object] = lambda file: None
     fetch_weights: Callable[[], object] = lambda: None
+
+    def find(self, file: str) -> Path | None:
+        """Where a file is, or `None` if the model has no such file."""
+        self.fetch_file(file)
+        return path if (path := self.folder / file).is_file() else None
 
     def read(self, file: str, *, default: Any = None) -> Any:
         """A JSON file's content. Without a `default`, the file must be there."""
-        path = self.folder / file
-        if not path.is_file():
+        if not (path := self.find(file)):
             if default is None:
                 raise InputError(f"{self.name} has no {file}, so it cannot be used as an encoder.")
             return default
@@ -97,9 +105,19 @@ def find_model(name: str, revision: str | None) -> ModelFiles:
     """The folder `name` if there is one, and otherwise that model on Hugging Face."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        snapshot = _download(name, revision, _SETTINGS)
-        fetch = functools.partial(_download, name, snapshot.name, _WEIGHTS)
-        return ModelFiles(name=name, revision=snapshot.name, folder=snapshot, fetch_weights=fetch)
+        import huggingface_hub
+
+        with _explained(name, revision) as options:
+            # A mirror may list a commit whose files it lacks, so take the one that a file is from.
+            folder = Path(huggingface_hub.hf_hub_download(name, "config.json", **options)).parent
+        _fetch_matching(name, folder.name, ["config.json"])  # Which also lists the model's files.
+        return ModelFiles(
+            name=name,
+            revision=folder.name,
+            folder=folder,
+            fetch_file=functools.partial(_fetch_file, name, folder.name),
+            fetch_weights=functools.partial(_fetch_matching, name, folder.name, _WEIGHTS),
+        )
     digest = hashlib.sha256()
     for path in _matching(folder, _SETTINGS + _WEIGHTS):
         with path.open("rb") as stream:
@@ -113,8 +131,37 @@ def find_model(name: str, revision: str | None) -> ModelFiles:
     return ModelFiles(name=str(folder.absolute()), revision=found, folder=folder)
 
 
-def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
+def _fetch_matching(name: str, commit: str, patterns: list[str]) -> None:
     import huggingface_hub
+
+    with _explained(name, commit) as options:
+        huggingface_hub.snapshot_download(name, allow_patterns=patterns, **options)
+
+
+def _fetch_file(name: str, commit: str, file: str) -> None:
+    """Another library may have fetched only part of a model, so absence from disk says nothing."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    if huggingface_hub.try_to_load_from_cache(name, file, revision=commit):
+        return  # It is here, or is known not to exist.
+    with contextlib.suppress(errors.CachedRepoTreeNotFoundError):
+        if file not in [
+            x.path for x in huggingface_hub.get_cached_repo_tree(name, revision=commit)
+        ]:
+            return
+    with (
+        _explained(name, commit, f"The {file} of the encoder") as options,
+        contextlib.suppress(errors.RemoteEntryNotFoundError),
+    ):
+        huggingface_hub.hf_hub_download(name, file, **options)
+
+
+@contextlib.contextmanager
+def _explained(
+    name: str, revision: str | None, wanted: str = "The encoder"
+) -> Iterator[dict[str, Any]]:
+    """Gives the options of a download, and turns its failure into a message."""
     from huggingface_hub import errors
     from tqdm import tqdm
 
@@ -125,13 +172,7 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
             super().__init__(*arguments, **options | {"delay": 1, "leave": False, "disable": None})
 
     try:
-        # A mirror may list a commit whose files it lacks, so take the one that a file comes from.
-        config = huggingface_hub.hf_hub_download(
-            name, "config.json", revision=revision, tqdm_class=Bar
-        )
-        folder = huggingface_hub.snapshot_download(
-            name, revision=Path(config).parent.name, allow_patterns=patterns, tqdm_class=Bar
-        )
+        yield {"revision": revision, "tqdm_class": Bar}
     except errors.HFValidationError:
         raise InputError(
             f"The encoder {name!r} is neither a folder nor a name on Hugging Face, such as "
@@ -148,11 +189,10 @@ def _download(name: str, revision: str | None, patterns: list[str]) -> Path:
         ) from None
     except (errors.LocalEntryNotFoundError, errors.HTTPError) as error:
         raise InputError(
-            f"The encoder {name!r} is not on this machine, and cannot be downloaded from Hugging "
+            f"{wanted} {name!r} is not on this machine, and cannot be downloaded from Hugging "
             f"Face ({str(error.__cause__ or error).strip().splitlines()[0]}). Check the name and "
             "the network, or copy the model's folder here and give its path."
         ) from None
-    return Path(folder)
 
 
 def _matching(folder: Path, patterns: list[str]) -> list[Path]:

@@ -1,8 +1,9 @@
 """Image encoders: each model's own resizing, cropping and standardisation, then its network."""
 
-import dataclasses
+import functools
+import io
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -15,76 +16,20 @@ from metaprox.datasets.images.examples import as_pictures
 from metaprox.datasets.images.types import Picture
 from metaprox.encoders import resnet, vit
 from metaprox.encoders.encoder import Content, Encoder
-from metaprox.encoders.files import Fields, ModelFiles
+from metaprox.encoders.image_recipe import ImageRecipe, first_recipe, read_recipe
 from metaprox.encoders.network import Stage, Weights, run
 from metaprox.errors import InputError
 
-ARCHITECTURES = {"dinov2": vit.stages, "vit": vit.stages, "resnet": resnet.stages}
-_MAX_ASPECT = 100
+ARCHITECTURES = {"dinov2": vit, "vit": vit, "resnet": resnet}
 _THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-# From this size on, a ResNet's images are squashed to a square, and not cropped.
-_SQUASHED_FROM = 384
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Crop:
-    """Resizes the shorter side to `resized`, or both if `squash`, and keeps the central square."""
-
-    resized: int
-    side: int
-    squash: bool
-    filter: int
-
-    def __call__(self, image: Image.Image) -> np.ndarray:
-        short = min(image.size)
-        if max(image.size) > _MAX_ASPECT * short:
-            raise ValueError(f"one side is over {_MAX_ASPECT} times as long as the other")
-        width, height = (
-            self.resized if self.squash else self.resized * x // short for x in image.size
-        )
-        pixels = np.asarray(image.convert("RGB").resize((width, height), self.filter))
-        top, left = (height - self.side) // 2, (width - self.side) // 2
-        return pixels[top : top + self.side, left : left + self.side]
-
-
-def _read_crop(settings: Fields, architecture: str) -> _Crop:
-    settings.require(do_resize=True, do_rescale=True, do_normalize=True)
-    size, squash = _side(settings, "size")
-    side = size
-    if architecture == "resnet":
-        squash = size >= _SQUASHED_FROM
-        size = size if squash else int(size / settings.get("crop_pct", 0.875))
-    elif settings.get("do_center_crop"):
-        side, _ = _side(settings, "crop_size")
-    usual = Image.Resampling.BILINEAR if architecture == "vit" else Image.Resampling.BICUBIC
-    return _Crop(resized=size, side=side, squash=squash, filter=settings.get("resample", usual))
-
-
-def _side(settings: Fields, name: str) -> tuple[int, bool]:
-    """A size's length, and whether it is that of both sides."""
-    size = settings[name]
-    if isinstance(size, int):
-        return size, True
-    if "shortest_edge" in size:
-        return size["shortest_edge"], False
-    Fields(settings.source, size).require(width=size["height"])
-    return size["height"], True
 
 
 class ImageEncoder(Encoder):
-    """DINOv2, ViT or ResNet. `side` is that of the squares that the network sees."""
+    """DINOv2, ViT or ResNet."""
 
     reads = "images"
+    recipe: ImageRecipe
     _chunk = 16
-
-    def __init__(self, files: ModelFiles) -> None:
-        super().__init__(files)
-        settings = files.read("preprocessor_config.json")
-        crop = _read_crop(settings, files.config["model_type"])
-        self.side, self._shaping = crop.side, Shaping(crop.resized, crop)
-        mean, std = (np.array(settings[f"image_{x}"], np.float32) for x in ("mean", "std"))
-        gain = settings.get("rescale_factor", 1 / 255) / std
-        self._standardize = Stage(_standardize, {"gain": gain, "shift": -mean / std})
 
     def listed(self, inputs: Any) -> list[Picture]:
         """Images that are not read yet."""
@@ -94,9 +39,32 @@ class ImageEncoder(Encoder):
         """The last block pools."""
         return run(stages, states)
 
+    def _read_recipe(self, stored: Mapping[str, Any] | None) -> ImageRecipe:
+        if stored is None:
+            return read_recipe(self._files)
+        return ImageRecipe(**stored) if stored else first_recipe(self._files)
+
+    def _reads_as_first(self, content: Content) -> bool:
+        return self._has_first_recipe
+
+    @functools.cached_property
+    def _has_first_recipe(self) -> bool:
+        try:
+            return self.recipe == first_recipe(self._files)
+        except InputError:
+            return False
+
+    def _is_sound(self, content: Content, stored: np.ndarray, stop_before: int) -> bool:
+        # Deep pictures were scaled by the range of their format, however little of it they use.
+        if isinstance(content, bytes) and Image.open(io.BytesIO(content)).mode[0] in "IF":
+            return False
+        return self._has_first_recipe
+
     def _read_stages(self) -> list[Stage]:
-        config = self._files.config
-        return ARCHITECTURES[config["model_type"]](config, self._files.tensors(), self.side)
+        files = self._files
+        return ARCHITECTURES[files.config["model_type"]].stages(
+            files.config, files.tensors(), self.recipe.side
+        )
 
     def _content(self, item: Picture) -> Content | InputError:
         try:
@@ -105,9 +73,12 @@ class ImageEncoder(Encoder):
             return error
 
     def _compute(self, read: list[tuple[Picture, Content]], stop_before: int) -> list[Any]:
-        stages = [self._standardize, *self.split(stop_before)[0]]
+        recipe = self.recipe
+        mean, std = np.array(recipe.mean, np.float32), np.array(recipe.std, np.float32)
+        standardize = Stage(_standardize, {"gain": recipe.scale / std, "shift": -mean / std})
+        stages = [standardize, *self.split(stop_before)[0]]
         pictures = [_holding(item, content) for item, content in read]
-        results = list(try_shaping(pictures, self._shaping))
+        results = list(try_shaping(pictures, Shaping(recipe.resized, recipe.crop)))
         sound = [i for i, result in enumerate(results) if isinstance(result, np.ndarray)]
         # One image's activations fit in a CPU's cache; an accelerator wants them all at once.
         size = 1 if jax.default_backend() == "cpu" else self._chunk

@@ -1,7 +1,9 @@
 """From a name to an encoder."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from metaprox.encoders import bert, images
 from metaprox.encoders.encoder import Encoder
@@ -9,9 +11,10 @@ from metaprox.encoders.files import find_model
 from metaprox.encoders.text import TextEncoder
 from metaprox.errors import InputError
 
-_ENCODERS: dict[str, type[Encoder]] = {
-    **dict.fromkeys(images.ARCHITECTURES, images.ImageEncoder),
-    **dict.fromkeys(bert.ARCHITECTURES, TextEncoder),
+# By architecture: its encoder, and the one variant of it that runs.
+_ENCODERS: dict[str, tuple[type[Encoder], Mapping[str, Any]]] = {
+    **{name: (images.ImageEncoder, own.SUPPORTED) for name, own in images.ARCHITECTURES.items()},
+    **dict.fromkeys(bert.ARCHITECTURES, (TextEncoder, bert.SUPPORTED)),
 }
 
 
@@ -34,6 +37,11 @@ def load_encoder(name: str | os.PathLike[str], *, revision: str | None = None) -
     if "@" in name and not Path(name).expanduser().is_dir():
         name, _, pinned = name.rpartition("@")
         revision = revision or pinned
+    return open_with_recipe(name, revision, None)
+
+
+def open_with_recipe(name: str, revision: str | None, recipe: Mapping[str, Any] | None) -> Encoder:
+    """Opens a model with the recipe that a run stored, or, given `None`, with its own."""
     files = find_model(name, revision)
     architecture = files.config.get("model_type") or files.config.get("architecture")
     if architecture not in _ENCODERS:
@@ -42,4 +50,6 @@ def load_encoder(name: str | os.PathLike[str], *, revision: str | None = None) -
             f"{', '.join(_ENCODERS)}, in the format of the transformers library. Try "
             "facebook/dinov2-small for photos, or sentence-transformers/all-MiniLM-L6-v2 for text."
         )
-    return _ENCODERS[architecture](files)
+    encoder, supported = _ENCODERS[architecture]
+    files.config.require(**supported)
+    return encoder(files, recipe)

@@ -10,12 +10,16 @@ from metaprox.encoders.files import Fields
 from metaprox.encoders.network import Stage, Weights, dense
 
 _BATCH_NORM_EPSILON = 1e-5
+SUPPORTED = {
+    "hidden_act": "relu",
+    "num_channels": 3,
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
 
 
 def stages(config: Fields, tensors: Fields, side: int) -> list[Stage]:
     """From standardised pixels `[n, side, side, 3]` to `[n, width]`: a stem, then the blocks."""
-    config.require(hidden_act="relu", num_channels=3)
-    config.require(downsample_in_first_stage=False, downsample_in_bottleneck=False)
     layers = 3 if config["layer_type"] == "bottleneck" else 2
     chain = [Stage(_stem, _read_convolution(tensors, "embedder.embedder"))]
     for level, depth in enumerate(config["depths"]):

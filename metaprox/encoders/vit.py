@@ -29,11 +29,11 @@ _LAYERS = {
 }
 # DINOv2 scales each branch's output, which is folded into the layer before.
 _GAINS = {"output": "layer_scale1.lambda1", "down": "layer_scale2.lambda1"}
+SUPPORTED = {"hidden_act": "gelu", "use_swiglu_ffn": False, "num_channels": 3}
 
 
 def stages(config: Fields, tensors: Fields, side: int) -> list[Stage]:
     """From standardised pixels `[n, side, side, 3]` to `[n, width]`: a stem, then the blocks."""
-    config.require(hidden_act="gelu", use_swiglu_ffn=False, num_channels=3)
     sizes = {"heads": config["num_attention_heads"], "epsilon": config["layer_norm_eps"]}
 
     def read_block(index: int) -> Weights:

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import hashlib
 import itertools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from metaprox.core.types import PyTree, Scalar
 from metaprox.datasets import ImageClasses
 from metaprox.encoders import Encoder, load_encoder
 from metaprox.encoders.encoder import checked
+from metaprox.encoders.loading import open_with_recipe
 from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
 from metaprox.kinds import Data, DataCard, Queries, Support, load_splits
@@ -42,7 +44,7 @@ class _EmbeddedData(Data):
 
 
 def open_encoder(config: ConfigDict, like: DataCard | None, *, reads: str) -> Encoder:
-    """The config's encoder, at the revision of the run that it is to be `like`."""
+    """The config's encoder, with the revision and recipe of the run that it is to be `like`."""
     encoder = _encoder_of(like) if like else load_encoder(config.model.encoder)
     if encoder.reads != reads:
         raise InputError(f"{encoder.name} reads {encoder.reads}, but this dataset holds {reads}.")
@@ -81,8 +83,10 @@ def load_embedded(
     def embedded() -> Iterator[np.ndarray]:
         return map(checked, encoder.stream(everything, stop_before=tuned))
 
-    shape = tuple(like.input_shape) if like else max(x.shape for x in embedded())
-    inputs = on_disk((_fitted(x, shape) for x in embedded()), np.dtype(np.float32), shape)
+    shape = tuple(like.input_shape) if like else encoder.common_shape(embedded(), tuned)
+    inputs = on_disk(
+        (encoder.fitted(x, tuned, shape) for x in embedded()), np.dtype(np.float32), shape
+    )
     originals = find_originals(config, by_split(inputs))
     trained = sources(inputs, originals)
     identity = ascii(([list(x) for x in splits.values()], counts, encoder.fingerprint(everything)))
@@ -94,7 +98,8 @@ def load_embedded(
         categorical=True,
         pooled_classes=trained["train"].classes,
         encoding={"encoder": encoder.name, "revision": encoder.revision}
-        | {"tuned_blocks": tuned, "columns": dict(columns)},
+        | {"tuned_blocks": tuned, "columns": dict(columns)}
+        | {"recipe": dataclasses.asdict(encoder.recipe)},
         training_classes=list(splits["train"]),
     )
     return _EmbeddedData(
@@ -133,7 +138,7 @@ def after_tuned_blocks(model: Model, card: DataCard, *, rate: Scalar) -> Model:
 
 
 class EmbeddedCodec:
-    """The `Codec` of a run on an encoder, which it opens at the revision of training."""
+    """The `Codec` of a run on an encoder, which it opens as it was in training."""
 
     def __init__(self, card: DataCard) -> None:
         self._card, self._encoder, self._encoding = card, _encoder_of(card), card.encoding or {}
@@ -154,23 +159,20 @@ class EmbeddedCodec:
         return class_columns(answers, support.classes, calibration)
 
     def _inputs(self, items: Sequence[Any]) -> Iterator[np.ndarray]:
-        results = self._encoder.stream(items, stop_before=self._encoding["tuned_blocks"])
-        return (_fitted(checked(x), self._card.input_shape) for x in results)
+        tuned, shape = self._encoding["tuned_blocks"], self._card.input_shape
+        results = self._encoder.stream(items, stop_before=tuned)
+        return (self._encoder.fitted(checked(x), tuned, shape) for x in results)
 
 
 def _encoder_of(card: DataCard) -> Encoder:
     encoding = card.encoding or {}
-    return _pinned_encoder(encoding["encoder"], encoding["revision"])
+    recipe = json.dumps(encoding.get("recipe", {}), sort_keys=True)
+    return _pinned_encoder(encoding["encoder"], encoding["revision"], recipe)
 
 
 @functools.lru_cache(maxsize=2)  # A run builds its model many times.
-def _pinned_encoder(name: str, revision: str) -> Encoder:
-    return load_encoder(name, revision=revision)
-
-
-def _fitted(states: np.ndarray, shape: Sequence[int]) -> np.ndarray:
-    """Only a text's tokens vary in number. They are cut, or padded with zeros."""
-    return padded(states[: shape[0]], shape[0])
+def _pinned_encoder(name: str, revision: str, recipe: str) -> Encoder:
+    return open_with_recipe(name, revision, json.loads(recipe))
 
 
 def _finished(encoder: Encoder, tuned: int, states: np.ndarray) -> np.ndarray:

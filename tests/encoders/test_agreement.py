@@ -4,20 +4,26 @@ import numpy as np
 import pytest
 
 from metaprox.encoders import load_encoder
+from metaprox.encoders.loading import open_with_recipe
 
 TINY = "dinov2 vit resnet resnet.basic bert roberta xlm-roberta mpnet distilbert".split()  # noqa: SIM905
 PUBLISHED = ["facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"]
 
 
 def inputs_of(encoder, folder, reference):
-    return folder / "images" if encoder.reads == "images" else reference["texts"]
+    """The last text is past every limit, where transformers cuts it."""
+    return folder / "images" if encoder.reads == "images" else reference["texts"][:-1]
 
 
 @pytest.mark.parametrize("name", TINY + PUBLISHED)
 def test_vectors_agree_with_transformers(name, tiny_encoders, reference):
     encoder = load_encoder(tiny_encoders / name if name in TINY else name)
     vectors = encoder.embed(inputs_of(encoder, tiny_encoders, reference))
-    np.testing.assert_allclose(vectors, reference["vectors"][name], atol=1e-4, rtol=0)
+    np.testing.assert_allclose(vectors, reference["vectors"][name][:3], atol=1e-4, rtol=0)
+    if encoder.reads == "text":
+        cutting = open_with_recipe(encoder.name, encoder.revision, {})
+        vectors = cutting.embed(reference["texts"][-1:])
+        np.testing.assert_allclose(vectors, reference["vectors"][name][-1:], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["dinov2", "resnet", "mpnet"])
@@ -25,11 +31,10 @@ def test_the_last_blocks_finish_what_the_others_began(name, tiny_encoders, refer
     encoder = load_encoder(tiny_encoders / name)
     items = encoder.listed(inputs_of(encoder, tiny_encoders, reference))
     states = list(encoder.stream(items, stop_before=1))
-    padded = np.zeros((len(states), *max(x.shape for x in states)), np.float32)
-    for row, state in zip(padded, states, strict=True):
-        row[: len(state)] = state
-    vectors = encoder.finish(encoder.split(1)[1], padded)
-    np.testing.assert_allclose(vectors, reference["vectors"][name], atol=1e-4, rtol=0)
+    shape = encoder.common_shape(states, 1)
+    fitted = np.stack([encoder.fitted(x, 1, shape) for x in states])
+    vectors = encoder.finish(encoder.split(1)[1], fitted)
+    np.testing.assert_allclose(vectors, reference["vectors"][name][:3], atol=1e-4, rtol=0)
 
 
 def test_a_text_gets_the_same_vector_whatever_is_packed_beside_it(tiny_encoders):

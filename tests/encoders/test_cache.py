@@ -61,12 +61,19 @@ def test_an_unreadable_image_costs_only_its_own_vector(encoder, tmp_path):
         encoder.embed(inputs)
 
 
-def test_a_damaged_cache_is_named(encoder, tmp_path):
-    encoder.embed(PIXELS[:1])
+def test_a_damaged_cache_is_started_again(encoder, tmp_path):
+    vectors = encoder.embed(PIXELS[:1])
     (file,) = (tmp_path / "cache").rglob("*.sqlite")
     file.write_bytes(b"damage" * 1000)
-    with pytest.raises(InputError, match=f"{file.name}.*Delete it"):
-        encoder.embed(PIXELS[:1])
+    for _ in range(2):
+        np.testing.assert_array_equal(encoder.embed(PIXELS[:1]), vectors)
+    assert len(encoder.computed) == 2
+
+
+def test_an_unwritable_cache_is_done_without(encoder, tmp_path, caplog):
+    (tmp_path / "cache").write_text("a file where the folder should be")
+    np.testing.assert_array_equal(encoder.embed(PIXELS), encoder.embed(PIXELS, cache=False))
+    assert caplog.text.count("the cache") == 1
 
 
 def test_a_damaged_vector_is_computed_again(encoder, tmp_path):

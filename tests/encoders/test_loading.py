@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import huggingface_hub.constants
 import ml_dtypes
@@ -9,11 +8,6 @@ import safetensors.numpy
 
 from metaprox.encoders import load_encoder
 from metaprox.errors import InputError
-
-
-@pytest.fixture
-def model(tiny_encoders, tmp_path):
-    return shutil.copytree(tiny_encoders / "bert", tmp_path / "model")
 
 
 def edit(path, **changes):
@@ -60,7 +54,7 @@ def test_half_precision_shards_with_a_task_prefix_load(model):
 
 def test_first_token_pooling_is_read_from_the_model(model):
     encoder = load_encoder(model)
-    states = next(encoder.stream(["a b"], stop_before=1))[None]
+    states = next(encoder.stream(["a b"], stop_before=1))[None, :-1]
     last = encoder.split(1)[1][0]
     expected = last.apply(last.weights, states, np.ones(states.shape[:2]))[:, 0]
     (model / "1_Pooling").mkdir()

@@ -15,6 +15,7 @@ from metaprox.configs.methods import METHODS
 from metaprox.datasets import load_images
 from metaprox.encoders import load_encoder
 from metaprox.evaluation import baselines
+from metaprox.kinds.embedded import EmbeddedCodec
 from metaprox.kinds.loading import load_data
 from metaprox.runs.building import build_model
 from metaprox.runs.training import check_runnable
@@ -74,6 +75,31 @@ def test_fine_tuning_on_texts_moves_the_last_block_and_predicts(on_texts, texts,
     table = metaprox.load_predictor(tmp_path).predict(texts, ["ab", "a much longer text " * 5])
     assert list(table.columns[:3]) == ["say", "prediction", "probability"]
     assert table.probability.between(1 / 6, 1).all()
+    endings = ["x " * 150 + letter * 60 for letter in ("a ", "k ")]
+    table = metaprox.load_predictor(tmp_path).predict(texts, endings)
+    assert abs(table.probability.diff()[1]) > 1e-5
+
+
+@pytest.mark.parametrize("tuned", [0, 1])
+def test_a_run_keeps_the_recipe_that_it_was_trained_with(tuned, on_texts, tmp_path, caplog):
+    folder = shutil.copytree(on_texts["model.encoder"], tmp_path / "encoder")
+    settings = on_texts | {"model.encoder": str(folder), "model.tuned_blocks": tuned}
+    config = metaprox.load_config("text", settings)
+    plain = load_data(config)
+    (folder / "README.md").write_text('Each text should start with "query: ".')
+    assert load_data(config).card.fingerprint != plain.card.fingerprint
+    np.testing.assert_array_equal(load_data(config, like=plain.card).test.images, plain.test.images)
+
+    # A run that stores no recipe had no prompt, cut its texts, and had only their tokens' rows.
+    encoding = {key: value for key, value in plain.card.encoding.items() if key != "recipe"}
+    rows, *width = plain.card.input_shape
+    card = dataclasses.replace(plain.card, encoding=encoding, input_shape=[rows - tuned, *width])
+    again = load_data(config, like=card)
+    assert again.card.fingerprint == plain.card.fingerprint
+    np.testing.assert_allclose(again.test.images, plain.test.images[:, : rows - tuned], atol=1e-5)
+    ((_, inputs),) = EmbeddedCodec(card).queries(["x " * 138 + end for end in "ab"]).tasks.values()
+    np.testing.assert_allclose(*inputs, atol=1e-5)
+    assert "trained on texts cut at" in caplog.text
 
 
 @pytest.mark.parametrize("preset", ["images", "text"])
