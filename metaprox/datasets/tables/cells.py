@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Collection
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,6 +15,8 @@ from metaprox.errors import InputError, list_some
 
 # Spaces, no-break spaces, zero-width marks and the NULs of fixed-width exports.
 PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
+# The apostrophe by which `write_csv` keeps a spreadsheet from running a cell. '-' is only quoted.
+_ESCAPED = r"(?s)^'(\s*[-+=@－＋＝＠](?:.*[^'])?)$"
 # docs/own-tables.md states these figures.
 LIMITS = {
     "bytes": 2**31,
@@ -40,6 +43,7 @@ def check_shape(source: str, rows: int, columns: int) -> None:
 
 def header_key(name: str) -> str:
     """A column name without its letter case, spaces and underscores."""
+    name = re.sub(_ESCAPED, r"\1", name)
     return re.sub(f"[{PADDING}_]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
@@ -98,15 +102,23 @@ class Table:
         return found[0]
 
     def text(self, name: str) -> pa.ChunkedArray:
-        """A column as text without padding; a missing cell is the empty string."""
+        """A column as text without padding or an escaping apostrophe; a missing cell is empty."""
         column = self.columns[self.find(name)]
         try:
-            return pc.utf8_trim(column.cast(pa.large_string()).fill_null(""), PADDING)
+            text = pc.utf8_trim(column.cast(pa.large_string()).fill_null(""), PADDING)
         except pa.ArrowException:
             raise InputError(
                 f"{self.source}, column {name!r} holds {column.type}, not numbers, dates or text. "
                 "Leave it out, or give each of its values a column."
             ) from None
+        is_escaped = pc.any(pc.starts_with(text, "'")).as_py()
+        return pc.replace_substring_regex(text, _ESCAPED, r"\1") if is_escaped else text
+
+    def frame(self) -> pd.DataFrame:
+        """The cells as written, or as stored."""
+        # Arrow's types keep a Parquet column of whole numbers whole where it has gaps.
+        types = None if self.separator else pd.ArrowDtype
+        return pa.table(self.columns).to_pandas(types_mapper=types)
 
     def where(self, kept: np.ndarray) -> "Table":
         """The rows that `kept` marks, with the numbers that they had."""

@@ -10,7 +10,13 @@ import pandas as pd
 
 from metaprox.datasets.tables import rows
 from metaprox.datasets.tables.cells import Table, check_limit, listing
-from metaprox.datasets.tables.labels import positions, read_labels, refuse_respellings
+from metaprox.datasets.tables.labels import (
+    missing_classes,
+    positions,
+    read_labels,
+    refuse_lists,
+    refuse_respellings,
+)
 from metaprox.datasets.tables.measurements import Measurements, infer_kind
 from metaprox.datasets.tables.reading import ROW_INDEX
 from metaprox.datasets.tables.schema import Schema
@@ -118,11 +124,14 @@ def with_scales(
 
 def _classes(table: Table, name: str, classify: bool | None, verbatim: bool) -> tuple[str, ...]:
     labels, subject = read_labels(table, name, required=False), f"{table.source}, column {name!r}"
-    gaps = labels.categories.str.fullmatch("" if verbatim else rows.NO_CLASS)
-    classes = tuple(labels.categories[~gaps])
+    gaps = [""] if verbatim else missing_classes(table, name, otherwise=rows.OR_CATEGORICAL)
+    classes = tuple(labels.categories.difference(gaps))
     check_limit(subject, len(classes), "categories", "Is it the right target?")
     if len(classes) < 2:
         raise InputError(f"{subject} needs two classes, and has [{listing(classes)}].")
+    labels = labels.set_categories(classes)
+    if not verbatim:
+        refuse_lists(table, name, labels, otherwise=rows.OR_CATEGORICAL)
     if not (classify or verbatim):
         if len(classes) > max(20, len(labels) / 2):
             raise InputError(f"{subject} is mostly unique. Correct it{rows.OR_CLASSES}.")

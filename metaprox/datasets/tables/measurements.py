@@ -64,9 +64,24 @@ def infer_kind(table: Table, name: str) -> Kind:
         return "date"
     # However often "not measured" stands among them, so many different numbers are no classes.
     varied = numbers.sum() > max(_FEW, len(values) - 3)
-    return (
-        "number" if varied or filled @ (numbers | matches(values, _DECORATED)) >= half else "text"
-    )
+    decorated = matches(values, _DECORATED) & ~numbers
+    others = (filled > 0) & ~numbers
+    if filled @ decorated and _are_codes(values.filter(others), filled[others]):
+        decorated[:] = False
+    return "number" if varied or filled @ (numbers | decorated) >= half else "text"
+
+
+def _are_codes(values: pa.Array, counts: np.ndarray) -> bool:
+    """Whether distinct `values` that hold digits are names, as 1Fam and 4WD are, and not amounts.
+
+    Amounts share a unit. Names have other letters each, or are few and recur, by their `counts`.
+    """
+    units = pc.replace_substring_regex(values, r"[\d.,'’\pZ+−-]", "")
+    uses = pd.Series(counts).groupby(units.to_numpy(zero_copy_only=False)).agg(["size", "sum"])
+    has_usual_unit = ((uses["size"] > 2) & (uses["sum"] >= 0.9 * counts.sum())).any()
+    if len(uses) == 1 or has_usual_unit or not matches(units, r".*\pL.*").any():
+        return False
+    return len(values) <= min(_FEW, counts.sum() / 2) or len(uses) > 0.7 * len(values)
 
 
 class Measurements:

@@ -2,15 +2,23 @@
 
 import dataclasses
 import os
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from metaprox.datasets.tables.labels import read_labels, refuse_respellings
+from metaprox.datasets.tables.cells import matches
+from metaprox.datasets.tables.labels import read_classes, refuse_respellings
 from metaprox.datasets.tables.reading import read_table, table_from_frame
 from metaprox.errors import InputError
+
+# One word with a slash or an extension, or anything that starts or ends as a table's path does.
+_PATH = re.compile(
+    r"\S*[/\\]\S*|\S+\.\w{1,8}|(?:[.~]*[/\\]|\w:\\).*|.*\.(?:[ct]sv|txt|parquet|pq|xls.?|ods|jsonl?)",
+    re.IGNORECASE,
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -18,7 +26,7 @@ class Texts:
     """A table of texts.
 
     Attributes:
-        frame: All its columns, as written.
+        frame: All its columns, as written. A labelled one lacks the rows that have no class.
         rows: The number of each row as a spreadsheet shows it.
         texts: Without padding. Only an unlabelled one may be empty.
         labels: The class of each, if they were asked for.
@@ -31,33 +39,45 @@ class Texts:
 
 
 def read_texts(source: Any, text_column: str, label_column: str | None = None) -> Texts:
-    """From a file or a DataFrame; or from `(texts, labels)`, or without a `label_column`, texts."""
+    """From a file or a DataFrame; or from `(texts, labels)`, or without a `label_column`, texts.
+
+    Without a `label_column`, a string that is no path and does not look like one is a single text.
+    """
     columns = [text_column, *filter(None, [label_column])]
+    if isinstance(source, str) and not label_column and not _is_path(source):
+        source = [source]
     if isinstance(source, str | os.PathLike):
         table = read_table(source, expected=columns)
-        # Arrow's types keep a Parquet column of whole numbers whole where it has gaps.
-        types = None if table.separator else pd.ArrowDtype
-        frame = pa.table(table.columns).to_pandas(types_mapper=types)
+        frame = table.frame()
     else:
         frame = source if isinstance(source, pd.DataFrame) else _as_frame(source, columns)
         table = table_from_frame(frame)
-    texts, labels = table.text(text_column).to_pylist(), []
+    text_column, labels = table.find(text_column), []
     if label_column:
-        if table.find(label_column) == table.find(text_column):
+        if table.find(label_column) == text_column:
             raise InputError(f"The column {text_column!r} cannot hold both texts and labels.")
-        empty = np.array([not text for text in texts])
-        table.refuse(
-            text_column, empty, "Every labelled row needs a text: fill it in or delete it."
-        )
-        classes = read_labels(table, label_column)
+        classes = read_classes(table, label_column)
         refuse_respellings(table, label_column, classes, "")
-        labels = list(classes)
+        kept = classes.notna()
+        table, frame, labels = table.where(kept), frame[kept], list(classes[kept])
+        advice = "Every labelled row needs a text: fill it in or delete it."
+        table.refuse(text_column, matches(table.text(text_column), ""), advice)
+    texts = table.text(text_column).to_pylist()
     return Texts(frame=frame, rows=table.rows, texts=texts, labels=labels)
 
 
+def _is_path(text: str) -> bool:
+    # `Path.exists` raises for a text that is too long to be a file's name.
+    return os.path.exists(text) or bool(_PATH.fullmatch(text))  # noqa: PTH110
+
+
 def _as_frame(source: Any, columns: list[str]) -> pd.DataFrame:
+    if isinstance(source, Mapping | bytes):
+        raise InputError(f"Give texts as a table or a sequence, not as {type(source).__name__}.")
     if len(columns) == 1:
-        return pd.DataFrame({columns[0]: list(source)})
+        if not all(map(pd.api.types.is_scalar, texts := list(source))):
+            raise InputError("Give the queries as a table, or as a flat sequence of texts.")
+        return pd.DataFrame({columns[0]: texts})
     is_pair = isinstance(source, tuple) and len(source) == 2
     if not is_pair or isinstance(source[0], str) or len(source[0]) != len(source[1]):
         raise InputError("Give labelled texts as a table, or as (texts, labels) of equal length.")

@@ -26,6 +26,7 @@ SAVED_FORMS = {
     "title of two lines": lambda t: '"Trial\n2024",,,\n' + t,
     "sep line": lambda t: "sep=;\n" + german(t),
     "header case": lambda t: t.replace("site,soil,dose,crop", " SITE,Soil ,dose, Crop\xa0"),
+    "two files joined": lambda t: t.replace("\nb,clay", "\nsite,soil,dose,crop\nb,clay"),
     "spaces": lambda t: t.replace(",", " , "),
     "quotes": lambda t: '"' + t.rstrip().replace(",", '","').replace("\n", '"\n"') + '"',
     "trailing separator": lambda t: t.replace("\n", ",\n"),

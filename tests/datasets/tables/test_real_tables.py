@@ -104,6 +104,58 @@ def test_brackets_and_months_are_categories_but_numbers_among_excuses_are_not():
         column([*map(str, range(30)), *["not measured"] * 90])
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1Fam", "1Fam", "2fmCon", "Duplex"],
+        ["1Story", "2Story", "1.5Fin", "SLvl"] * 2,
+        ["2WD", "4WD", "4WD", "FWD"] * 2,
+        ["1st", "2nd", "3rd"],
+        ["< 1 year", "1 year", "2 years", "3 years", "10+ years"] * 2,
+    ],
+)
+def test_names_that_start_with_digits_are_categories(cells):
+    assert column(cells) == "text"
+
+
+def test_a_few_amounts_with_one_stray_are_no_categories():
+    with pytest.raises(InputError, match="needs finite numbers"):
+        column(["1 kg", "2 kg", "3 kg"] * 10 + ["a lot"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "beside", "outcome"),
+    [
+        (["NA", "EMEA", "LATAM", "NA"] * 100, "1", ("EMEA", "LATAM", "NA")),
+        (["NA", "male", "female", "male"] * 100, "NA", ("female", "male")),
+        (["YES", "NO"] * 198 + ["NA", "N/A", "#N/A", "nan"], "1", ("NO", "YES")),
+        (["NA", "Europe", "Asia", "Asia"] * 100, "1", "row 1.*a class or a gap"),
+        (["pass", "N/A", "fail", "pass"] * 100, "1", "row 2.*a class or a gap"),
+        (["EU", "APAC"] * 199 + ["EU", "NA"], "1", "row 400.*a class or a gap"),
+        (["a", "b", "a", "b; a"] * 100, "1", "row 4.*lists several classes"),
+    ],
+)
+def test_what_is_a_class(labels, beside, outcome):
+    rows, _ = sites(region=labels, dose=[beside, *map(str, range(399))])
+    options = {"task_column": "site", "target_columns": "region"}
+    if isinstance(outcome, tuple):
+        assert load_table(rows, **options).schema.classes == outcome
+        return
+    with pytest.raises(InputError, match=outcome):
+        load_table(rows, **options)
+    kept = load_table(rows, categorical_columns="region", **options)
+    assert set(kept.schema.classes) == set(labels)
+
+
+def test_a_workbook_with_rows_on_two_sheets_is_refused(load, text):
+    rows, book = pd.read_csv(io.StringIO(text), na_filter=False), io.BytesIO()
+    with pd.ExcelWriter(book) as writer:
+        for name, part in (("May", rows[:9]), ("June", rows[9:])):
+            part.to_excel(writer, sheet_name=name)
+    with pytest.raises(InputError, match="sheets 'May', 'June'"):
+        load(book.getvalue(), "t.xlsx")
+
+
 def test_a_date_carries_the_seasons_that_it_can_show():
     months = np.tile(pd.date_range("2020-01-01", periods=8, freq="QS"), 50)
     rows, options = sites(when=months)
