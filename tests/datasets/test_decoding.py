@@ -1,12 +1,14 @@
 import io
 import struct
+import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from metaprox.datasets import Preprocessing
 from metaprox.datasets.images import decoding, files
+from metaprox.datasets.images.examples import as_pictures
 from metaprox.datasets.images.types import Picture
 from metaprox.errors import InputError
 
@@ -139,10 +141,43 @@ def test_a_photo_is_turned_upright_despite_a_malformed_tag(saved):
     np.testing.assert_array_equal(turned, np.rot90(saved(COLOUR, "b.jpg"), -1))
 
 
-def test_dim_deep_images_get_one_warning(saved, caplog):
-    decoding._warn_of_dim_pictures.cache_clear()
-    saved(GREY.astype(np.uint16) * 257)
-    assert not caplog.text
-    for factor in (4, 16):
-        assert saved(GREY.astype(np.uint16) * factor).max() <= factor
-    assert caplog.text.count("almost black") == 1
+@pytest.mark.parametrize("bits", [8, 10, 12, 14])
+def test_a_sensors_values_in_a_16_bit_file_fill_the_range(saved, bits):
+    scan = np.rint(GREY * ((2**bits - 1) / 255)).astype(np.uint16)
+    np.testing.assert_array_equal(saved(scan)[..., 0], GREY)
+
+
+def test_16_bit_colour_is_read_unless_its_upper_byte_is_almost_empty(tmp_path, read_images):
+    def read(factor):
+        lines = b"".join(
+            b"\0" + (row * factor).astype(">u2").tobytes() for row in COLOUR.astype(int)
+        )
+        with (tmp_path / "a.png").open("wb") as file:
+            file.write(b"\x89PNG\r\n\x1a\n")
+            PngImagePlugin.putchunk(file, b"IHDR", struct.pack(">IIB4B", 16, 16, 16, 2, 0, 0, 0))
+            PngImagePlugin.putchunk(file, b"IDAT", zlib.compress(lines))
+            PngImagePlugin.putchunk(file, b"IEND")
+        return read_images(tmp_path / "a.png", RGB)[0]
+
+    np.testing.assert_array_equal(read(257), COLOUR)
+    with pytest.raises(InputError, match=r"a\.png.*at most 12 bits"):
+        read(4)
+
+
+@pytest.mark.parametrize(
+    ("mode", "name"),
+    [("P", "a.gif"), ("1", "a.png"), ("RGBA", "a.png"), ("CMYK", "a.tif"), ("RGB", "a.jpg")],
+)
+def test_a_pillow_image_equals_its_file(saved, tmp_path, mode, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    expected = saved(Image.fromarray(np.dstack([COLOUR, GREY])).convert(mode), name, exif=exif)
+    with Image.open(tmp_path / name) as image:
+        for source in (image, [image]):
+            np.testing.assert_array_equal(
+                [*decoding.decode_all(as_pictures(source, ""), RGB)], [expected]
+            )
+
+
+def test_one_array_is_one_picture():
+    np.testing.assert_array_equal([*decoding.decode_all(as_pictures(COLOUR, ""), RGB)], [COLOUR])

@@ -9,8 +9,8 @@ import pytest
 
 from metaprox.datasets import Preprocessing, load_images
 from metaprox.datasets.images import files
-from metaprox.datasets.images.decoding import decode_all
-from metaprox.datasets.images.examples import labelled_pictures, unlabelled_pictures
+from metaprox.datasets.images.decoding import decode_all, try_decoding
+from metaprox.datasets.images.examples import as_labelled, labelled_pictures, unlabelled_pictures
 from metaprox.errors import InputError
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -148,7 +148,7 @@ def test_too_few_classes_says_what_to_do(folder):
         load_images("images", path=folder, min_classes=5)
 
 
-@pytest.mark.parametrize("name", ["broken.jpg", "IMG_1.HEIC"])
+@pytest.mark.parametrize("name", ["broken.jpg", "IMG_1.HEIC", "IMG_1.dng"])
 def test_an_unreadable_image_is_named(folder, name):
     (folder / "car" / name).write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.raises(InputError, match=f"car/{name}"):
@@ -195,8 +195,56 @@ def test_an_archive_past_a_limit_is_refused_before_decoding(folder, monkeypatch,
 def test_folders_that_merge_or_vanish_are_named(tmp_path, write_classes, caplog):
     write_classes(tmp_path, ["birds/robin", "birds/wren", "fish/cod"])
     assert len(set(labelled_pictures(tmp_path).labels)) == 3 and not caplog.text
-    shutil.copy(next(tmp_path.glob("fish/cod/*")), tmp_path / "birds")
     (tmp_path / "fish/eel").mkdir()
-    (tmp_path / "fish/eel/1.cr2").write_bytes(b"raw")
-    assert set(labelled_pictures(tmp_path).labels) == {"birds", "fish/cod"}
-    assert "subfolders: birds." in caplog.text and "no classes: fish/eel." in caplog.text
+    (tmp_path / "fish/eel/1.mov").write_bytes(b"film")
+    assert len(set(labelled_pictures(tmp_path).labels)) == 3
+    assert "no classes: fish/eel." in caplog.text
+    shutil.copy(next(tmp_path.glob("fish/cod/*")), tmp_path / "birds")
+    with pytest.raises(InputError, match="birds holds images beside the folders robin, wren"):
+        labelled_pictures(tmp_path)
+
+
+def test_a_picture_without_an_extension_counts_and_a_raw_twin_does_not(folder):
+    shutil.copy(folder / "car/0.png", folder / "bus/scan")
+    for name in ("bus/0.CR2", "bus/clip.mov"):
+        (folder / name).write_bytes(b"other")
+    assert labelled_pictures(folder).labels.count("bus") == 4
+    results = list(
+        try_decoding(unlabelled_pictures(folder / "bus"), Preprocessing(size=4, channels=1))
+    )
+    assert [isinstance(result, InputError) for result in results] == [1, 0, 0, 0, 1, 0]
+    assert "0.CR2 is a camera's raw file" in str(results[0])
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        ("train/{}", "test/{}"),
+        ("val/{}", "test/{}"),
+        ("Training Set/{}", "test_set/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_a_support_set_pools_its_split_folders(tmp_path, write_classes, forms):
+    write_classes(tmp_path, [form.format(name) for form in forms for name in "ab"], size=2)
+    write_classes(tmp_path, [forms[1].format("c")], size=2)
+    assert "".join(labelled_pictures(tmp_path).labels) == "aaaaaabbbbbbccc"
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"), [("more/a", "images in more, beside"), ("test/B", "'b' and 'B'")]
+)
+def test_a_folder_that_splits_would_lose_or_double_is_refused(
+    tmp_path, write_classes, extra, message
+):
+    write_classes(tmp_path, ["train/a", "train/b", "test/a", extra], size=2)
+    with pytest.raises(InputError, match=message):
+        labelled_pictures(tmp_path)
+
+
+def test_a_missing_label_beside_an_array_is_no_class():
+    images = np.arange(4, dtype=np.uint8)[:, None, None] * np.ones((4, 8, 8), np.uint8)
+    known = as_labelled((images, [7, None, float("nan"), 8]))
+    assert known.labels == ["7", "8"]
+    assert [picture.read().max() for picture in known.pictures] == [0, 3]

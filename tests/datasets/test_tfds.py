@@ -1,6 +1,7 @@
 import importlib.util
 import io
 import socket
+import sys
 import zipfile
 
 import numpy as np
@@ -65,6 +66,34 @@ def test_a_dataset_is_prepared_pooled_and_split_by_class(tmp_path, by_class, bui
     monkeypatch.delattr(tfds, "builder")
     assert load(tmp_path / "tfds").fingerprint == dataset.fingerprint
     assert len(builds) == 1
+
+
+@pytest.mark.parametrize(
+    "published",
+    [
+        {"train": (0, 1), "val": (2, 3), "test": (4, 5)},
+        {"train": (0, 2, 3, 5), "small": (0,), "test": (1, 4)},
+        {"train": (1, 2, 4, 5), "validation": (1, 2), "test": (0, 3)},
+    ],
+)
+def test_published_class_splits_are_kept(tmp_path, monkeypatch, published):
+    def splits(builder, *_, **__):
+        examples = list(builder._generate_examples((0, 1)))
+        return {s: [x for x in examples if x[1]["kind"] in own] for s, own in published.items()}
+
+    monkeypatch.setattr(MetaproxGlyphs, "_split_generators", splits)
+    dataset = load(tmp_path)
+    for name, split in (("test", dataset.test), ("val", dataset.validation)):
+        if name in published:
+            assert set(split.names) == {NAMES[label] for label in published[name]}
+    assert len({*dataset.train.names, *dataset.validation.names, *dataset.test.names}) == 6
+
+
+def test_a_platform_without_array_record_is_told_so(tmp_path, monkeypatch):
+    MetaproxGlyphs(data_dir=tmp_path, file_format="array_record").download_and_prepare()
+    monkeypatch.setitem(sys.modules, "array_record", None)
+    with pytest.raises(InputError, match="that package is not installed"):
+        load(tmp_path)
 
 
 def test_a_damaged_shard_is_refused(tmp_path):

@@ -1,14 +1,13 @@
 """From a picture in any format and mode to a network's input. Training and prediction share it."""
 
 import io
-import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -18,6 +17,10 @@ from metaprox.errors import InputError
 
 # Just under the point where Pillow itself refuses, whose setting belongs to the whole process.
 MAX_PIXELS = 175_000_000
+# Raise this when some file decodes to other pixels, so that the user's folders are decoded again.
+REVISION = 2
+# The white of the sensors whose values are saved, unscaled, in 16-bit files.
+_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -72,6 +75,23 @@ def try_shaping(pictures: Iterable[Picture], shaping: Shaping) -> Iterator[np.nd
             yield from results
 
 
+def is_picture(stream: IO[bytes]) -> bool:
+    """Whether a file begins as one of the formats does, whatever its name."""
+    try:
+        Image.open(stream, formats=_FORMATS)
+    except Exception as error:  # Any other failure is named when the picture is decoded.
+        return not isinstance(error, UnidentifiedImageError)
+    return True
+
+
+def pixels_of(image: Image.Image, name: str) -> np.ndarray:
+    """A Pillow image as uint8 [height, width, 3], just as its file would be decoded."""
+    try:
+        return np.asarray(_as_viewed(image).convert("RGB"))
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
+        raise InputError(f"{name} cannot be read as an image: {error}") from None
+
+
 def _pixels_or_error(picture: Picture, *, shaping: Shaping) -> np.ndarray | InputError:
     try:
         content = picture.read()
@@ -99,13 +119,21 @@ def _square(image: Image.Image, *, preprocessing: Preprocessing, bgr: bool) -> n
 
 
 def _open(content: bytes, size: int) -> Image.Image:
-    """The picture as a viewer shows it: upright, 8 bits a channel, on white."""
     image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width}×{image.height} is over the limit of {MAX_PIXELS:,} pixels")
     # A JPEG far larger than needed is decoded at a fraction of its size.
     image.draft(None, (8 * size, 8 * size))
+    return _as_viewed(image)
+
+
+def _as_viewed(image: Image.Image) -> Image.Image:
+    """The picture as a viewer shows it: upright, 8 bits a channel, on white."""
+    # Of 16-bit colour Pillow keeps the upper byte, where a 12-bit sensor leaves only four bits.
+    is_cut = image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", ""))
     image.load()
+    if is_cut and 0 < np.asarray(image)[..., :3].max() < 16:
+        raise ValueError("its 16-bit colours use at most 12 bits; rescale it, or save it with 8")
     # Pillow's `exif_transpose` would write the other tags again, and fails on a malformed one.
     if (turn := _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
         image = image.transpose(turn)
@@ -117,19 +145,10 @@ def _open(content: bytes, size: int) -> Image.Image:
 
 
 def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scales deep greyscale, which Pillow's own conversion would clip at 255."""
+    """Scales deep greyscale, which Pillow would clip at 255, by the fewest bits that hold it."""
     values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values are not within 0 to {white}; save it with 8 or 16 bits")
-    if 0 < values.max() < white / 8:
-        _warn_of_dim_pictures(white)
+    whites = (1,) if image.mode == "F" else _WHITES
+    if not 0 <= values.min() <= (top := values.max()) <= whites[-1]:
+        raise ValueError(f"its values are not within 0 to {whites[-1]}; save it with 8 or 16 bits")
+    white = next(white for white in whites if top <= white)
     return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
-
-
-@cache  # Once is enough.
-def _warn_of_dim_pictures(white: int) -> None:
-    logging.getLogger(__name__).warning(
-        f"Some deep images use less than an eighth of the range 0 to {white:,}, as those of 10- "
-        "and 12-bit sensors do, and become almost black. Rescale them to fill that range."
-    )

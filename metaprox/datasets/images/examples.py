@@ -1,10 +1,13 @@
 """The images to predict from: support and query files, listed but not yet decoded."""
 
 import os
+from functools import partial
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from metaprox.datasets.images.decoding import pixels_of
 from metaprox.datasets.images.files import existing, is_folder_or_zip, list_files, single_file
 from metaprox.datasets.images.layout import read_layout
 from metaprox.datasets.images.types import Picture, RawSplit
@@ -20,11 +23,14 @@ def labelled_pictures(path: str | os.PathLike[str]) -> RawSplit:
 
 
 def unlabelled_pictures(path: str | os.PathLike[str]) -> list[Picture]:
-    """The one image that `path` names, or all the visible ones in a folder or zip, sorted."""
+    """The one image that `path` names, or the files of a folder or zip, sorted.
+
+    Only hidden files and notes are left out, so that any other gets an answer or its error.
+    """
     path = existing(path)
     if not is_folder_or_zip(path):
         return [single_file(path).picture()]
-    if pictures := [file.picture() for file in list_files(path) if file.is_image]:
+    if pictures := [file.picture() for file in list_files(path) if not file.is_note]:
         return pictures
     raise InputError(f"{path} holds no images.")
 
@@ -40,13 +46,26 @@ def as_labelled(support: Any) -> RawSplit:
         raise InputError(
             f"There are {len(pictures)} support images, but the labels have shape {labels.shape}."
         )
-    return RawSplit(labels=labels.astype(str).tolist(), pictures=pictures)
+    import pandas as pd  # Slow to import, and folders do without it.
+
+    from metaprox.datasets.tables.labels import read_classes
+    from metaprox.datasets.tables.reading import table_from_frame
+
+    cells = pd.DataFrame({"label": np.where(pd.isna(labels), "", labels.astype(str))})
+    classes = read_classes(table_from_frame(cells), "label")
+    kept = np.flatnonzero(classes.notna())
+    return RawSplit(labels=list(classes[kept]), pictures=[pictures[row] for row in kept])
 
 
 def as_pictures(source: Any, role: str) -> list[Picture]:
-    """From a file, a folder or zip, or a sequence of paths or arrays, which `role` names."""
+    """From a file, a folder or zip, or paths, arrays or Pillow images, which `role` names."""
     if isinstance(source, str | os.PathLike):
         return unlabelled_pictures(source)
+    shape = getattr(source, "shape", ())
+    if isinstance(source, Image.Image) or (
+        len(shape) == 3 and shape[2] in (1, 3, 4) and shape[1] > 4
+    ):
+        source = [source]  # Its rows would otherwise pass for narrow grey images.
     if not (pictures := [_picture(item, f"{role}[{index}]") for index, item in enumerate(source)]):
         raise InputError(f"There are no {role} images.")
     return pictures
@@ -55,6 +74,8 @@ def as_pictures(source: Any, role: str) -> list[Picture]:
 def _picture(item: Any, name: str) -> Picture:
     if isinstance(item, str | os.PathLike):
         return single_file(existing(item)).picture()
+    if isinstance(item, Image.Image):
+        return Picture(name, partial(pixels_of, item, name))
     pixels = np.asarray(item)
     if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (1,), (3,)):
         raise InputError(

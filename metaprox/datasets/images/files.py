@@ -3,16 +3,18 @@
 import hashlib
 import lzma
 import os
+import re
 import threading
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from metaprox.datasets.images.decoding import is_picture
 from metaprox.datasets.images.types import Picture
 from metaprox.errors import InputError
 
@@ -20,10 +22,18 @@ MAX_FILES = 5_000_000
 MAX_ARCHIVE_BYTES = 500 * 10**9
 MAX_IMAGE_BYTES = 10**9
 
-# HEIC is listed although Pillow lacks it: a phone's photos must be named, not skipped as strays.
+# Pillow would give a camera's raw file as its thumbnail, or as the sensor's grey mosaic.
+_RAW_SUFFIXES = (".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".raw")
+# The last row cannot be decoded. It is listed so that such pictures are named, and not skipped.
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif"),
+    *(".pbm", ".pgm", ".ppm", ".pnm"),
+    *(".heic", ".heif", ".jxl", ".jp2", ".psd", ".svg", ".dcm", ".exr", ".tga", *_RAW_SUFFIXES),
+)
+_NOTES = re.compile(
+    r"readme|licen[cs]e|icon\r|.*\.(?:txt|md|[ct]sv|xlsx?|jsonl?|xml|ya?ml|html?|ini|db|log|py"
+    r"|xmp|aae|lnk|url)",
+    re.IGNORECASE,
 )
 _JUNK_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 # zipfile raises RuntimeError for a password and for an unknown compression method.
@@ -55,6 +65,16 @@ class File(NamedTuple):
         """Whether the name says that this is an image."""
         return self.name.lower().endswith(IMAGE_SUFFIXES)
 
+    @property
+    def is_raw(self) -> bool:
+        """Whether the name says that this is a camera's raw file."""
+        return self.name.lower().endswith(_RAW_SUFFIXES)
+
+    @property
+    def is_note(self) -> bool:
+        """Whether the name says that this only accompanies images, as a sidecar does."""
+        return bool(_NOTES.fullmatch(self.name))
+
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Opens the file; a failure to read it becomes a message that names it."""
@@ -68,6 +88,8 @@ class File(NamedTuple):
     def _read_image(self) -> bytes:
         if self.size > MAX_IMAGE_BYTES:
             raise InputError(f"{self.location} is over the limit of {MAX_IMAGE_BYTES:,} bytes.")
+        if self.is_raw:
+            raise InputError(f"{self.location} is a camera's raw file. Export it as JPEG or PNG.")
         with self.lock, self.open() as stream:
             return stream.read()
 
@@ -112,6 +134,24 @@ def list_files(path: Path) -> list[File]:
             if len(files) > MAX_FILES:
                 raise InputError(f"{path} holds more than the limit of {MAX_FILES:,} files.")
     return sorted(files, key=lambda file: composed("\0".join(file.parts)))
+
+
+def images_among(files: list[File]) -> list[File]:
+    """Those that are images by their name or content, less a raw file that is beside its JPEG."""
+
+    def is_image(file: File) -> bool:
+        if file.is_image or file.is_note:
+            return file.is_image
+        with suppress(InputError), file.open() as stream:
+            return is_picture(stream)
+        return False
+
+    def stem(file: File) -> tuple[str, ...]:
+        return *file.parts[:-1], file.name.rpartition(".")[0]
+
+    images = list(filter(is_image, files))
+    developed = {stem(file) for file in images if not file.is_raw}
+    return [file for file in images if not (file.is_raw and stem(file) in developed)]
 
 
 def files_on_disk(path: Path) -> list[File]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from metaprox.datasets.images.cache import CacheEntry
+from metaprox.datasets.images.decoding import REVISION
 from metaprox.datasets.images.files import list_files, signature
 from metaprox.datasets.images.layout import Layout, read_layout
 from metaprox.datasets.images.splits import ClassSplit, complete_split
@@ -33,4 +34,4 @@ def load(
     options = {"split_seed": split_seed, "classes": [len(names) for names in lists.values()]}
     entry = CacheEntry(family="images", preprocessing=preprocessing, options=options)
     used = (file for files in layout.classes.values() for file in files)
-    return entry.load(path, signature(used), parse)
+    return entry.load(path, f"{signature(used)}-{REVISION}", parse)

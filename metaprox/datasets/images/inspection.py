@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 
 from metaprox.datasets.images.decoding import try_decoding
-from metaprox.datasets.images.files import existing, list_files
+from metaprox.datasets.images.files import existing, images_among, list_files
 from metaprox.datasets.images.folders import PREPROCESSING
 from metaprox.datasets.images.layout import Layout, read_layout
 from metaprox.datasets.images.progress import progress
@@ -22,7 +22,8 @@ def inspect_images(path: str | os.PathLike[str]) -> str:
     layout = read_layout(path, files)
     counts, unreadable, duplicates = _examine(layout)
     sizes = counts.values()
-    strays = ["/".join(file.parts) for file in files if not file.is_image]
+    images = {file.parts for file in images_among(files)}
+    strays = ["/".join(file.parts) for file in files if file.parts not in images]
     lines = [
         f"{path}: {sum(sizes):,} readable images in {len(counts):,} classes",
         f"Images per class: least {min(sizes):,}, median {statistics.median_low(sizes):,}, "

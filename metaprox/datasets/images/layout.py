@@ -2,12 +2,11 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaprox.datasets.images.files import File, composed
-from metaprox.datasets.images.splits import SPLIT_OF_WORD
+from metaprox.datasets.images.files import File, composed, images_among
+from metaprox.datasets.images.splits import split_named
 from metaprox.datasets.images.types import Picture
 from metaprox.errors import InputError, list_some
 
@@ -40,14 +39,17 @@ class Layout:
 
 
 def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> Layout:
-    """Finds a class in each folder of images, below train, val and test folders if any."""
-    images = [file for file in files if file.is_image]
+    """Finds a class in each folder of images, below train, val and test folders if any.
+
+    Without `with_splits`, as for a support set, the images of all such folders are pooled.
+    """
+    images = images_among(files)
     if not images:
         raise InputError(f"{path} holds no images.")
     placed = _unwrapped([(tuple(map(composed, file.parts[:-1])), file) for file in images])
     if not placed:
         raise InputError(f"{path} has no class folders. Put each class's images in a subfolder.")
-    groups = _by_split(placed) if with_splits else {"train": placed}
+    groups = _by_split(path, placed)
     classes: dict[str, list[File]] = defaultdict(list)
     given = {}
     for split, members in groups.items():
@@ -55,13 +57,17 @@ def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> L
         given[split] = sorted(found)
         for name in found:
             classes[name] += found[name]
+    _refuse_doubtful(path, classes, given)
 
     notes = []
     used = {file.parts for members in classes.values() for file in members}
     if unused := ["/".join(file.parts) for file in images if file.parts not in used]:
         notes.append(f"Images outside the class folders are left out: {list_some(unused)}.")
-    notes += _doubts(files, classes)
-    if len(given) > 1 and len(given["train"]) == len(classes):
+    if empty := _without_images(files, images, classes):
+        notes.append(f"These folders hold files but no images, so they are no classes: {empty}.")
+    if not with_splits or "train" not in given:
+        given = {"train": sorted(classes)}
+    elif len(given) > 1 and len(given["train"]) == len(classes):
         notes.append(
             "The split folders hold the same classes, so they are pooled and split by class."
         )
@@ -75,21 +81,33 @@ def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> L
     return Layout(classes=dict(sorted(classes.items())), given=given, notes=notes)
 
 
-def _doubts(files: list[File], classes: dict[str, list[File]]) -> Iterator[str]:
-    """Folders that may have been meant as classes, and are none."""
-    folders = {name: {file.parts[:-1] for file in members} for name, members in classes.items()}
-    if pooled := [name for name, own in folders.items() if len(set(map(len, own))) > 1]:
-        yield (
-            "Each of these holds images itself, so it is one class with all its subfolders: "
-            f"{list_some(sorted(pooled))}. To make those classes, move the loose images."
-        )
-    pictured = {
-        file.parts[:end] for file in files if file.is_image for end in range(len(file.parts))
-    }
-    parents = {folder[:-1] for own in folders.values() for folder in own}
+def _refuse_doubtful(
+    path: Path, classes: dict[str, list[File]], given: dict[str, list[str]]
+) -> None:
+    """Refuses folders that may split one class in two, or merge several into one."""
+    spellings = {name.casefold(): name for name in given.get("train", ())}
+    for name in classes.keys() - given.get("train", ()):
+        if other := spellings.get(name.casefold()):
+            raise InputError(f"{path} has the classes {other!r} and {name!r}. Use one spelling.")
+    is_nested = any("/" in name for name in classes)
+    for name, members in classes.items():
+        own = name.rpartition("/")[2]
+        parents = [composed(file.parts[-2]) for file in members]
+        below = [parent for parent in parents if parent != own and not split_named(parent)]
+        loose = len(parents) - len(below)
+        if len(set(below)) > 1 and loose and (loose == 1 or is_nested):
+            raise InputError(
+                f"{path}: {name} holds images beside the folders {list_some(sorted(set(below)))}. "
+                "If those are classes, move the loose images. If not, move their images up."
+            )
+
+
+def _without_images(files: list[File], images: list[File], classes: dict[str, list[File]]) -> str:
+    """Lists the folders beside the classes' own that hold only other files."""
+    pictured = {file.parts[:end] for file in images for end in range(len(file.parts))}
+    parents = {file.parts[:-2] for members in classes.values() for file in members}
     others = {file.parts[:-1] for file in files} - pictured
-    if empty := sorted("/".join(folder) for folder in others if folder[:-1] in parents):
-        yield f"These folders hold files but no images, so they are no classes: {list_some(empty)}."
+    return list_some(sorted("/".join(folder) for folder in others if folder[:-1] in parents))
 
 
 def _unwrapped(placed: list[_Placed]) -> list[_Placed]:
@@ -101,14 +119,27 @@ def _unwrapped(placed: list[_Placed]) -> list[_Placed]:
     return placed
 
 
-def _by_split(placed: list[_Placed]) -> dict[str, list[_Placed]]:
+def _by_split(path: Path, placed: list[_Placed]) -> dict[str, list[_Placed]]:
+    """The images below each split's folder: `train/CLASS`, or `CLASS/train`."""
+    paths = {folders for folders, _ in placed}
+    last = {split_named(folders[-1]) if len(folders) > 1 else None for folders in paths}
+    if None not in last and len(last) > 1:
+        placed = [((folders[-1], *folders[:-1]), file) for folders, file in placed]
+    splits = {name: split_named(name) for name in {folders[0] for folders, _ in placed}}
     groups = defaultdict(list)
-    for folders, file in placed:
-        if len(folders) > 1 and (split := SPLIT_OF_WORD.get(folders[0].lower())):
-            groups[split].append((folders[1:], file))
+    for (top, *folders), file in placed:
+        if folders and (split := splits[top]):
+            # Unpacking train.zip often gives train/train/CLASS.
+            groups[split].append((tuple(folders[len(folders) > 1 and folders[0] == top :]), file))
     # "train" may also be a class, beside "bus" and "car".
-    named = {SPLIT_OF_WORD.get(folders[0].lower()) for folders, _ in placed} - {None}
-    return groups if "train" in groups and len(named) > 1 else {"train": placed}
+    if len(groups) < 2 and ("train" not in groups or len(set(splits.values()) - {None}) < 2):
+        return {"train": placed}
+    if others := sorted(name for name, split in splits.items() if not split):
+        raise InputError(
+            f"{path} has images in {list_some(others)}, beside its split folders. Move them into "
+            "a split, or out of this folder."
+        )
+    return groups
 
 
 def _by_class(placed: list[_Placed]) -> dict[str, list[File]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sized
 from pathlib import Path
 
@@ -15,6 +16,13 @@ SPLIT_OF_WORD = {
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+_BESIDE_SPLIT_WORDS = {"set", "data", "dataset", "images", "img", "split", "meta", "seg"}
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as `val`, `Training Set` or `test2017` stands for, if any."""
+    words = set(re.findall(r"[^\W\d_]+", name.lower())) - _BESIDE_SPLIT_WORDS
+    return SPLIT_OF_WORD.get(words.pop()) if len(words) == 1 else None
 
 
 def published_split(name: str) -> ClassSplit:

@@ -1,19 +1,20 @@
-"""Any image-classification dataset of tensorflow-datasets, pooled and split by class."""
+"""Any image-classification dataset of tensorflow-datasets, split by class."""
 
 import hashlib
 import importlib.util
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from metaprox.datasets.images.cache import CacheEntry
+from metaprox.datasets.images.decoding import REVISION
 from metaprox.datasets.images.files import list_files, signature
 from metaprox.datasets.images.progress import progress
-from metaprox.datasets.images.splits import complete_split
+from metaprox.datasets.images.splits import complete_split, split_named
 from metaprox.datasets.images.types import (
     ImageDataset,
     Picture,
@@ -51,11 +52,11 @@ def load(
 
 
 def _signature(folder: Path) -> str:
-    return signature(list_files(folder) if folder.is_dir() else [])
+    return f"{signature(list_files(folder) if folder.is_dir() else [])}-{REVISION}"
 
 
-def _has_tensorflow() -> bool:
-    return importlib.util.find_spec("tensorflow") is not None
+def _is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
 
 
 def _prepared_builder(name: str, root: Path) -> Any:
@@ -65,8 +66,9 @@ def _prepared_builder(name: str, root: Path) -> Any:
         builder = tfds.builder(name, data_dir=root)
         _feature_keys(builder)
         if not builder.is_prepared():
-            # The one format that can be read back without TensorFlow.
-            builder = tfds.builder(name, data_dir=root, file_format="array_record")
+            # Only array_record is read back without TensorFlow, and TFDS installs it only on Linux.
+            form = "array_record" if _is_installed("array_record") else "tfrecord"
+            builder = tfds.builder(name, data_dir=root, file_format=form)
             config = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=config)
     except InputError:
@@ -74,7 +76,7 @@ def _prepared_builder(name: str, root: Path) -> Any:
     except tfds.core.registered.DatasetNotFoundError as error:
         raise InputError(f"tfds/{name} is neither in the TFDS catalogue nor in {root}.") from error
     except Exception as error:  # Each builder is its own program, with its own ways to fail.
-        if isinstance(error, ImportError) and not _has_tensorflow():
+        if isinstance(error, ImportError) and not _is_installed("tensorflow"):
             raise InputError(f"Preparing tfds/{name} in {root} {_NEEDS_TENSORFLOW}") from error
         raise InputError(f"TFDS could not prepare {name} in {root}: {error}") from error
     return builder
@@ -105,7 +107,12 @@ def _examples(builder: Any) -> Iterator[tuple[str, int, bytes]]:
     # Still encoded, because TFDS's own pixels depend on which image libraries are installed.
     options = {"decoders": {image: tfds.decode.SkipDecoding()}}
     is_array_record = builder.info.file_format == tfds.core.FileFormat.ARRAY_RECORD
-    if not is_array_record and not _has_tensorflow():
+    if is_array_record and not _is_installed("array_record"):
+        raise InputError(
+            f"{builder.data_dir} is in array_record format, and that package is not installed. "
+            "Install it, or delete the folder to prepare the dataset again as TFRecord."
+        )
+    if not is_array_record and not _is_installed("tensorflow"):
         raise InputError(
             f"{builder.data_dir} is not in array_record format, and {_NEEDS_TENSORFLOW}"
         )
@@ -129,9 +136,9 @@ def _examples(builder: Any) -> Iterator[tuple[str, int, bytes]]:
 
 
 def _parse(builder: Any, split_seed: int, min_classes: int) -> SplitReader:
-    classes = _class_of_each_example(builder)
+    classes, by_split = _class_of_each_example(builder)
     lists = complete_split(
-        {"train": set(filter(None, classes))},
+        _published(by_split),
         seed=split_seed,
         min_classes=min_classes,
         source=f"tfds/{builder.name}",
@@ -149,13 +156,26 @@ def _parse(builder: Any, split_seed: int, min_classes: int) -> SplitReader:
     return read
 
 
-def _class_of_each_example(builder: Any) -> list[str]:
-    """An empty name marks an example that has no label, or that an earlier split also holds."""
+def _published(by_split: dict[str | None, set[str]]) -> dict[str, set[str]]:
+    """The test and validation classes where TFDS keeps them apart; the rest are for training."""
+    given: dict[str, set[str]] = {}
+    for split in ("test", "validation"):
+        own = by_split.get(split, set()).difference(*given.values())
+        if own and own.isdisjoint(by_split.get("train", own)):
+            given[split] = own
+    return given | {"train": set().union(*by_split.values()).difference(*given.values())}
+
+
+def _class_of_each_example(builder: Any) -> tuple[list[str], dict[str | None, set[str]]]:
+    """Also the classes of each split, under None for splits such as `extra`.
+
+    An empty name marks an example that has no label, or that an earlier split also holds.
+    """
     names = builder.info.features[_feature_keys(builder)[1]].names
     uses = Counter(names)
     names = [name if uses[name] == 1 else f"{name} ({label})" for label, name in enumerate(names)]
     first_split: dict[tuple[int, bytes], str] = {}
-    classes = []
+    classes, by_split = [], defaultdict(set)
     total = builder.info.splits.total_num_examples
     with progress(_examples(builder), "Reading labels", total=total) as examples:
         for split, label, encoded in examples:
@@ -163,4 +183,6 @@ def _class_of_each_example(builder: Any) -> list[str]:
                 first_split.setdefault((label, hashlib.sha256(encoded).digest()), split) == split
             )
             classes.append(names[label] if label >= 0 and is_new else "")
-    return classes
+            if label >= 0:
+                by_split[split_named(split)].add(names[label])
+    return classes, by_split
