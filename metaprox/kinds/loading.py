@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import importlib
 import logging
+import re
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -65,12 +66,18 @@ def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None 
     return dataclasses.replace(data, shapes=shapes, options=chosen, reshape=reshape)
 
 
-def warn_of_seen_classes(run: object, trained_on: set[str], data: Data) -> None:
-    """Says if a `run` was trained on classes that `data` tests on."""
-    if seen := sorted(trained_on & set(data.held_out.get("test", ()))):
-        logging.getLogger(__name__).warning(
-            "%s was trained on %d of the test classes, so the score flatters it: %s.",
-            run,
-            len(seen),
-            list_some(seen),
+def check_unseen_classes(run: object, trained_on: set[str], data: Data) -> None:
+    """Refuses to test a `run` on classes that it was trained on, as far as their names tell."""
+    if not (seen := sorted(trained_on & set(data.held_out.get("test", ())))):
+        return
+    overlap = f"{run} was trained on {len(seen)} of the test classes, by name: {list_some(seen)}."
+    # Unrelated datasets share names that are only numbered, such as 007 and class_3.
+    if not all(re.fullmatch(r"[^\d/]*\d{1,5}", name) for name in seen):
+        raise InputError(
+            f"{overlap} The score would flatter it. Keep its data.split_seed, or take those "
+            "classes out of one dataset. If only the names are the same, rename them."
         )
+    logging.getLogger(__name__).warning(f"{overlap} If they are the same, the score flatters it.")
+
+
+warn_of_seen_classes = check_unseen_classes

@@ -3,6 +3,8 @@ import pytest
 from PIL import Image
 
 import metaprox
+from metaprox.datasets import load_images
+from metaprox.kinds.copies import find_originals, keeping
 from metaprox.kinds.loading import load_data
 
 SMALL = {"data.ways": 2, "data.image_size": 16, "train.queries": 1, "eval.queries": 1}
@@ -51,7 +53,7 @@ def test_a_class_of_nothing_but_copies_is_refused(tmp_path):
         load(write(tmp_path, different=1, copies=3))
 
 
-def test_a_copy_under_another_label_and_a_resaved_one_are_named(tmp_path, caplog):
+def test_a_copy_under_another_label_and_a_resaved_one_are_left_out(tmp_path, caplog):
     root = write(tmp_path, different=3, copies=0)
     load(root)
     assert not caplog.text
@@ -60,6 +62,12 @@ def test_a_copy_under_another_label_and_a_resaved_one_are_named(tmp_path, caplog
     Image.open(root / "class 2/0.png").resize((50, 50)).save(
         root / "class 2/b.jpg", quality=97, subsampling=0
     )
-    load(root)
-    assert "two labels" in caplog.text and "class 0" in caplog.text and "class 5" in caplog.text
-    assert "1 images are nearly the same" in caplog.text and "kept, in: class 2." in caplog.text
+    config, _ = load(root)
+    assert "two labels: class 0 and class 5" in caplog.text
+    assert "1 copies of other images, in: class 2." in caplog.text
+    dataset = load_images("images", path=root, size=16)
+    splits = {split: getattr(dataset, split) for split in ("train", "validation", "test")}
+    kept = {}
+    for split, mask in find_originals(config, splits).items():
+        kept |= zip(splits[split].names, keeping(splits[split], mask).counts, strict=True)
+    assert kept == {f"class {label}": 3 - (label == 0) for label in range(8)}
