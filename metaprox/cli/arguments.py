@@ -65,15 +65,18 @@ class Command:
 
     def parse(self, name: str, words: Sequence[str]) -> Arguments:
         """Reads the command line, or raises `InputError`."""
-        rest, overrides = _take_overrides(words) if self.overrides else (list(words), {})
         values, usage = self.new_flags(), f"Usage: metaprox {name} {self.usage}"
         try:
+            words = values.read_flags_from_files(words)
+            rest, overrides = _take_overrides(words) if self.overrides else (list(words), {})
             paths = values([name, *rest])[1:]
         except flags.UnrecognizedFlagError as error:
             hint = did_you_mean(error.flagname, list(values))
             raise InputError(f"{name} has no flag --{error.flagname}.{hint} {usage}") from None
         except flags.Error as error:
             raise InputError(f"{error}. {usage}") from None
+        except UnicodeDecodeError:
+            raise InputError("--flagfile takes a text file, with a flag on each line.") from None
         if missing := [flag for flag in self.required if not values[flag].value]:
             raise InputError(f"--{missing[0]} is missing. {usage}")
         if len(paths) > self.paths[1]:

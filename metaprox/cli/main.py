@@ -1,9 +1,13 @@
 """The entry point: finds the command, and turns errors into one message and an exit status."""
 
+import codecs
+import io
 import logging
 import os
+import re
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 from metaprox.cli import inspecting, predicting, presets, reporting, training
 from metaprox.cli.arguments import Command
@@ -21,10 +25,16 @@ COMMANDS = {
     "presets": presets.PRESETS,
 }
 _HELP = {"-h", "--help", "--helpshort", "--helpfull"}
+_IN_ASCII = {"→": "->", "−": "-", "±": "+/-", "×": "x", "≤": "<=", "≥": ">=", "–": "-", "…": "..."}
+_OUT_OF_MEMORY = re.compile(r"(?i:out of memory)|RESOURCE_EXHAUSTED.*(?i:memory|allocat)")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command. The status is 2 for a user's mistake, and 1 for a run that failed."""
+    codecs.register_error("metaprox", _spell_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="metaprox")
     logging.basicConfig(format="metaprox: %(message)s")
     logging.getLogger("metaprox").setLevel(logging.INFO)
     try:
@@ -40,6 +50,21 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), 2)
     except KeyboardInterrupt as interrupt:
         return _fail(str(interrupt) or "Stopped.", 128 + getattr(interrupt, "number", 2))
+    except (MemoryError, RuntimeError, ValueError) as error:  # JAX raises the last two.
+        if not (isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error))):
+            raise
+        cause = str(error).partition("\n")[0].rstrip(".") or "MemoryError"
+        return _fail(
+            f"The memory ran out ({cause}). Stop other programs that use it, or ask for less at "
+            "once: a lower train.task_chunk or train.member_chunk, or fewer queries or examples.",
+            1,
+        )
+
+
+def _spell_out(error: Any) -> tuple[str, int]:
+    """Stands in for what a stream cannot encode, such as an arrow or a file name's stray byte."""
+    failed = error.object[error.start : error.end]
+    return "".join(_IN_ASCII.get(x) or ascii(x)[1:-1] for x in failed), error.end
 
 
 def _run(name: str, *words: str) -> int:

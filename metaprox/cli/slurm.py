@@ -7,7 +7,8 @@ from typing import Any
 
 import submitit
 
-from metaprox.cli.startup import join_hosts, start_jax
+from metaprox.cli.startup import join_hosts, split_cpu, start_jax
+from metaprox.configs.user_code import own_code
 from metaprox.errors import InputError, RunError
 from metaprox.runs.results import finished_results
 from metaprox.runs.sweeps import Group, diverged_members, open_sweep, run_group
@@ -84,6 +85,9 @@ class _Job(submitit.helpers.Checkpointable):
             start_jax()
             if submitit.JobEnvironment().num_tasks > 1:
                 join_hosts(cluster="slurm")
+            else:
+                config = group[0].config
+                split_cpu(config.train.devices, spare_threads=bool(own_code(config)))
             run_group(folder, group)
         except KeyboardInterrupt as interrupt:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Requeueing sends another.

@@ -2,6 +2,8 @@
 
 import contextlib
 import ctypes
+import functools
+import logging
 import os
 import platform
 import re
@@ -12,9 +14,11 @@ from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Any
 
+from metaprox.errors import InputError
 from metaprox.switches import is_on
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
+_MALLOC_SETTINGS = {"MALLOC_TRIM_THRESHOLD_", "MALLOC_TOP_PAD_", "MALLOC_MMAP_MAX_"}
 _MAX_COMPILED_BYTES = 2 * 10**9
 # By default XLA kills the process if a device waits a minute for another, as on a busy core.
 _CORE_FLAGS = (
@@ -31,10 +35,11 @@ _GRAPH_FLAGS = (
 def start_jax() -> None:
     """Keeps compiled programs on disk, so that a repeated command starts at once.
 
-    On an NVIDIA GPU it also turns on CUDA graphs, if JAX has not yet computed anything.
+    If JAX has not yet computed anything, it also makes an NVIDIA GPU's arithmetic repeatable, turns
+    on CUDA graphs, and has JAX take memory only as it needs it. The user's own settings stand.
     """
     _keep_freed_memory()
-    use_graphs()
+    _set_up_gpu()
     import jax
 
     from metaprox.datasets.images.cache import cache_folder
@@ -43,7 +48,8 @@ def start_jax() -> None:
         folder = cache_folder() / "compiled"
         tend_compilation_cache(folder)
         jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def tend_compilation_cache(folder: Path) -> None:
@@ -56,20 +62,26 @@ def tend_compilation_cache(folder: Path) -> None:
             if (size := size + status.st_size) > _MAX_COMPILED_BYTES:
                 file.unlink()
     show = warnings.showwarning
+    warn_once = functools.cache(logging.getLogger(__name__).warning)
 
-    def replace_damaged(message: Any, *arguments: Any, **options: Any) -> None:
-        # JAX warns and compiles again, but never writes over a file.
-        if not (found := re.match(r"Error reading .* cache entry for '(\w+)'", str(message))):
+    def forgive(message: Any, *arguments: Any, **options: Any) -> None:
+        found = re.match(r"Error (reading|writing) .* cache entry for '(\w+)'", str(message))
+        if not found:
             show(message, *arguments, **options)
-            return
-        for file in folder.glob(f"{found[1]}-*-cache"):
-            file.unlink(missing_ok=True)
+        elif found[1] == "writing":
+            warn_once(f"Compiled programs are not kept, as {folder} cannot be written.")
+        else:  # JAX compiles again, but never writes over a file.
+            with contextlib.suppress(OSError):
+                for file in folder.glob(f"{found[2]}-*-cache"):
+                    file.unlink(missing_ok=True)
 
-    warnings.showwarning = replace_damaged
+    warnings.showwarning = forgive
 
 
 def split_cpu(devices: int | None = None, *, spare_threads: bool = True) -> None:
-    """Makes each core of the CPU a device, or so many of them, unless JAX is already running.
+    """Makes each core of the CPU a device, or so many of them.
+
+    It does nothing if JAX is already running, or if the environment sets the number of devices.
 
     A task's operations are too small to share among threads: handing them over costs more than
     it saves. Whole tasks, sweep members or runs of rows, one per core, need little handing over.
@@ -80,31 +92,51 @@ def split_cpu(devices: int | None = None, *, spare_threads: bool = True) -> None
     import jax
     import threadpoolctl
 
+    flags = _xla_flags()
+    if "JAX_NUM_CPU_DEVICES" in os.environ or "xla_force_host_platform_device_count" in flags:
+        return
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    devices = min(devices or cores, os.cpu_count() or 1)
+    # Slurm may leave a task free to run on cores that it gave to others.
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    devices = min(devices or min(cores, int(allotted or cores)), os.cpu_count() or 1)
     with contextlib.suppress(RuntimeError):
-        if "JAX_NUM_CPU_DEVICES" not in os.environ:
-            jax.config.update("jax_num_cpu_devices", devices)
-            os.environ["PJRT_NPROC"] = str(2 * devices if spare_threads and devices > 1 else 1)
-            if not spare_threads:  # After each solve, BLAS's threads would spin on all cores.
-                os.environ["OPENBLAS_NUM_THREADS"] = "1"
-                threadpoolctl.threadpool_limits(1)
-            flags = os.environ.get("XLA_FLAGS", "")
-            os.environ["XLA_FLAGS"] = f"{_CORE_FLAGS} {flags}"
+        jax.config.update("jax_num_cpu_devices", devices)
+        threads = 2 * devices if spare_threads and devices > 1 else 1
+        os.environ.setdefault("PJRT_NPROC", str(threads))
+        # After each solve, BLAS's threads would spin on all cores.
+        if not spare_threads and os.environ.setdefault("OPENBLAS_NUM_THREADS", "1") == "1":
+            threadpoolctl.threadpool_limits(1)
+        os.environ["XLA_FLAGS"] = f"{_CORE_FLAGS} {flags}"
 
 
-def use_graphs() -> None:
-    """Has XLA replay a GPU's loops as CUDA graphs, unless `XLA_FLAGS` says how to use those."""
-    flags, jaxlib = os.environ.get("XLA_FLAGS", ""), version("jaxlib")
-    kind = (
-        "cuda" if any("cuda" in each.name for each in entry_points(group="jax_plugins")) else "cpu"
-    )
+def _set_up_gpu() -> None:
+    flags, added = _xla_flags(), []
+    has_cuda = any("cuda" in each.name for each in entry_points(group="jax_plugins"))
+    if has_cuda:
+        # JAX would take three quarters of the memory at once, and so shut out a second command.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        # Atomic sums and kernels chosen by timing would keep a run from resuming exactly.
+        if "deterministic_ops" not in flags:
+            added.append("--xla_gpu_deterministic_ops=true")
     if (
-        is_on("graphs", platform=kind)
-        and jaxlib.startswith(_KNOW_GRAPHS)
+        is_on("graphs", platform="cuda" if has_cuda else "cpu")
+        and version("jaxlib").startswith(_KNOW_GRAPHS)
         and "command_buffer" not in flags
     ):
-        os.environ["XLA_FLAGS"] = f"{_GRAPH_FLAGS} {flags}"
+        added.append(_GRAPH_FLAGS)
+    if added:
+        os.environ["XLA_FLAGS"] = " ".join([*added, flags])
+
+
+def _xla_flags() -> str:
+    """The user's flags, which go after any others so that they win. XLA_FLAGS may name a file."""
+    flags = os.environ.get("XLA_FLAGS", "").strip()
+    if not flags or flags.startswith("-"):
+        return flags
+    try:
+        return os.fsdecode(Path(flags).read_bytes())
+    except OSError as error:
+        raise InputError(f"XLA_FLAGS holds neither flags nor a file of them: {error}.") from None
 
 
 def join_hosts(
@@ -157,7 +189,7 @@ def gpus_of_task(environment: Mapping[str, str]) -> list[int] | None:
 
 def _keep_freed_memory() -> None:
     """Stops glibc from handing XLA's scratch buffers back, only to fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
+    if platform.libc_ver()[0] == "glibc" and not _MALLOC_SETTINGS & set(os.environ):
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, 2**30)
         mallopt(_M_MMAP_MAX, 0)

@@ -31,9 +31,16 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
     # Adding zero gives both operands one dtype and, under `shard_map`, the same varying axes.
     zero = jnp.zeros_like(inputs, shape=()) + jnp.zeros_like(kernel, shape=())
     shapes = (inputs.shape, kernel.shape, (n, -(-h // stride), -(-w // stride), f))
-    return _product_p.bind(
-        inputs + zero, kernel + zero, result=_OUTPUTS, shapes=shapes, stride=stride
-    )
+    # As `lax.conv` does, it keeps this setting for its derivatives and for its lowering.
+    params = {"shapes": shapes, "stride": stride, "precision": jax.default_matmul_precision.value}
+    return _product_p.bind(inputs + zero, kernel + zero, result=_OUTPUTS, **params)
+
+
+def _at_precision(
+    form: Callable[..., jax.Array], *operands: jax.Array, precision: str | None, **params: Any
+) -> jax.Array:
+    with jax.default_matmul_precision(precision):
+        return form(*operands, **params)
 
 
 def _lower(context: Any, *operands: Any, platform: str, **params: Any) -> Any:
@@ -45,7 +52,8 @@ def _lower(context: Any, *operands: Any, platform: str, **params: Any) -> Any:
         form = _tuned
     else:
         form = _native
-    return mlir.lower_fun(form, multiple_results=False)(context, *operands, **params)
+    lower = mlir.lower_fun(functools.partial(_at_precision, form), multiple_results=False)
+    return lower(context, *operands, **params)
 
 
 def _patch_convolution(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
@@ -108,7 +116,7 @@ def _tuned(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
     return lax.map(lambda pair: _tuned(*pair, **params), (first, second))
 
 
-def _abstract_eval(first: Any, second: Any, *, result: int, shapes: Shapes, stride: int) -> Any:
+def _abstract_eval(first: Any, second: Any, *, result: int, shapes: Shapes, **_: Any) -> Any:
     return first.update(shape=(*first.shape[:-4], *shapes[result]))
 
 
@@ -135,7 +143,7 @@ def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
 
 
 _product_p = Primitive("convolution_product")
-_product_p.def_impl(_native)
+_product_p.def_impl(functools.partial(_at_precision, _native))
 _product_p.def_abstract_eval(_abstract_eval)
 ad.defjvp(
     _product_p,

@@ -12,6 +12,15 @@ def test_overrides_take_every_form_of_absl_flag():
     assert (arguments.flags.config, arguments.flags.workdir) == ("x", "y")
 
 
+def test_a_flagfile_may_hold_overrides_and_later_flags_win(tmp_path):
+    (tmp_path / "inner").write_text("# A comment\n--config.a=1\n--config.b=(8, 8)\n")
+    (tmp_path / "outer").write_text(f"--config=x\n--flagfile={tmp_path}/inner\n--workdir=y\n")
+    arguments = TRAIN.parse("train", ["--flagfile", f"{tmp_path}/outer", "--config.a=2"])
+    assert (arguments.flags.config, arguments.overrides) == ("x", {"a": "2", "b": "(8, 8)"})
+    with pytest.raises(InputError, match="Unable to open flagfile"):
+        TRAIN.parse("train", [f"--flagfile={tmp_path}/absent"])
+
+
 def test_a_grid_may_hold_spaces_and_tuples():
     grid = parse_grid(" config.seed = 0, 1 ; model.widths=(8,8),[16]; ")
     assert grid == {"seed": ["0", "1"], "model.widths": ["(8,8)", "[16]"]}

@@ -1,4 +1,5 @@
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -85,6 +86,18 @@ def test_accelerators_get_their_own_convolution(normal, platform):
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert program.count("stablehlo.convolution") == 2
     assert "gather" not in program
+
+
+@pytest.mark.parametrize("precision", [None, "highest"])
+@pytest.mark.parametrize("mapped", [False, True], ids=["convolutions", "products of patches"])
+def test_the_precision_at_the_call_holds_for_it_and_its_gradient(normal, precision, mapped):
+    gradient = kernel_gradient(jax.default_matmul_precision(precision)(convolve))
+    arguments = normal(3, 3, 2, 3), normal(2, 4, 4, 2)
+    if mapped:
+        gradient, arguments = jax.vmap(gradient), [jnp.stack([x, x]) for x in arguments]
+    program = jax.jit(gradient).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
+    products = re.findall(r"stablehlo\.(?:convolution|dot_general).*", program)
+    assert ["HIGHEST" in product for product in products] == [bool(precision)] * 2
 
 
 @pytest.mark.parametrize(
