@@ -1,4 +1,4 @@
-"""`metaprox train`, `evaluate` and `sweep`."""
+"""`metaprox train`, `evaluate`, `sweep` and `trust`."""
 
 import math
 import os
@@ -18,7 +18,7 @@ from metaprox.configs.overrides import override_all
 from metaprox.configs.presets import is_record, preset
 from metaprox.configs.user_code import own_code
 from metaprox.errors import InputError, RunError
-from metaprox.store.run_folder import RunFolder
+from metaprox.store.run_folder import RunFolder, trust
 from metaprox.store.sweep_folder import SweepFolder
 
 _CLUSTERS = ("slurm", "gcetpu", "gketpu", "ompi", "k8s")
@@ -92,9 +92,7 @@ def _stored_config(arguments: Arguments) -> ConfigDict:
             f"--config is missing, and {arguments.flags.workdir} holds no run to resume. "
             f"Usage: metaprox train {TRAIN.usage}"
         )
-    folder = RunFolder(arguments.flags.workdir)
-    folder.announce_code("data.name", "learner.name", "model.name", "train.callback")
-    config = folder.config()
+    config = RunFolder(arguments.flags.workdir).config()
     override_all(config, arguments.overrides)
     return config
 
@@ -119,6 +117,11 @@ def _evaluate(arguments: Arguments) -> None:
 
     given = arguments.flags
     _print_results(evaluate_run(given.workdir, arguments.overrides, on=given.on))
+
+
+def _trust(arguments: Arguments) -> None:
+    names = trust(arguments.paths[0])
+    print("\n  ".join(["Trusted:", *names]) if names else "There is no own code to trust.")
 
 
 def _sweep(arguments: Arguments) -> int:
@@ -205,6 +208,12 @@ EVALUATE = Command(
     flags=_WORKDIR | {"on": Flag("Another dataset to test on; --config.data.KEY sets its keys.")},
     required=("workdir",),
     overrides=True,
+)
+TRUST = Command(
+    usage="DIR",
+    summary="Lets the own code of a run, or of all runs in a folder, run when you open it.",
+    run=_trust,
+    paths=(1, 1),
 )
 SWEEP = Command(
     usage="--config=PRESET --workdir=DIR --grid='KEY=V1,V2;KEY=V1,V2' [--config.KEY=VALUE ...]",

@@ -1,5 +1,6 @@
 """Refuses a config that cannot work, before anything is loaded, compiled or written."""
 
+import copy
 import math
 import re
 from collections.abc import Callable
@@ -7,10 +8,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from metaprox.configs.base import base_config
 from metaprox.configs.encoders import check_encoder
 from metaprox.configs.methods import METHODS, method_of
 from metaprox.configs.overrides import flatten, put
 from metaprox.configs.presets import default_config, family_of, shipped_keys
+from metaprox.configs.user_code import is_own
 from metaprox.errors import InputError, did_you_mean, require_choice
 
 OPTIMIZERS = ("sgd", "adam", "adamw", "rms", "momentum")
@@ -76,6 +79,15 @@ def check(config: ConfigDict) -> None:
             _check_value(key, value)
     _check_combination(config, method)
     check_encoder(config, family_of(config.data.name))
+
+
+def with_queries(config: ConfigDict) -> ConfigDict:
+    """`config`, or a copy in which an own learner gets the queries that its preset does without."""
+    if config.train.queries or not is_own(config.learner.name):
+        return config
+    config = copy.deepcopy(config)
+    config.train.queries = min(config.eval.queries, base_config().train.queries)
+    return config
 
 
 def _check_value(key: str, value: Any) -> None:

@@ -2,20 +2,21 @@
 
 import copy
 import re
-import runpy
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.checks import check
+from metaprox.configs.checks import check, with_queries
 from metaprox.configs.methods import METHODS
 from metaprox.configs.overrides import override, override_all
+from metaprox.configs.own_modules import load_module
+from metaprox.configs.own_sources import source_file
 from metaprox.configs.presets import preset
 from metaprox.configs.switching import with_method
 from metaprox.configs.unused import check_unused
-from metaprox.configs.user_code import blaming, own_files, source_file
+from metaprox.configs.user_code import blaming, own_files
 from metaprox.errors import InputError
 
 
@@ -32,7 +33,7 @@ def load_config(
         overrides: Values, or their text, by dotted key. A shipped method as `learner.name` selects
             that method's preset, since each has its own keys and settings. Of a file or a config,
             what it changed in its own preset is kept.
-        swept: The keys that a sweep varies. Among several networks, a key may suit only some.
+        swept: The keys that a sweep varies. A key may then suit only some of its members.
     """
     overrides = dict(overrides or {})
     if not isinstance(source, str):
@@ -44,8 +45,8 @@ def load_config(
         config = _from_preset(source, overrides)
     override_all(config, overrides)
     check(config)
-    check_unused(config, overrides, other_networks="model.name" in swept)
-    return config
+    check_unused(config, overrides, swept=swept, warns_of_depths=bool(swept))  # Else `train` does.
+    return with_queries(config)
 
 
 def _from_preset(name: str, overrides: Mapping[str, Any]) -> ConfigDict:
@@ -69,8 +70,8 @@ def _from_file(path: Path, argument: str) -> ConfigDict:
     if not path.is_file():
         raise InputError(f"The config file {path} does not exist.")
     with blaming(path):
-        get_config = runpy.run_path(str(path.resolve())).get("get_config", lambda *_: None)
-        config = get_config(argument) if argument else get_config()
+        get_config = getattr(load_module(path), "get_config", lambda *_: None)
+        config = copy.deepcopy(get_config(argument) if argument else get_config())
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
     for section in own_files(config):

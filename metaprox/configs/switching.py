@@ -57,6 +57,7 @@ def on_dataset(config: ConfigDict, dataset: str) -> ConfigDict:
     # Nothing is trained, so the dataset need not have room for the episodes of training.
     untrained = {"train.ways": None, "train.shots": None, "train.queries": config.eval.queries}
     untrained |= {
+        "train.steps": 0,
         "data.mix": (),
         "data.mix_weights": (),
         "train.validation_ways": 2,

@@ -2,14 +2,15 @@
 
 import contextlib
 import inspect
+import itertools
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 
 from ml_collections import ConfigDict
 
 from metaprox.configs.base import base_config
 from metaprox.configs.methods import METHODS, method_of, solver_keys
-from metaprox.configs.presets import preset
+from metaprox.configs.presets import FAMILIES, preset
 from metaprox.configs.user_code import find_function, is_own, short_name
 from metaprox.errors import InputError, list_some
 
@@ -21,6 +22,8 @@ _NETWORKS = {
     "input_scaling": ("mlp",),
     "dtype": ("mlp", "conv4", "resnet12"),
 }
+# These reach a network only through its function, by their own name or inside `activation`.
+_OF_ACTIVATION = ("activation", "block_size", "temperature", "winner_kl_weight")
 # Keys of `model` that wait on another. A sweep over that one may leave them idle in some members.
 _CONDITIONS: dict[str, tuple[str, Callable[[ConfigDict], bool]]] = {
     "block_size": ("an LWTA activation", lambda model: "lwta" in model.activation),
@@ -33,11 +36,15 @@ _CONDITIONS: dict[str, tuple[str, Callable[[ConfigDict], bool]]] = {
 
 
 def check_unused(
-    config: ConfigDict, given: Collection[str] = (), *, other_networks: bool = False
+    config: ConfigDict,
+    given: Collection[str] = (),
+    *,
+    swept: Collection[str] = (),
+    warns_of_depths: bool = True,
 ) -> None:
-    """Refuses, or warns of, idle keys: those `given` by name, or set to what no preset has.
+    """Refuses idle keys: those `given` by name, or set to what no preset has.
 
-    In a sweep with `other_networks`, a key that this network ignores may be meant for those.
+    Where keys are `swept`, one that this member ignores may be meant for others.
     """
     warn = logging.getLogger(__name__).warning
     _check_own_learner(config, given)
@@ -51,24 +58,23 @@ def check_unused(
                 "method such as prox_head."
             )
         return
-    model, defaults = config.model, base_config().model
+    model = config.model
     if has_stray_depths(model):
         unfit = f"model.depths {model.depths} needs one entry for each of the widths {model.widths}"
         if _is_meant(config, "model.depths", given):
             raise InputError(f"{unfit}.")
-        warn(f"The preset's {unfit}, so the network has no residual layers.")
-    if is_own(model.name) or other_networks:
+        if warns_of_depths:
+            warn(f"The preset's {unfit}, so the network has no residual layers.")
+    if "model.name" in swept:
         return
-    for key, networks in _NETWORKS.items():
-        idle_here = model.name not in networks and model[key] != defaults[key]
-        if idle_here and _is_meant(config, f"model.{key}", given):
-            raise InputError(
-                f"model.{key} is set, but {model.name} has no use for it: it is for "
-                f"{' and '.join(networks)}."
-            )
+    taken = _parameters(model.name) if is_own(model.name) else ()
+    _check_network(config, given, taken)
     for key, (needs, is_used) in _CONDITIONS.items():
-        if f"model.{key}" in given and not is_used(model):
-            warn(f"model.{key} has no effect without {needs}.")
+        if f"model.{key}" in given and not is_used(model) and key not in taken:
+            problem = f"model.{key} has no effect without {needs}."
+            if not swept:
+                raise InputError(problem)
+            warn(problem)
 
 
 def has_stray_depths(model: ConfigDict) -> bool:
@@ -76,27 +82,60 @@ def has_stray_depths(model: ConfigDict) -> bool:
     return model.name == "conv4" and len(model.depths) not in (0, len(model.widths))
 
 
+def _parameters(name: str) -> Mapping[str, inspect.Parameter]:
+    if not callable(function := find_function(name)):
+        raise InputError(f"{name} is not a function.")
+    return inspect.signature(function).parameters
+
+
+def _check_network(config: ConfigDict, given: Collection[str], taken: Collection[str]) -> None:
+    """Refuses keys that the network ignores. Those `taken` are the ones that an own one names."""
+    model, defaults = config.model, base_config().model
+    idle = [
+        key
+        for key, networks in _NETWORKS.items()
+        if model.name not in networks and key not in taken and model[key] != defaults[key]
+        if _is_meant(config, f"model.{key}", given)
+    ]
+    if is_own(model.name):
+        # A config that was made for a shipped network has these, and may then name another.
+        shaping = ("widths", *(() if "activation" in taken else _OF_ACTIVATION))
+        idle += [key for key in shaping if f"model.{key}" in given and key not in taken]
+    if idle:
+        key = idle[0]
+        remedy = f"it is for {' and '.join(_NETWORKS.get(key, ()))}"
+        remedy = f"its function must take `{key}`" if is_own(model.name) else remedy
+        raise InputError(
+            f"model.{key} is set, but {short_name(model.name)} has no use for it: {remedy}."
+        )
+
+
 def _is_meant(config: ConfigDict, key: str, given: Collection[str]) -> bool:
     """Whether the key was set on purpose, and is not left over from the config's preset."""
-    if key in given or is_own(config.data.name):
-        return key in given
+    if key in given:
+        return True
+    datasets = FAMILIES if is_own(config.data.name) else [config.data.name]
     methods = [config.learner.name] if config.learner.name in METHODS else METHODS
-    for options in ("", *methods, *(f"{method},paper" for method in methods)):
+    choices = ("", *methods, *(f"{m},{kind}" for m in methods for kind in ("paper", "record")))
+    for options, dataset in itertools.product(choices, datasets):
         with contextlib.suppress(InputError):  # Not every combination is a preset.
-            if preset(f"{config.data.name}:{options}")[key] == config[key]:
+            if preset(f"{dataset}:{options}")[key] == config[key]:
                 return False
     return True
 
 
 def _check_own_learner(config: ConfigDict, given: Collection[str]) -> None:
     """An own learner may ignore its preset's keys, but not one that was set on purpose."""
-    keys = {key.removeprefix("learner.") for key in given if key.startswith("learner.")}
-    if not is_own(config.learner.name) or not keys - {"name"}:
+    if not is_own(config.learner.name):
         return
-    taken = inspect.signature(find_function(config.learner.name)).parameters
-    keys -= {"name", "samples", *taken}
-    keys -= set(solver_keys()) if {"solver", "test_solver"} & set(taken) else set()
+    taken, name = _parameters(config.learner.name), short_name(config.learner.name)
+    if "samples" not in taken and (config.eval.samples or "learner.samples" in given):
+        raise InputError(f"The config does not fit {name}: it takes no 'samples'.")
+    keys = {key.removeprefix("learner.") for key in given if key.startswith("learner.")}
+    keys -= {"name", *taken}
+    for key in solver_keys():
+        if "test_solver" in taken or ("solver" in taken and not key.startswith("test_")):
+            keys.discard(key)
     keys -= {"norm_p", "norm_q"} if "regularizer" in taken else set()
     if keys and not any(each.kind is each.VAR_KEYWORD for each in taken.values()):
-        name = short_name(config.learner.name)
         raise InputError(f"The config does not fit {name}: it takes no {min(keys)!r}.")

@@ -1,19 +1,17 @@
 """Finds and calls the functions that a config names: its data's, its model's and its learner's."""
 
 import contextlib
-import functools
-import importlib.util
 import inspect
 import pkgutil
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from ml_collections import ConfigDict
 
+from metaprox.configs.own_modules import load_module
+from metaprox.configs.own_sources import source_file
 from metaprox.errors import InputError, RunError, did_you_mean
 
 
@@ -45,10 +43,22 @@ def own_code(config: ConfigDict) -> list[Path]:
     return [source_file(name) or Path(name) for name in names]
 
 
-def source_file(name: str) -> Path | None:
-    """The file in `FILE.py:FUNCTION`; `None` for any other name."""
-    file = name.rpartition(":")[0]
-    return Path(file).expanduser() if file.endswith(".py") else None
+def own_names(config: ConfigDict) -> dict[str, str]:
+    """By dotted key, all the own code that a config names: that of its sections, and a callback."""
+    names = {f"{section}.name": config[section].name for section in own_sections(config)}
+    callback = config.train.get("callback") or ""
+    return names | ({"train.callback": callback} if is_own(callback) else {})
+
+
+def withheld(name: str, reason: str) -> str:
+    """What stands in a config for code that must not run. Any use of it raises the `reason`."""
+    return f"<{reason}>:{short_name(name)}"
+
+
+def refuse_withheld(name: str) -> None:
+    """Raises that reason, if `name` is such a stand-in."""
+    if name.startswith("<"):
+        raise InputError(name.rpartition(":")[0].strip("<>"))
 
 
 def find_function(name: str, shipped: Mapping[str, str] | None = None) -> Any:
@@ -58,11 +68,12 @@ def find_function(name: str, shipped: Mapping[str, str] | None = None) -> Any:
     if not is_own(name):
         known = f"neither one of {', '.join(shipped)} nor" if shipped else "not"
         raise InputError(f"{name!r} is {known} FILE.py:FUNCTION.{did_you_mean(name, shipped)}")
+    refuse_withheld(name)
     file = source_file(name)
     with blaming(*filter(None, [file])):
         try:
             if file:
-                return getattr(_module(file.resolve(), file.read_bytes()), short_name(name))
+                return getattr(load_module(file), short_name(name))
             return pkgutil.resolve_name(name)
         except (OSError, ImportError, AttributeError, SyntaxError, ValueError) as error:
             raise InputError(f"Cannot load {name}: {error}.") from None
@@ -97,14 +108,3 @@ def blaming(*files: Path) -> Iterator[None]:
         # JAX follows the cause with paragraphs of advice.
         cause = " ".join(f"{type(error).__name__}: {error}".partition("\n\n")[0].split())
         raise InputError(f"In {place}: {cause}") from error
-
-
-@functools.cache
-def _module(file: Path, contents: bytes) -> ModuleType:
-    """The module in `file`. Caching by `contents` too lets a notebook see an edit."""
-    spec = importlib.util.spec_from_loader(f"metaprox_user_{abs(hash(file))}", None)
-    assert spec is not None
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    module.__file__ = str(file)
-    exec(compile(contents, file, "exec"), vars(module))
-    return module

@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import inspect
-import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
+from metaprox.configs.own_sources import read_source, source_file
 from metaprox.configs.presets import shipped_keys
-from metaprox.configs.user_code import call, find_function, short_name, source_file
+from metaprox.configs.user_code import call, find_function, short_name
 from metaprox.core import Batch, Episode, TaskSource
 from metaprox.core.paths import with_leaves
 from metaprox.errors import InputError
@@ -43,8 +43,15 @@ class _Traceable:
 
     def sample(self, key: jax.Array) -> Episode:
         def scaled(rows: Any) -> Any:
-            is_batch = isinstance(rows, Batch)
-            return dataclasses.replace(rows, inputs=to_inputs(rows.inputs)) if is_batch else rows
+            if not isinstance(rows, Batch):
+                return rows
+            for part in ("inputs", "targets", "mask"):
+                if not isinstance(found := getattr(rows, part), _ARRAY):
+                    raise InputError(
+                        f"The {part} of a task must be one array [rows, ...], not a "
+                        f"{type(found).__name__}."
+                    )
+            return dataclasses.replace(rows, inputs=to_inputs(rows.inputs))
 
         episode = self.source(self.arrays).sample(key)
         return jax.tree.map(scaled, episode, is_leaf=lambda node: isinstance(node, Batch))
@@ -72,16 +79,15 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
     asked = {split: episode_shape(config, split) for split in SPLITS}
     sources: dict[str, Any] = {split: tasks(split, **asked[split]) for split in SPLITS}
     episodes = {split: _checked_episode(name, source) for split, source in sources.items()}
-    rows, tested = episodes["train"].support, episodes["test"].support
-    if rows.inputs.shape[1:] != tested.inputs.shape[1:] or rows.categorical != tested.categorical:
-        raise InputError(f"{name} gives other inputs or targets for training than for testing.")
-    if "split" not in named and episodes["test"].origin is not None:
-        logging.getLogger(__name__).warning(
-            "%s takes no `split`, so it is tested on the classes or tasks that it trains on.", name
-        )
-    # It must not depend on the shape that a method trains on, or that a test asks for.
+    rows = episodes["train"].support
+    for split in ("validation", "test"):
+        if _row_type(episodes[split].support) != _row_type(rows):
+            raise InputError(f"{name} gives other inputs or targets to train on than for {split}.")
+    # These must not depend on the shape that a method trains on, or that a test asks for.
     sizes = {size: keys[size] for size in ("ways", "shots") if size in keys}
     plain = [tasks(split, **sizes, queries=1) for split in ("train", "test")]
+    if like is None and (rows.categorical or episodes["test"].origin is not None):
+        _check_draws(name, *map(_some_episodes, plain), trains=config.train.steps > 0)
     trained, drawn_from = sources["train"], episodes["train"].origin
     pooled = getattr(trained.source(trained.arrays), "classes", None)
     settings = {key: value for key, value in keys.items() if key in own or key in named}
@@ -106,18 +112,27 @@ def _checked_episode(name: str, source: _Traceable) -> Episode:
     program, episode = jax.make_jaxpr(source.sample, return_shape=True)(jax.random.key(0))
     if not isinstance(episode, Episode):
         raise InputError(f"The sample(key) of {name} must return a metaprox.Episode.")
-    support = episode.support
-    for role, rows in (("support", support), ("query", episode.query)):
+    for role, rows in (("support", episode.support), ("query", episode.query)):
+        if not isinstance(rows, Batch):
+            raise InputError(f"The {role} of {name} must be a metaprox.Batch.")
         if rows.targets.ndim != 2 or rows.targets.dtype.kind not in "bf":
             raise InputError(
                 f"The {role} targets of {name} must be [rows, d] floats or one-hot booleans, not "
-                f"{rows.targets.dtype} {list(rows.targets.shape)}. See Batch.from_labels."
+                f"{rows.targets.dtype} {list(rows.targets.shape)}. See Batch.from_labels. A row "
+                "has one label: sequences of labels are not supported."
             )
+        if rows.categorical and rows.targets.shape[1] < 2:
+            raise InputError(
+                f"The {role} targets of {name} are one column of booleans, which is one class. For "
+                "yes or no, use Batch.from_labels(inputs, labels, classes=2)."
+            )
+        if rows.mask.dtype != bool:
+            raise InputError(f"The {role} mask of {name} must be booleans, not {rows.mask.dtype}.")
         if not rows.inputs.shape[:1] == rows.targets.shape[:1] == rows.mask.shape:
             raise InputError(f"The {role} inputs, targets and mask of {name} differ in their rows.")
-        for part in ("inputs", "targets"):
-            if getattr(rows, part).shape[1:] != getattr(support, part).shape[1:]:
-                raise InputError(f"The support and query {part} of {name} differ in shape.")
+    both = (episode.support, episode.query)
+    if len({(_row_type(rows), rows.targets.shape[1]) for rows in both}) > 1:
+        raise InputError(f"The support and query rows of {name} differ in shape or type.")
     (key,) = program.jaxpr.invars
     if not any(used is key for equation in program.eqns for used in equation.invars):
         raise InputError(
@@ -125,6 +140,32 @@ def _checked_episode(name: str, source: _Traceable) -> Episode:
             "would be the same: draw with jax.random, not with NumPy."
         )
     return episode
+
+
+def _row_type(rows: Batch) -> tuple[tuple[int, ...], int | None]:
+    """An input's shape and the number of targets. That of classes may vary between splits."""
+    return rows.inputs.shape[1:], None if rows.categorical else rows.targets.shape[1]
+
+
+def _some_episodes(source: _Traceable) -> Episode:
+    draw = jax.jit(lambda source, keys: jax.lax.map(source.sample, keys))
+    return jax.device_get(draw(source, jax.random.split(jax.random.key(0), 16)))
+
+
+def _check_draws(name: str, train: Episode, test: Episode, *, trains: bool) -> None:
+    """Refuses what only values show, in two splits' episodes from the same keys."""
+    for rows in (train.support, train.query, test.support, test.query):
+        if rows.categorical and (rows.targets.sum(-1) != 1)[rows.mask].any():
+            raise InputError(
+                f"{name} gives rows with several labels or none, and each needs exactly one. Give "
+                "several labels as floats, and mark padding in Batch.mask."
+            )
+    is_finite = test.origin is not None
+    if trains and is_finite and np.array_equal(train.support.inputs, test.support.inputs):
+        raise InputError(
+            f"{name} would be tested on the classes or tasks that it trains on. Take the argument "
+            "`split`, and return different ones for train, validation and test."
+        )
 
 
 def _shape(episode: Episode, given: dict[str, int]) -> dict[str, int]:
@@ -137,12 +178,13 @@ def _shape(episode: Episode, given: dict[str, int]) -> dict[str, int]:
 
 
 def _fingerprint(name: str, settings: dict[str, Any], sources: Iterable[_Traceable]) -> str:
-    """A hash of the function's file, its settings, the file at `path` and its sources' arrays."""
+    """A hash of the function's files, its settings, the file at `path` and its sources' arrays."""
     code, ignored = source_file(name), ("path", "split", *_SIZES)
     kept = sorted((key, value) for key, value in settings.items() if key not in ignored)
     digest = hashlib.sha256(repr((short_name(name) if code else name, kept)).encode())
-    for file in (code, Path(settings.get("path") or "").expanduser()):
-        digest.update(file.read_bytes() if file and file.is_file() else b"")
+    digest.update(b"".join(read_source(name).files.values()) if code else b"")
+    if (file := Path(settings.get("path") or "").expanduser()).is_file():
+        digest.update(file.read_bytes())
     # An object that is no pytree keeps its arrays as attributes.
     parts = jax.tree.leaves([each.source(each.arrays) for each in sources])
     for part in jax.tree.leaves([x if isinstance(x, _ARRAY) else _fields(x) for x in parts]):

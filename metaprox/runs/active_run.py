@@ -8,7 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 
+from metaprox.core.paths import unfrozen
 from metaprox.core.types import Metrics
 from metaprox.evaluation import Evaluation
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
@@ -20,6 +22,10 @@ from metaprox.store.run_folder import RunFolder
 from metaprox.training import TrainState
 
 Callback = Callable[[Path, Json], Any]
+
+NO_GRADIENT = "The meta-gradient was zero at every step, so nothing was learned."
+# Rewards may be rare, so a long run is given this many steps to find a gradient.
+_STEPS_WITHOUT_GRADIENT = 1000
 
 
 class ActiveRun:
@@ -45,6 +51,8 @@ class ActiveRun:
         folder.claim(self.config, scorer.data.card)
         folder.mark_divergence()
         logs.rewind(folder, self.step)
+        rows = [row for row in logs.read_rows(folder) if row["step"]]
+        self._had_gradient = {row.get("gradient_norm") != 0 for row in rows}
 
     @property
     def step(self) -> int:
@@ -77,6 +85,9 @@ class ActiveRun:
         )
         means = {name: float(values.mean(dtype=float)) for name, values in metrics.items()}
         self.row = {"step": self.step, **means}
+        self._had_gradient.add(means["gradient_norm"] != 0)
+        if self.step >= _STEPS_WITHOUT_GRADIENT:
+            self._require_gradient()
 
     def record(self, *, validate: bool, save: bool) -> None:
         """Logs the row of the steps just accepted, and shows it to the callback."""
@@ -103,6 +114,7 @@ class ActiveRun:
 
     def conclude(self) -> Json | DivergedError:
         """Tests the finished run and writes its results."""
+        self._require_gradient()
         if self.diverged:
             return self.diverged
         try:
@@ -132,10 +144,21 @@ class ActiveRun:
             return self._scorer.loss(self._scorer.evaluate(self.checkpoint.best, "validation"))
         return progress.best_loss
 
-    def _retire(self, error: DivergedError, step: int) -> None:
+    def _require_gradient(self) -> None:
+        """Retires a run that has parameters to train, and has never had a gradient for them."""
+        if self.diverged or self._had_gradient != {False}:
+            return
+        if optax.tree.size(unfrozen(self.checkpoint.last.meta.params, self.config.train.frozen)):
+            advice = (
+                "Check that meta_loss depends on meta.params, and that the tasks have queries. To "
+                "test the starting parameters, set train.steps=0."
+            )
+            self._retire(DivergedError(f"{NO_GRADIENT} {advice}"), self.step, no_gradient=True)
+
+    def _retire(self, error: DivergedError, step: int, **cause: bool) -> None:
         self.diverged = error
         self.save()
-        self._folder.mark_divergence(step=step, last_good_step=self.step)
+        self._folder.mark_divergence(step=step, last_good_step=self.step, **cause)
 
     def _update(self, fields: dict[str, Any], **progress: Any) -> None:
         updated = dataclasses.replace(self.checkpoint.progress, **progress)

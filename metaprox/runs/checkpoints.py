@@ -95,6 +95,7 @@ class Checkpoints:
         """The newest checkpoint that is whole, shaped `like` this; `None` if none was saved.
 
         With `set_aside`, damaged ones are renamed, so that training can save those steps again.
+        Without, they are refused: the run's results and calibration are not those of an older one.
         """
         damaged = []
         for step in self.steps():
@@ -103,9 +104,13 @@ class Checkpoints:
                 continue
             arrays, progress = stored
             for path in damaged:
+                if not set_aside:
+                    raise InputError(
+                        f"The checkpoint {path} is damaged. To redo its steps: metaprox train "
+                        f"--workdir={self._folder.parent}"
+                    )
                 _logger.warning("The checkpoint %s is damaged. Using that of step %d.", path, step)
-                if set_aside:
-                    path.rename(path.with_name(f"{path.name}.damaged-{path.stat().st_mtime_ns}"))
+                path.rename(path.with_name(f"{path.name}.damaged-{path.stat().st_mtime_ns}"))
             last, best = _from_paths(like, arrays["last"]), _from_paths(like.meta, arrays["best"])
             return Checkpoint(last=last, best=best, progress=progress)
         if damaged:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox.configs.checks import check
+from metaprox.configs.checks import check, with_queries
+from metaprox.configs.unused import check_unused
 from metaprox.evaluation import Evaluation
 from metaprox.kinds.loading import load_data
 from metaprox.runs.scoring import Scorer
@@ -40,6 +41,8 @@ def rehearse(config: ConfigDict, *, steps: int = 10, dataset: Any = None) -> Reh
         dataset: Data already in memory, in place of `data.path`.
     """
     check(config)
+    check_unused(config)
+    config = with_queries(config)
     data, steps = load_data(config, dataset), min(steps, config.train.log_every)
     scorer, stepper = Scorer(config, data), Stepper([config], data)
     state, metrics = stepper.advance({0: stepper.starts[0]}, steps)[0]

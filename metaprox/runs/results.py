@@ -67,7 +67,6 @@ def record_of_test(
     """The score on the `test` episodes, its `curve` over adaptation steps, and the conditions."""
     _require_finite(test, folder)
     config, data = scorer.config, scorer.data
-    steps = (config.eval.steps, config.learner.get("test_steps"), config.learner.get("inner_steps"))
     units = scorer.units(test, "test")
     score = score_of(test.scores, units)
     baselines, loss = scorer.baselines(units), functools.partial(as_loss, test.metric)
@@ -81,7 +80,7 @@ def record_of_test(
         "protocol": config.eval.protocol,
         **data.shapes["test"],
         "episode_options": dict(data.options),
-        "adaptation_steps": next((count for count in steps if count is not None), None),
+        "adaptation_steps": scorer.adaptation_steps(),
         "eval_seed": config.eval.seed,
         "views": view_count(config, data.card),
         **(calibration.metrics(test) if calibration else {}),
@@ -151,7 +150,7 @@ def describe(results: Json) -> str:
         f"{results['metric']} {describe_score(results)} (95%{over}; "
         f"{results['episodes']} test episodes{elsewhere}, {shape(results)}, "
         f"{results['queries']} queries{options}, "
-        f"{'no inner solver' if steps is None else f'{steps} adaptation steps'}, "
+        f"{'' if steps is None else f'{steps} adaptation steps, '}"
         f"{f'{views} views, ' if views > 1 else ''}"
         f"{results['protocol']} protocol; trained {shape(results['train_shape'])}{source} for "
         f"{results['step']} steps; checkpoint {results['checkpoint_step']}, "

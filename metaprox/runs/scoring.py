@@ -4,10 +4,12 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox.core import Meta
+from metaprox.configs.user_code import is_own
+from metaprox.core import Meta, TaskSource
 from metaprox.errors import RunError
 from metaprox.evaluation import Evaluation, FixedEpisodes, Intervals, Temperature
 from metaprox.evaluation.episodes import BLOCK
@@ -20,7 +22,7 @@ from metaprox.store.folder import Json
 
 
 class DivergedError(RunError):
-    """Training, or adaptation in testing, reached numbers that are not finite."""
+    """Training or testing reached numbers that are not finite, or training had no gradient."""
 
 
 class Scorer:
@@ -55,6 +57,22 @@ class Scorer:
         """Finds the faults that a test would, without compiling. `meta` may be only shapes."""
         episodes = self.data.episodes(self.config, "test")
         self.kind.scoring.trace(self._learners["test"], meta, episodes, **self._options())
+
+    def adaptation_steps(self) -> int | None:
+        """The steps of adapting to a test task; `None` if there are none, or none to be seen."""
+        config = self.config
+        if not is_own(config.learner.name):
+            own = (config.learner.get(key) for key in ("test_steps", "inner_steps"))
+            return next((count for count in (config.eval.steps, *own) if count is not None), None)
+        # An own learner need not follow its preset's keys, so its steps are counted.
+        if not self._adapts_in_steps:
+            return None
+
+        def stages(key: jax.Array, tasks: TaskSource) -> jax.Array:
+            learner, support = self._learners["test"](), tasks.sample(key).support
+            return learner.trace(learner.init(key, support), key, support, lambda _: jnp.zeros(()))
+
+        return len(jax.eval_shape(stages, jax.random.key(0), self.data.tasks("test"))) - 1
 
     def steps(self, meta: Meta) -> list[Evaluation]:
         """The test before adaptation and after each step of it, if there are steps."""

@@ -16,9 +16,10 @@ from ml_collections import ConfigDict
 
 from metaprox.configs import load_config
 from metaprox.configs.overrides import flatten
+from metaprox.configs.own_sources import holding_sources
 from metaprox.errors import InputError
 from metaprox.kinds.loading import Data, load_data
-from metaprox.runs.active_run import Callback
+from metaprox.runs.active_run import NO_GRADIENT, Callback
 from metaprox.runs.hosts import on_each_host, on_first_host
 from metaprox.runs.layout import usable_devices
 from metaprox.runs.scoring import DivergedError
@@ -32,6 +33,7 @@ from metaprox.runs.training import (
 )
 from metaprox.runs.warm_start import warm_start
 from metaprox.store.folder import FilePath
+from metaprox.store.run_folder import trust_as_run
 from metaprox.store.sweep_folder import SweepFolder
 
 MAX_MEMBERS = 10_000
@@ -53,6 +55,7 @@ class SweepMember:
 Group = Sequence[SweepMember]
 
 
+@holding_sources()
 def sweep(
     source: str | ConfigDict,
     workdir: FilePath,
@@ -135,9 +138,12 @@ def open_sweep(folder: SweepFolder, groups: Sequence[Group], dataset: Any = None
     members = {member.name: member.values for group in groups for member in group}
     with folder.locked():
         folder.add_members(members)
+        for group in groups:  # The jobs of a cluster may not share this home folder.
+            trust_as_run(group[0].config)
         yield
 
 
+@holding_sources()
 def run_group(
     folder: SweepFolder, group: Group, dataset: Any = None, callback: Callback | None = None
 ) -> dict[str, Outcome]:
@@ -157,7 +163,9 @@ def diverged_members(folder: SweepFolder, group: Group) -> dict[str, DivergedErr
     """Those that diverged earlier, and would only do so again."""
     marks = {member.name: folder.run(member.name).divergence() for member in group}
     return {
-        name: DivergedError(f"Diverged at step {mark['step']}.")
+        name: DivergedError(
+            NO_GRADIENT if mark.get("no_gradient") else f"Diverged at step {mark['step']}."
+        )
         for name, mark in marks.items()
         if mark
     }

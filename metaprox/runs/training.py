@@ -9,8 +9,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.checks import check
+from metaprox.configs.checks import check, with_queries
 from metaprox.configs.overrides import flatten
+from metaprox.configs.own_sources import holding_sources
 from metaprox.configs.unused import check_unused
 from metaprox.configs.user_code import blaming, find_function, own_code
 from metaprox.core import Meta
@@ -34,6 +35,7 @@ from metaprox.training import TrainState
 Outcome = Json | DivergedError
 
 
+@holding_sources()
 def train(
     config: ConfigDict, workdir: FilePath, *, dataset: Any = None, callback: Callback | None = None
 ) -> Json:
@@ -51,13 +53,18 @@ def train(
 
     Raises:
         InputError: The config, the data or the folder is wrong. Nothing has been overwritten.
-        RunError: The run diverged, or the disk is full. Its last good checkpoint is kept.
+        RunError: The run diverged or had no gradient, or the disk is full. Its last good checkpoint
+            is kept.
     """
     on_each_host(check, config)
-    if not (RunFolder(workdir).path / "config.json").exists():  # A stored run goes on as it began.
+    folder = RunFolder(workdir)
+    is_new = not (folder.path / "config.json").exists()  # A stored run goes on as it began.
+    if is_new:
         check_unused(config)
-    data = on_each_host(data_of, RunFolder(workdir), config, dataset)
-    (outcome,) = train_together([config], [RunFolder(workdir)], data, callback)
+    if is_new or not folder.read("run.json") or folder.config().train.queries:
+        config = with_queries(config)
+    data = on_each_host(data_of, folder, config, dataset)
+    (outcome,) = train_together([config], [folder], data, callback)
     if isinstance(outcome, DivergedError):
         raise outcome
     return outcome

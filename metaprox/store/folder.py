@@ -86,10 +86,13 @@ class Folder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other processes out. The system frees the lock however this one ends."""
+        file = self.path / ".lock"
+        if file.is_file() and file.stat().st_size:  # Locking would empty it.
+            raise InputError(f"{file} belongs to another program. Use a new folder.")
         with writing(self.path):
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+                lock = filelock.FileLock(file).acquire(blocking=False)
             except filelock.Timeout:
                 raise InputError(f"Another process is using {self.path}.") from None
             except (FileExistsError, NotADirectoryError, PermissionError) as error:

@@ -1,24 +1,32 @@
 """A run's folder: which config, data and code it belongs to, and what the run scored."""
 
 import dataclasses
-import functools
 import hashlib
 import importlib.metadata
 import json
 import logging
-import os
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.overrides import flatten
+from metaprox.configs.overrides import flatten, put
+from metaprox.configs.own_sources import ENTRY, IMPORTS_SUFFIX, read_source, source_file
 from metaprox.configs.presets import default_config
-from metaprox.configs.user_code import is_own, own_files, short_name
-from metaprox.errors import InputError, list_some
+from metaprox.configs.user_code import (
+    own_files,
+    own_names,
+    own_sections,
+    refuse_withheld,
+    short_name,
+    withheld,
+)
+from metaprox.errors import InputError, RunError, list_some
 from metaprox.store.card import DataCard
-from metaprox.store.folder import FORMAT_VERSION, Folder, Json
+from metaprox.store.folder import FORMAT_VERSION, FilePath, Folder, Json
+from metaprox.store.trust import add_trust, is_trusted
 
 # These may change when a run resumes. The data's fingerprints stand in for its paths.
 _FREE_KEYS = (
@@ -63,32 +71,41 @@ class RunFolder(Folder):
         return DataCard(**stored["data"])
 
     def config(self) -> ConfigDict:
-        """The run's config. It names the folder's own copy of any code from the user."""
-        self.card()
-        stored = self.read("config.json")
-        # The defaults supply the types of unset keys, and the keys that are newer than the run.
-        config = default_config(stored["data"]["name"], stored["learner"]["name"])
-        config.update(_with_tuples(stored))
-        for section in own_files(config):
-            config[section].name = f"{self.path}/{_copy_name(config, section)}"
-        return config.lock()
+        """The run's config. It names the folder's own copy of any code from the user.
+
+        Code that this user has not run or trusted is `withheld`, so nothing can run it by mistake.
+        """
+        config = self._stored_config()
+        for key, (name, trained_with) in self._code(config).items():
+            if not is_trusted(name, trained_with):
+                put(config, key, withheld(name, self._objection(name, trained_with)))
+        return config
 
     def announce_code(self, *keys: str) -> None:
-        """Call it before running the own code that the stored config names under these keys."""
-        stored = flatten(self.config())
-        for name in filter(is_own, (stored[key] or "" for key in keys)):
-            if os.environ.get("METAPROX_FORBID_CODE"):
-                raise InputError(f"{self.path} would run {name}, and METAPROX_FORBID_CODE is set.")
-            _announce(self.path, name)
+        """Does nothing."""
+
+    def code_fingerprints(self) -> dict[str, str]:
+        """By section, a hash of the own code that the run was trained with."""
+        if recorded := (self.read("run.json") or {}).get("code"):
+            return dict(recorded)
+        return {f.stem: read_source(f"{f}:").fingerprint for f in self.path.glob("code/*.py")}
+
+    def trust(self) -> list[str]:
+        """Lets the code that the run names run as it is now, and returns its names."""
+        code = self._code(self._stored_config()).values()
+        for name, trained_with in code:
+            add_trust(name, trained_with)
+        return [name for name, _ in code]
 
     def has_config(self, config: ConfigDict) -> bool:
         """Whether the run has exactly this config."""
-        return (self.path / "config.json").exists() and _portable(self.config()) == _portable(
-            config
-        )
+        exists = (self.path / "config.json").exists()
+        return exists and _portable(self._stored_config()) == _portable(config)
 
     def check_fits(self, config: ConfigDict, card: DataCard) -> None:
         """Refuses to be the folder of this run if it holds anything else. It writes nothing."""
+        for name in own_names(config).values():
+            refuse_withheld(name)
         if self.read_versioned("run.json") is None:
             if found := [name for name in _WRITTEN if (self.path / name).exists()]:
                 raise InputError(
@@ -102,11 +119,20 @@ class RunFolder(Folder):
         """Makes this the folder of a run. Call it while locked, after `check_fits`."""
         if not (self.path / "config.json").exists():
             version = importlib.metadata.version("metaprox")
-            identity = {"format_version": FORMAT_VERSION, "metaprox": version}
+            identity: Json = {"format_version": FORMAT_VERSION, "metaprox": version}
+            identity |= {"code": code} if (code := _fingerprints(config)) else {}
             self.write("run.json", identity | {"data": dataclasses.asdict(card)})
-            for section, file in own_files(config).items():
-                self.replace(f"code/{section}.py", file.read_bytes())
+            for section in own_files(config):
+                for path, text in read_source(config[section].name).files.items():
+                    place = ".py" if path == ENTRY else f"{IMPORTS_SUFFIX}/{path}"
+                    self.replace(f"code/{section}{place}", text)
+        elif (planned := self.read("config.json")["train"]["steps"]) < config.train.steps:
+            # Its rate followed another schedule than that of a run of this length.
+            identity = self.read("run.json")
+            ends = sorted({*identity.get("extended_from", ()), planned})
+            self.write("run.json", identity | {"extended_from": ends})
         self.write("config.json", _portable(config))
+        trust_as_run(config, self.code_fingerprints())
 
     def check_same_data(self, card: DataCard) -> None:
         """Refuses data other than what the run was trained on."""
@@ -119,7 +145,7 @@ class RunFolder(Folder):
 
     def check_same_config(self, config: ConfigDict) -> None:
         """Refuses a config that would not continue this run."""
-        stored, wanted = flatten(_portable(self.config())), flatten(_portable(config))
+        stored, wanted = flatten(_portable(self._stored_config())), flatten(_portable(config))
         for keys in (stored, wanted):  # Both runs may have been moved.
             keys["train.init_from"] = keys["train.init_from"] and Path(keys["train.init_from"]).name
         differences = [
@@ -134,12 +160,12 @@ class RunFolder(Folder):
                 f"{self.path} was made with another config: {list_some(differences)}. "
                 f"Use a new folder, or go on with its own: metaprox train --workdir={self.path}"
             )
-        for section, file in own_files(config).items():
-            copy = self.path / "code" / f"{section}.py"
-            if file.is_file() and copy.read_bytes() != file.read_bytes():
+        for name, trained_with in self._code(config).values():
+            if trained_with not in (None, read_source(name).fingerprint):
+                copies = f", which is in {self.path / 'code'}" if source_file(name) else ""
                 raise InputError(
-                    f"{file} has changed since {self.path} was made. Use a new folder, or go back "
-                    f"to {copy}."
+                    f"{name.rpartition(':')[0]} has changed since {self.path} was made, or a file "
+                    f"that it imports has. Use a new folder, or go back to the old code{copies}."
                 )
 
     def final_results(self) -> Json | None:
@@ -168,7 +194,7 @@ class RunFolder(Folder):
         return {*self.card().training_classes, *inherited}
 
     def divergence(self) -> Json | None:
-        """The `step` and the `last_good_step` of a run that diverged."""
+        """The `step` and `last_good_step` of a run that diverged, or that had `no_gradient`."""
         return self.read("diverged.json")
 
     def mark_divergence(self, **steps: int) -> None:
@@ -177,6 +203,53 @@ class RunFolder(Folder):
             self.write("diverged.json", steps)
         else:
             (self.path / "diverged.json").unlink(missing_ok=True)
+
+    def _stored_config(self) -> ConfigDict:
+        self.card()
+        stored = self.read("config.json")
+        # The defaults supply the types of unset keys, and the keys that are newer than the run.
+        config = default_config(stored["data"]["name"], stored["learner"]["name"])
+        config.update(_with_tuples(stored))
+        for section in own_files(config):
+            config[section].name = f"{self.path}/{_copy_name(config, section)}"
+        return config.lock()
+
+    def _code(self, config: ConfigDict) -> dict[str, tuple[str, str | None]]:
+        return _with_fingerprints(config, self.code_fingerprints())
+
+    def _objection(self, name: str, trained_with: str | None) -> str:
+        command = f"metaprox trust {shlex.quote(str(self.path))}"
+        if source_file(name) or trained_with in (None, read_source(name).fingerprint):
+            return (
+                f"{self.path} would run {name}, code that you have not run or trusted. It could do "
+                f"anything that you can. Read it and the run's config.json, and then: {command}"
+            )
+        return (
+            f"{self.path} would run {name}, which is missing or is not the code that it was "
+            f"trained with. Install that code, or to trust what is there now: {command}"
+        )
+
+
+def trust(workdir: FilePath) -> list[str]:
+    """Lets the own code of a run, or of all runs below a folder, run on this user's behalf.
+
+    It runs none of it, and returns the names of the functions. An edit ends the trust.
+    """
+    marks = sorted(Folder(workdir).path.rglob("run.json"))
+    runs = [RunFolder(mark.parent) for mark in marks if mark.with_name("config.json").is_file()]
+    if not runs:
+        raise InputError(f"{workdir} holds no run.")
+    return [name for run in runs for name in run.trust()]
+
+
+def trust_as_run(config: ConfigDict, fingerprints: dict[str, str] | None = None) -> None:
+    """Records that the user runs the code of `config`, so that folders with that code will open."""
+    fingerprints = _fingerprints(config) if fingerprints is None else fingerprints
+    try:
+        for code in _with_fingerprints(config, fingerprints).values():
+            add_trust(*code)
+    except RunError as error:  # A cluster's nodes may have no home folder, and training needs none.
+        logging.getLogger(__name__).warning("%s Opening the run will need `metaprox trust`.", error)
 
 
 def details_name(config: ConfigDict, step: int) -> str:
@@ -197,9 +270,16 @@ def summary(details: Json) -> Json:
     return {key: value for key, value in details.items() if key not in _DETAILS_ONLY}
 
 
-@functools.cache  # Once is enough.
-def _announce(folder: Path, name: str) -> None:
-    logging.getLogger(__name__).warning("Running %s, the own code of %s.", name, folder.name)
+def _fingerprints(config: ConfigDict) -> dict[str, str]:
+    return {each: read_source(config[each].name).fingerprint for each in own_sections(config)}
+
+
+def _with_fingerprints(
+    config: ConfigDict, fingerprints: dict[str, str]
+) -> dict[str, tuple[str, str | None]]:
+    """By dotted key, each own function's name, and its section's fingerprint if it has one."""
+    names = own_names(config).items()
+    return {key: (name, fingerprints.get(key.partition(".")[0])) for key, name in names}
 
 
 def _copy_name(config: ConfigDict, section: str) -> str:

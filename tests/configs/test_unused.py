@@ -52,9 +52,43 @@ def test_a_sweep_over_networks_may_set_a_key_for_one_of_them():
     assert [member.config.model.name for (member,) in groups] == ["conv4", "resnet12"]
 
 
-def test_a_key_that_waits_on_another_gets_a_warning(caplog):
-    metaprox.load_config("sinusoid:maml", {"model.temperature": 0.5})
-    assert "model.temperature has no effect without stochastic_lwta" in caplog.text
+def test_a_key_that_waits_on_another_is_refused_unless_a_sweep_may_set_that():
+    idle = {"model.temperature": 0.5}
+    with pytest.raises(metaprox.InputError, match="has no effect without stochastic_lwta"):
+        metaprox.load_config("sinusoid:maml", idle)
+    plan_sweep("sinusoid:maml", {"model.activation": ["relu", "stochastic_lwta"]}, idle)
+
+
+@pytest.fixture
+def own(tmp_path):
+    file = tmp_path / "own.py"
+    file.write_text("def bare(): ...\ndef full(widths, dtype): ...\ndef rule(model, solver): ...")
+    return lambda function: f"{file}:{function}"
+
+
+@pytest.mark.parametrize(("key", "value"), [("dtype", "bfloat16"), ("widths", (3,))])
+def test_an_own_model_must_take_the_keys_that_are_set(own, key, value):
+    metaprox.load_config("sinusoid:maml", {"model.name": own("full"), f"model.{key}": value})
+    with pytest.raises(metaprox.InputError, match=f"bare has no use for it: .* take `{key}`"):
+        metaprox.load_config("sinusoid:maml", {"model.name": own("bare"), f"model.{key}": value})
+
+
+def test_a_rehearsal_refuses_what_training_would(own):
+    config = metaprox.preset("sinusoid:maml")
+    config.model.name, config.model.dtype = own("bare"), "bfloat16"
+    with pytest.raises(metaprox.InputError, match=r"model\.dtype is set"):
+        metaprox.runs.rehearse(config)
+
+
+@pytest.mark.parametrize("key", ["learner.test_steps", "learner.samples", "eval.samples"])
+def test_an_own_learner_must_take_the_keys_that_are_set(own, key):
+    with pytest.raises(metaprox.InputError, match="does not fit rule: it takes no"):
+        metaprox.load_config("sinusoid:maml", {"learner.name": own("rule"), key: 3})
+
+
+def test_dropped_residual_layers_are_mentioned_once(caplog):
+    unused.check_unused(metaprox.load_config("cifar_fs", {"model.widths": (8, 8)}))
+    assert caplog.text.count("no residual layers") == 1
 
 
 def test_the_listed_networks_are_those_that_take_each_key():

@@ -43,8 +43,8 @@ def blobs(split, ways, shots, queries):
     return tasks.class_tasks(np.float32(rows), [9] * 9, ways=ways, shots=shots, queries=queries)
 
 
-def fixed():
-    return blobs("", 3, 2, 4)
+def fixed(split):
+    return blobs(split, 3, 2, 4)
 
 
 def source_of(sample):
@@ -58,6 +58,24 @@ rows = Batch(inputs=np.ones((2, 1)), targets=np.arange(2), mask=np.ones(2, bool)
 plain_labels = source_of(lambda key: Episode(support=rows, query=rows))
 unkeyed = source_of(lambda key: Episode(support=constant, query=constant))
 constant = Batch.from_values(np.random.rand(2, 1), np.ones(2))
+
+unsplit = lambda: fixed("")
+same_splits = lambda split: fixed("")
+
+
+def of_rows(inputs=lambda x: x, targets=lambda x: x):
+    def sample(key):
+        x = jax.random.normal(key, (4, 3))
+        rows = Batch(inputs=inputs(x), targets=targets(x), mask=np.ones(4, bool))
+        return Episode(support=rows, query=rows)
+
+    return source_of(sample)
+
+
+named_inputs = of_rows(inputs=lambda x: {"a": x})
+one_boolean = of_rows(targets=lambda x: x[:, :1] > 0)
+several_labels = of_rows(targets=lambda x: x > 0)
+tokens = of_rows(targets=lambda x: (x > 0).astype(int))
 
 
 class Pictures:
@@ -151,10 +169,9 @@ def test_own_classes_take_every_episode_option_and_adapt_once(own, monkeypatch):
         adapted.predict(points[:, 0])
 
 
-def test_a_source_that_fixes_its_own_shape_is_reported_by_it(own, caplog):
+def test_a_source_that_fixes_its_own_shape_is_reported_by_it(own):
     data = load_data(own("omniglot:protonets", "fixed"))
     assert data.shapes["test"] == {"ways": 3, "shots": 2, "queries": 4}
-    assert "tested on the classes or tasks that it trains on" in caplog.text
 
 
 def test_the_fingerprint_follows_the_tasks_and_not_the_method(own):
@@ -195,6 +212,12 @@ def test_a_kind_plugs_in_from_a_file(own):
         ("no_episode", "must return a metaprox.Episode"),
         ("failing", "tasks.py, line 43: NameError"),
         ("plain_labels", "floats or one-hot booleans, not int32 [2]"),
+        ("unsplit", "tested on the classes or tasks that it trains on"),
+        ("same_splits", "tested on the classes or tasks that it trains on"),
+        ("named_inputs", "inputs of a task must be one array [rows, ...], not a dict"),
+        ("one_boolean", "one column of booleans"),
+        ("several_labels", "several labels or none"),
+        ("tokens", "sequences of labels are not supported"),
         ("unkeyed", "ignores its key"),
         ("lines --config.data.pool=5", "data.pool would have no effect"),
         ("blobs", "does not fit blobs: missing a required argument: 'ways'"),

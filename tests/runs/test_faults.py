@@ -208,6 +208,8 @@ def lose_a_part(checkpoint):
 @pytest.mark.parametrize("damage", [truncate, flip_bits, lose_a_part])
 def test_a_damaged_last_checkpoint_is_named_and_redone(damage, finished, unbroken, caplog):
     damage(finished / "checkpoints/6")
+    with pytest.raises(InputError, match=r"6 is damaged\. To redo its steps: metaprox train"):
+        metaprox.load_run(finished)
     metaprox.train(config(), finished)
     assert caplog.messages == [
         f"The checkpoint {finished}/checkpoints/6 is damaged. Using that of step 4."

@@ -5,7 +5,7 @@ import pytest
 import metaprox
 from metaprox import InputError
 from metaprox.cli.main import main
-from tests.runs.small_runs import SETTINGS, assert_same_run, contents, read
+from tests.runs.small_runs import PRESET, SETTINGS, assert_same_run, contents, read, rows
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -79,14 +79,16 @@ def load(project, changes=None):
 
 
 def test_own_code_trains_resumes_and_is_evaluated_from_a_moved_folder(
-    project, tmp_path, caplog, monkeypatch
+    project, tmp_path, monkeypatch
 ):
     results = metaprox.train(load(project), tmp_path / "whole")
     assert (results["method"], results["parameters"]) == ("one_step", 10 + 6)
+    assert results["adaptation_steps"] is None
     metaprox.train(load(project, {"train.steps": 2}), tmp_path / "half")
     moved = (tmp_path / "half").rename(tmp_path / "moved")
     metaprox.train(load(project), moved)
     assert_same_run(moved, tmp_path / "whole")
+    assert read(moved, "run.json")["extended_from"] == [2]
 
     (project / "mine.py").write_text(CODE.replace("p - rate", "p + rate"))
     before = contents(moved)
@@ -97,14 +99,64 @@ def test_own_code_trains_resumes_and_is_evaluated_from_a_moved_folder(
     shutil.rmtree(project)
     trained = read(moved)
     assert metaprox.evaluate_run(moved) == trained
-    assert caplog.text.count(f"Running {moved}/code/learner.py:one_step") == 1
 
-    monkeypatch.setenv("METAPROX_FORBID_CODE", "1")
-    (moved / "code/learner.py").write_text("raise SystemExit")
-    for opening in (metaprox.load_predictor, metaprox.load_run, metaprox.evaluate_run):
-        with pytest.raises(InputError, match=r"would run .*learner\.py"):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    warm = metaprox.load_config(PRESET, SETTINGS | {"train.init_from": str(moved)})
+    for opening in (
+        metaprox.load_predictor,
+        metaprox.load_run,
+        metaprox.evaluate_run,
+        lambda _: metaprox.train(warm, tmp_path / "warm"),
+    ):
+        with pytest.raises(InputError, match=r"would run .*learner\.py.*metaprox trust"):
             opening(moved)
     assert main(["train", f"--workdir={moved}"]) == 2
+    metaprox.runs.trust(moved)
+    assert metaprox.load_run(moved).step == 6
+
+
+RULES = """
+import dataclasses
+
+import jax
+
+from metaprox import learners
+
+
+def two_steps(model, solver):
+    return learners.maml(model, dataclasses.replace(solver, steps=2))
+
+
+def stuck(model, solver):
+    learner = two_steps(model, solver)
+    loss = lambda meta, *rest: learner.meta_loss(jax.lax.stop_gradient(meta), *rest)
+    return dataclasses.replace(learner, meta_loss=loss)
+"""
+
+
+def from_reptile(folder, rule, tiny):
+    (folder / "rules.py").write_text(RULES)
+    config = metaprox.load_config("sinusoid:reptile", tiny)
+    config.learner.name = f"{folder}/rules.py:{rule}"
+    return config
+
+
+def test_an_own_learner_gets_queries_and_its_true_steps_and_no_later_edit(tmp_path, tiny):
+    def edit(*_):
+        (tmp_path / "rules.py").write_text("raise SystemExit")
+
+    config = from_reptile(tmp_path, "two_steps", tiny)
+    results = metaprox.train(config, tmp_path / "run", callback=edit)
+    assert (results["train_shape"]["queries"], results["adaptation_steps"]) == (5, 2)
+    assert all(row["gradient_norm"] > 0 for row in rows(tmp_path / "run"))
+    assert metaprox.train(from_reptile(tmp_path, "two_steps", tiny), tmp_path / "run") == results
+
+
+def test_a_run_whose_meta_gradient_is_always_zero_fails_each_time(tmp_path, tiny):
+    for _ in range(2):
+        with pytest.raises(metaprox.RunError, match="meta-gradient was zero at every step"):
+            metaprox.train(from_reptile(tmp_path, "stuck", tiny), tmp_path / "run")
+    assert not (tmp_path / "run/results.json").exists()
 
 
 @pytest.mark.parametrize(
