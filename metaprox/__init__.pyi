@@ -33,5 +33,6 @@ from .runs import evaluate_run as evaluate_run
 from .runs import load_run as load_run
 from .runs import sweep as sweep
 from .runs import train as train
+from .store.run_folder import trust as trust
 from .training import Trainer as Trainer
 from .training import TrainState as TrainState

@@ -21,6 +21,7 @@ COMMANDS = {
     "sweep": training.SWEEP,
     "compare": reporting.COMPARE,
     "report": reporting.REPORT,
+    "trust": training.TRUST,
     "inspect": inspecting.INSPECT,
     "presets": presets.PRESETS,
 }

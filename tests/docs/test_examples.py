@@ -66,7 +66,7 @@ def workplace(tmp_path, monkeypatch, tiny_encoders):
             return {**family.encoded(*shape), **SMALL}
 
         recipes = {"laptop": laptop, "encoded": family.encoded and encoded}
-        shrunk = dataclasses.replace(family, **recipes, record=None)
+        shrunk = dataclasses.replace(family, **recipes, records={})
         monkeypatch.setitem(presets.FAMILIES, name, shrunk)
 
     rng = np.random.default_rng(0)

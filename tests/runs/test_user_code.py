@@ -111,7 +111,7 @@ def test_own_code_trains_resumes_and_is_evaluated_from_a_moved_folder(
         with pytest.raises(InputError, match=r"would run .*learner\.py.*metaprox trust"):
             opening(moved)
     assert main(["train", f"--workdir={moved}"]) == 2
-    metaprox.runs.trust(moved)
+    metaprox.trust(moved)
     assert metaprox.load_run(moved).step == 6
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import metaprox
-from metaprox import InputError
+from metaprox import InputError, trust
+from metaprox.cli.main import main
 from metaprox.configs.overrides import put
 from metaprox.configs.user_code import find_function
-from metaprox.runs import trust
 from metaprox.store.card import DataCard
 from metaprox.store.run_folder import RunFolder
 
@@ -106,7 +106,7 @@ def test_another_users_code_runs_only_once_it_is_trusted(key, name, tmp_path, mo
         find_function(folder.config()[key])
     with pytest.raises(InputError, match="not run or trusted"):
         started(folder.config(), "again")
-    assert len(trust("shared")) == 1
+    assert main(["trust", "shared"]) == 0
     assert find_function(folder.config()[key])()
 
 
