@@ -12,17 +12,9 @@ import numpy as np
 from metaprox.errors import InputError, did_you_mean
 from metaprox.evaluation.estimates import Estimate, estimate_over_seeds
 from metaprox.reports.phrases import assignments, episode_title, method_title
-from metaprox.reports.reading import Run, stored_keys
+from metaprox.reports.reading import EPISODE_KEYS, INCIDENTAL_KEYS, Run, stored_keys
 from metaprox.reports.selection import Contest, Setting, grouped, ranks
 from metaprox.store.folder import Json
-
-# These change neither what is learned nor how it is tested.
-_INCIDENTAL = {
-    *("seed", "data.path", "data.stream", "train.log_every", "train.checkpoint_every"),
-    *("train.devices", "train.task_chunk", "train.member_chunk", "eval.curve_episodes"),
-}
-# These say which episodes a test has, and not how the model meets them.
-_EPISODES = {f"eval.{key}" for key in ("episodes", "seed", "ways", "shots", "queries", "protocol")}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -186,7 +178,7 @@ def _place(column: Column) -> tuple[object, ...]:
 def _adapting(test: Run) -> Json:
     """The `eval` keys that are tuned like any other, such as the number of steps."""
     keys = {key: value for key, value in test.keys.items() if key.startswith("eval.")}
-    return _without(keys, _INCIDENTAL | _EPISODES)
+    return _without(keys, INCIDENTAL_KEYS | EPISODE_KEYS)
 
 
 def _training(run: Run) -> Json:
@@ -194,8 +186,8 @@ def _training(run: Run) -> Json:
     keys = {key: value for key, value in run.keys.items() if not key.startswith("eval.")}
     # Seeds may each start from their own seed of one pre-training.
     if (origin := keys.get("train.init_from")) and (source := stored_keys(Path(origin))):
-        keys["train.init_from"] = _without(source, _INCIDENTAL | {"train.init_from"})
-    return _without(keys, _INCIDENTAL)
+        keys["train.init_from"] = _without(source, INCIDENTAL_KEYS | {"train.init_from"})
+    return _without(keys, INCIDENTAL_KEYS)
 
 
 def _without(keys: Json, unwanted: set[str]) -> Json:

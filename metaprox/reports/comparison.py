@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from metaprox.errors import InputError
+from metaprox.reports.differences import caution, differences, differences_table
 from metaprox.reports.formats import Table
 from metaprox.reports.phrases import amount, describe_test, interval, metric_title
 from metaprox.reports.reading import FilePath, Run, read_runs, require_same_conditions
@@ -88,8 +89,10 @@ def comparison_text(paths: Sequence[FilePath]) -> str:
         return [*own, difference, *widths, entry.verdict, entry.rests_on]
 
     header = ["run", metric_title(metric), "paired difference", *(f"over {u}" for u in further)]
-    return Table(
-        title=describe_test(_finished(paths[0])),
+    runs = list(map(_finished, paths))
+    found = differences(runs, seeds=True)
+    scores = Table(
+        title=describe_test(runs[0]),
         header=[*header, "verdict", "rests on"],
         rows=[cells(entry) for entry in (first, *others)],
         notes=[
@@ -98,8 +101,11 @@ def comparison_text(paths: Sequence[FilePath]) -> str:
             if further
             else "So a verdict says nothing of classes or tasks that the test did not draw from.",
             "They leave out the spread over training seeds, which `metaprox report` shows.",
+            *caution(list(found)),
         ],
-    ).text()
+    )
+    listed = differences_table(found, [str(run.path) for run in runs])
+    return "\n\n".join(table.text() for table in (scores, listed) if table.rows)
 
 
 def _finished(path: FilePath) -> Run:
@@ -107,7 +113,7 @@ def _finished(path: FilePath) -> Run:
     if run.values:
         raise InputError(f"{path} is a sweep. Name its members' folders, or use `metaprox report`.")
     if run.diverged:
-        raise InputError(f"{path} diverged at step {run.diverged['step']}, so it has no score.")
+        raise InputError(f"{path} {run.failure}, so it has no score.")
     if not run.results:
         raise InputError(f"{path} has not finished. Repeat its `metaprox train` command.")
     return run

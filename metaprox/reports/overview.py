@@ -1,21 +1,25 @@
 """The paper's table of methods by settings, and the tables that say how far to trust it."""
 
 import collections
+import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 
 from metaprox.reports.cells import Cell, Column, choice
+from metaprox.reports.differences import Differences, caution, differences, differences_table
 from metaprox.reports.formats import Bold, Table
 from metaprox.reports.phrases import amount, describe_test, interval, metric_title
 from metaprox.reports.scores import as_loss, leading_ci95, spread
+from metaprox.reports.selection import grouped
 from metaprox.store.folder import Json
 
 
 def overview(columns: Sequence[Column]) -> list[Table]:
-    """Scores, paired differences, the spread over seeds and the choices, where there are any."""
+    """Scores, paired differences, what else differs, the spread over seeds, and the choices."""
     cells = [cell for column in columns for cell in column.cells.values()]
     tables = [_scores(columns)] if cells else []
     if compared := [column for column in columns if column.reference and len(column.cells) > 1]:
-        tables.append(_differences(compared))
+        tables.append(_paired(compared))
+    tables += _besides_the_method(columns)
     if any(len(cell.winner.runs) > 1 for cell in cells):
         tables.append(_seeds(columns))
     if any(len(cell.contest.settings) > 1 for cell in cells):
@@ -49,6 +53,7 @@ def _scores(columns: Sequence[Column]) -> Table:
         f"{' (for tables, tasks)' * by_task} and, given several, training seeds.",
         "Bold: the best mean, and those whose paired difference from it is not clear.",
         f"Tests: {'; '.join(tests)}.",
+        *caution([aspect for column in columns for aspect in _unlike(column)]),
         *_footnotes(columns),
     ]
     metrics = " and ".join(dict.fromkeys(metric_title(_metric(column)) for column in columns))
@@ -84,7 +89,7 @@ def _caveats(column: Column, cell: Cell) -> list[str]:
     return caveats
 
 
-def _differences(columns: Sequence[Column]) -> Table:
+def _paired(columns: Sequence[Column]) -> Table:
     def text(column: Column, cell: Cell) -> str:
         if cell is column.reference:
             return "reference"
@@ -98,6 +103,21 @@ def _differences(columns: Sequence[Column]) -> Table:
         "Bold: the interval excludes 0. There is no correction for the number of comparisons.",
     ]
     return _by_method("Paired differences", columns, text, notes)
+
+
+def _unlike(column: Column) -> Differences:
+    return differences([column.cells[method].run for method in sorted(column.cells)])
+
+
+def _besides_the_method(columns: Sequence[Column]) -> Iterator[Table]:
+    """Columns that test the same runs share a table."""
+    for alike in grouped(filter(_unlike, columns), lambda c: [sorted(c.cells), _unlike(c)]):
+        table = differences_table(_unlike(alike[0]), sorted(alike[0].cells))
+        yield dataclasses.replace(
+            table,
+            title=f"{table.title}: {'; '.join(column.title for column in alike)}",
+            groups=["", "", *[alike[0].dataset] * len(alike[0].cells)],
+        )
 
 
 def _seeds(columns: Sequence[Column]) -> Table:

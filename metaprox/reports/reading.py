@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
 from pathlib import Path
 from typing import Literal
@@ -16,6 +15,14 @@ from metaprox.store.run_folder import RunFolder
 from metaprox.store.sweep_folder import SweepFolder
 
 Status = Literal["finished", "diverged", "missing"]
+
+# These change neither what is learned nor how it is tested.
+INCIDENTAL_KEYS = {
+    *("seed", "data.path", "data.stream", "train.log_every", "train.checkpoint_every"),
+    *("train.devices", "train.task_chunk", "train.member_chunk", "eval.curve_episodes"),
+}
+# These say which episodes a test has, and not how the model meets them.
+EPISODE_KEYS = {f"eval.{k}" for k in ("episodes", "seed", "ways", "shots", "queries", "protocol")}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -58,6 +65,13 @@ class Run:
         return (
             self.values | stored_keys(self.path) | flatten({"eval": self.results.get("eval", {})})
         )
+
+    @property
+    def failure(self) -> str:
+        """What became of a run that `diverged`, as the end of a sentence."""
+        if self.diverged.get("no_gradient"):
+            return "never had a meta-gradient"
+        return f"diverged at step {self.diverged['step']:,}"
 
     @property
     def seed(self) -> int:
@@ -118,8 +132,10 @@ def stored_keys(path: Path) -> Json:
         keys["data fingerprint"] = folder.card().fingerprint
     with contextlib.suppress(InputError):
         keys |= flatten(folder.read("config.json") or {})
-    for file in folder.path.glob("code/*.py"):
-        keys[f"code/{file.name}"] = hashlib.sha256(file.read_bytes()).hexdigest()[:8]
+        keys |= {f"code/{part}.py": x[:8] for part, x in folder.code_fingerprints().items()}
+        # An extended run's rate followed another schedule than that of a run of its length.
+        if keys.get("train.schedule") != "constant" and (ends := folder.former_ends()):
+            keys["extended from"] = ends
     return keys
 
 

@@ -56,7 +56,7 @@ def standing(runs: Sequence[Run], names: Sequence[str], *, folder: bool) -> list
     """How many runs have finished, and which could not be used; or how a single run stands."""
     if not folder and not runs[0].values:
         if runs[0].diverged:
-            return [f"This run diverged at step {runs[0].diverged['step']:,}."]
+            return [f"This run {runs[0].failure}."]
         return [f"This run has {'' if runs[0].results else 'not '}finished."]
     counts = (f"{sum(run.status == status for run in runs):,} {status}" for status in _STATUSES)
     noun = ("run" if folder else "member") + "s" * (len(runs) > 1)

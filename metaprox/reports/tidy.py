@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from metaprox.reports.cells import Column, choice
+from metaprox.reports.differences import differences
 from metaprox.reports.phrases import grid_value
 from metaprox.reports.reading import Json, Run
 from metaprox.reports.scores import spread
@@ -67,6 +68,7 @@ def table_frame(columns: Sequence[Column]) -> pd.DataFrame:
     """One row for each cell of the table of methods by settings."""
     records = []
     for column in columns:
+        unlike = differences([cell.run for cell in column.cells.values()])
         for method, cell in sorted(column.cells.items()):
             paired = column.reference and cell.less(column.reference)
             records.append(
@@ -77,7 +79,7 @@ def table_frame(columns: Sequence[Column]) -> pd.DataFrame:
                 | {"reference": column.reference and column.reference.method}
                 | {"difference": paired and paired.mean, "difference_ci95": paired and paired.ci95}
                 | {"validation_mean": cell.winner.validation, "setting": choice(cell)}
-                | {"tried": len(cell.contest.settings)}
+                | {"tried": len(cell.contest.settings), "also_differ_in": ", ".join(unlike)}
             )
     return pd.DataFrame(records or {"method": [], "column": []}, dtype=object)
 

@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from metaprox.errors import write_error
 from metaprox.reports import plots
 from metaprox.reports.cells import columns
 from metaprox.reports.finding import find_runs
@@ -17,6 +16,7 @@ from metaprox.reports.overview import overview
 from metaprox.reports.selection import Contest, contests, require_keys
 from metaprox.reports.summary import Section, standing
 from metaprox.store.folder import FilePath
+from metaprox.store.outputs import write_outputs
 
 _MOST_CURVES = 30
 
@@ -57,11 +57,12 @@ def report(
         The folder of the files, and a summary to print.
 
     Raises:
-        InputError: `workdir` holds no run, `by` or `reference` names nothing in it, or the files
-            cannot be written.
+        InputError: `workdir` holds no run, `by` or `reference` names nothing in it, or one of the
+            files exists and is not as metaprox wrote it. Nothing has been written.
+        RunError: The files cannot be written.
     """
     # pandas is slow to import, and `compare` does without it.
-    from metaprox.datasets.tables.writing import write_csv
+    from metaprox.datasets.tables.writing import csv_bytes
     from metaprox.reports import tidy
 
     workdir, by = Path(workdir).expanduser(), [by] if isinstance(by, str) else by
@@ -85,14 +86,14 @@ def report(
     folder = Path(output).expanduser() if output else workdir / "report"
     named = dict(zip(runs, names, strict=True))
     chosen = [section.contest for section in sections] or tuned
-    write_csv(tidy.members_frame(named, chosen), folder / "members.csv")
-    write_csv(tidy.curves_frame(named), folder / "curves.csv")
-    write_csv(tidy.table_frame(table), folder / "table.csv")
+    files = {
+        "members.csv": csv_bytes(tidy.members_frame(named, chosen)),
+        "curves.csv": csv_bytes(tidy.curves_frame(named)),
+        "table.csv": csv_bytes(tidy.table_frame(table)),
+    }
     for file, texts in parts.items():
-        try:
-            (folder / file).write_text("\n\n".join(texts) + "\n", "utf-8", "backslashreplace")
-        except OSError as error:
-            raise write_error(folder / file, error) from None
+        files[file] = ("\n\n".join(texts) + "\n").encode(errors="backslashreplace")
+    write_outputs({folder / file: contents for file, contents in files.items()})
     printed = main + [section.test for section in sections if section.test]
     last = f"The whole report: {folder / 'report.html'}"
     summary = ["\n".join(status), *map(Table.text, printed), last]

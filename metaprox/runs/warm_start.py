@@ -14,7 +14,7 @@ from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
 from metaprox.core.paths import by_path, with_leaves
 from metaprox.errors import InputError, list_some
-from metaprox.kinds.loading import Data, warn_of_seen_classes
+from metaprox.kinds.loading import Data, check_unseen_classes
 from metaprox.runs.loading import load_run
 from metaprox.store.folder import Json
 from metaprox.store.run_folder import RunFolder
@@ -72,7 +72,7 @@ def announce(record: Json, data: Data) -> None:
         f"Took {len(taken)} of {len(taken + fresh)} parameter arrays from {origin} "
         f"({record['method']}): {_layers(taken)}. Starting afresh: {_layers(fresh) or 'none'}."
     )
-    warn_of_seen_classes(origin, set(record["seen_classes"]), data)
+    check_unseen_classes(origin, set(record["seen_classes"]), data)
 
 
 def _in_network(path: str) -> str:

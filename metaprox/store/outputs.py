@@ -23,6 +23,7 @@ def check_outputs(*paths: FilePath) -> None:
             been edited since.
         RunError: The file or its folder is read-only.
     """
+    objections = []
     for path in paths:
         with _explained(path):
             file = _real(path)
@@ -33,7 +34,12 @@ def check_outputs(*paths: FilePath) -> None:
             if not os.access(nearest, os.W_OK):
                 raise RunError(f"Cannot write {path}: {nearest} is read-only.")
             if nearest == file and file.stat().st_size:  # An empty file has nothing to lose.
-                _require_receipt(path, file)
+                objections += [f"{path}: {reason}"] if (reason := _objection(file)) else []
+    if objections:
+        raise InputError(
+            f"Will not replace {'; nor '.join(objections)}. Name another output, or delete "
+            f"{'them' if objections[1:] else 'it'} first."
+        )
 
 
 def write_outputs(files: Mapping[Path, bytes]) -> None:
@@ -53,14 +59,12 @@ def write_outputs(files: Mapping[Path, bytes]) -> None:
         replace_files(receipts | real)
 
 
-def _require_receipt(path: FilePath, file: Path) -> None:
+def _objection(file: Path) -> str | None:
     if not _receipt(file).is_file():
-        reason = "metaprox has no record of writing it"
-    elif _line(file.read_bytes()) not in _receipt(file).read_bytes():
-        reason = "it has changed since metaprox wrote it"
-    else:
-        return
-    raise InputError(f"Will not replace {path}: {reason}. Name another output, or delete it first.")
+        return "metaprox has no record of writing it"
+    if _line(file.read_bytes()) not in _receipt(file).read_bytes():
+        return "it has changed since metaprox wrote it"
+    return None
 
 
 def _real(path: FilePath) -> Path:

@@ -90,6 +90,10 @@ class RunFolder(Folder):
             return dict(recorded)
         return {f.stem: read_source(f"{f}:").fingerprint for f in self.path.glob("code/*.py")}
 
+    def former_ends(self) -> list[int]:
+        """The values that `train.steps` had before the run was extended."""
+        return list((self.read("run.json") or {}).get("extended_from", ()))
+
     def trust(self) -> list[str]:
         """Lets the code that the run names run as it is now, and returns its names."""
         code = self._code(self._stored_config()).values()
@@ -127,10 +131,8 @@ class RunFolder(Folder):
                     place = ".py" if path == ENTRY else f"{IMPORTS_SUFFIX}/{path}"
                     self.replace(f"code/{section}{place}", text)
         elif (planned := self.read("config.json")["train"]["steps"]) < config.train.steps:
-            # Its rate followed another schedule than that of a run of this length.
-            identity = self.read("run.json")
-            ends = sorted({*identity.get("extended_from", ()), planned})
-            self.write("run.json", identity | {"extended_from": ends})
+            ends = sorted({*self.former_ends(), planned})
+            self.write("run.json", self.read("run.json") | {"extended_from": ends})
         self.write("config.json", _portable(config))
         trust_as_run(config, self.code_fingerprints())
 

@@ -87,6 +87,42 @@ def test_runs_of_other_code_are_not_seeds(run, table):
     assert table()[["seeds", "tried"]].to_numpy().tolist() == [[1, 2]]
 
 
+@pytest.mark.parametrize("record", [{"code": {"learner": "edited"}}, {"extended_from": [10]}])
+def test_an_edited_package_or_an_extended_run_is_no_further_seed(run, table, record):
+    for seed, extra in enumerate([{}, {}, record]):
+        file = run(f"{seed}", seed=seed, validation=1 - seed / 10) / "run.json"
+        file.write_text(
+            json.dumps(json.loads(file.read_text()) | {"code": {"learner": "first"}} | extra)
+        )
+    assert table()[["seeds", "tried"]].to_numpy().tolist() == [[2, 2]]
+
+
+def test_what_differs_besides_the_method_is_named(run, table, tmp_path, capsys):
+    changes = {"model.widths": [9, 9], "train.optimizer": "sgd", "train.tasks": 12}
+    runs = run("a"), run("b", "reptile", keys=changes | {"data.path": "/moved"}, adaptation_steps=8)
+    assert main(["compare", *map(str, runs)]) == 0
+    made = report(tmp_path / "all")
+    for printed in (capsys.readouterr().out, made.summary):
+        words = " ".join(printed.split())
+        assert "also differ in network, optimiser, budget, as listed" in words
+        assert (
+            "network model.widths (40, 40) (9, 9) optimiser train.optimizer adam sgd "
+            "budget adaptation steps 1 8 budget train.tasks 4 12"
+        ) in words
+        assert "moved" not in words
+    for form in ("html", "md", "tex"):
+        assert "(9, 9)" in (made.folder / f"report.{form}").read_text()
+    assert set(table().also_differ_in) == {"network, optimiser, budget"}
+
+
+def test_methods_that_differ_in_nothing_else_get_no_caution(run, tmp_path):
+    run("a", keys={"learner.cap": 2.0})
+    run("b", "reptile", seed=1)
+    summary = report(tmp_path / "all").summary
+    assert "differ in" not in summary
+    assert "besides the method" not in summary
+
+
 @pytest.mark.parametrize("seeds", [(0, 1, 2), (7,)])
 def test_a_difference_counts_seeds_whether_or_not_they_have_partners(run, table, seeds):
     gains = np.array([0.01, 0.02, 0.06])

@@ -90,6 +90,17 @@ def test_a_single_run_at_any_stage(write_run, tmp_path, options, expected):
     assert page.addresses
 
 
+def test_a_report_replaces_its_own_files_and_none_of_the_users(write_run, tmp_path, capsys):
+    command = ["report", str(write_run("run")), f"--output={tmp_path}"]
+    (tmp_path / "table.csv").write_text("mine")
+    assert main(command) == 2
+    assert "table.csv: metaprox has no record" in capsys.readouterr().err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["run", "table.csv"]
+    assert (tmp_path / "table.csv").read_text() == "mine"
+    (tmp_path / "table.csv").unlink()
+    assert (main(command), main(command)) == (0, 0)
+
+
 def test_a_sweep_that_has_not_started(write_sweep):
     folder = report(write_sweep([({"rate": 1}, None), ({"rate": 2}, None)])).folder
     assert "0 finished, 0 diverged, 2 missing" in Page(folder / "report.html").text

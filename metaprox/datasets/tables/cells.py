@@ -15,7 +15,7 @@ from metaprox.errors import InputError, list_some
 
 # Spaces, no-break spaces, zero-width marks and the NULs of fixed-width exports.
 PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
-# The apostrophe by which `write_csv` keeps a spreadsheet from running a cell. '-' is only quoted.
+# The apostrophe by which `csv_bytes` keeps a spreadsheet from running a cell. '-' is only quoted.
 _ESCAPED = r"(?s)^'(\s*[-+=@－＋＝＠](?:.*[^'])?)$"
 # docs/own-tables.md states these figures.
 LIMITS = {
