@@ -1,6 +1,10 @@
-"""Stores what this version writes: run folders, a sweep, a dataset cache and their predictions.
+"""Stores what this version writes, with the answers that it gives.
 
-    python tests/release/store.py tests/release/stored/NAME.zip
+    python tests/release/store.py runs tests/release/stored/v2.zip
+    python tests/release/store.py tables tests/release/stored/tables-v3.zip
+
+`runs` has run folders, a sweep and a dataset cache. `tables` has a learned prior's run, pickled
+estimators and an export.
 
 Add a zip whenever a format's version rises. Never change or remove one.
 """
@@ -8,11 +12,13 @@ Add a zip whenever a format's version rises. Never change or remove one.
 import contextlib
 import json
 import os
+import pickle
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 from PIL import Image
@@ -53,16 +59,46 @@ def write_data():
     rows[3:8].drop(columns="y").to_csv("wanted.csv", index=False)
 
 
-def main(archive):
+def store_runs():
+    for name, (preset, settings) in RUNS.items():
+        metaprox.train(metaprox.load_config(preset, SMALL | settings), f"runs/{name}")
+        answer = metaprox.load_predictor(f"runs/{name}").predict(*QUESTIONS[name])
+        answer.to_csv(f"{name}-answers.csv", index=False)
+    Path("questions.json").write_text(json.dumps(QUESTIONS))
+    metaprox.sweep("table", "sweep", {"seed": [0, 1]}, SMALL | RUNS["table"][1])
+
+
+def store_tables():
+    for photos in ("shapes", "labelled"):
+        shutil.rmtree(photos)
+    rows = pd.read_csv("lines.csv")
+    rows["y"] = (rows.y + 8 + np.random.default_rng(1).normal(0, 0.2, len(rows))).round(2)
+    rows["size"] = np.where(rows.y > 8.5, "large", "small")
+    rows[8:].to_csv("lines.csv", index=False)
+    # Line 0 is new and has support rows, 5 is known from training, and 99 is neither.
+    known, wanted = rows[:3], rows[3:12].assign(line=[0, 5, 99] * 3)[["line", "x", "colour"]]
+    known.to_csv("known.csv", index=False)
+    wanted.to_csv("wanted.csv", index=False)
+    settings = SMALL | TABLE | {"train.steps": 0, "data.feature_columns": ("x", "colour")}
+    settings |= {"learner.members": ("linear", "network"), "learner.folds": 2}
+    metaprox.train(metaprox.load_config("table", settings), "run")
+    metaprox.load_predictor("run").predict(known, wanted).to_csv("run.csv", index=False)
+    estimators = {"y": metaprox.GroupRegressor("line"), "size": metaprox.GroupClassifier("line")}
+    for target, model in estimators.items():
+        model.fit(rows[8:][list(wanted)], rows[8:][target])
+        Path(f"{type(model).__name__}.pickle").write_bytes(pickle.dumps(model))
+        answers = model.predict_frame(wanted, support=known)
+        answers.to_csv(f"{type(model).__name__}.csv", index=False)
+    estimators["y"].predictor_.adapt(known).export("line.jax")
+
+
+def main(part, archive):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["METAPROX_CACHE"] = "cache"
+        # An export would otherwise hold the paths of the source files.
+        jax.config.update("jax_traceback_in_locations_limit", 0)
         write_data()
-        for name, (preset, settings) in RUNS.items():
-            metaprox.train(metaprox.load_config(preset, SMALL | settings), f"runs/{name}")
-            answer = metaprox.load_predictor(f"runs/{name}").predict(*QUESTIONS[name])
-            answer.to_csv(f"{name}-answers.csv", index=False)
-        Path("questions.json").write_text(json.dumps(QUESTIONS))
-        metaprox.sweep("table", "sweep", {"seed": [0, 1]}, SMALL | RUNS["table"][1])
+        {"runs": store_runs, "tables": store_tables}[part]()
         for plots in list(Path().rglob("plots")):
             shutil.rmtree(plots)
         # Absolute paths are stored too. Nothing is there on another machine.
@@ -72,4 +108,4 @@ def main(archive):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(sys.argv[1], Path(sys.argv[2]).resolve())

@@ -12,7 +12,7 @@ from metaprox.datasets import load_images
 from metaprox.datasets.images import storage
 from metaprox.store.run_folder import RunFolder
 
-ARCHIVES = sorted(Path(__file__).with_name("stored").glob("*.zip"))
+ARCHIVES = sorted(Path(__file__).with_name("stored").glob("v*.zip"))
 assert ARCHIVES
 
 
