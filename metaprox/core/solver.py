@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -17,6 +16,7 @@ from metaprox.switches import is_on
 Objective = Callable[[PyTree, jax.Array, Batch], jax.Array]
 
 _MOST_UNROLLED = 16  # The time to compile grows with each copy of the step.
+_MOMENTS = {"mu", "nu", "trace"}  # What optax calls its moving averages of the gradient.
 
 
 @jax.tree_util.register_dataclass
@@ -44,8 +44,8 @@ class Solver:
     """Minimises an objective on one task. It can be differentiated through.
 
     Attributes:
-        optimizer: Any optax optimiser, line searches included. To differentiate through Adam,
-            give it an `eps_root`.
+        optimizer: Any optax optimiser, line searches included. A schedule counts the steps of one
+            task.
         steps: The number of steps, or with `tolerance` the most that are taken.
         batch_size: Rows per step; `None` uses all of them.
         balanced: Give every class an equal share of each minibatch.
@@ -53,8 +53,8 @@ class Solver:
         remat: Recompute each step in the backward pass, to keep only its parameters in memory.
         frozen: A regular expression. Parameters whose path, such as `body/conv_0/kernel`,
             contains a match are not adapted.
-        restart: Give each task a fresh optimiser state, as a schedule over its steps needs. By
-            default a learner carries the state from task to task, which Adam gains from.
+        restart: Give each task a fresh optimiser state. By default the moving averages of Adam,
+            RMSProp and momentum carry from task to task, and all else starts afresh.
     """
 
     optimizer: optax.GradientTransformation
@@ -64,7 +64,7 @@ class Solver:
     tolerance: Scalar | None = None
     remat: bool = False
     frozen: str | None = None
-    restart: bool | None = None
+    restart: bool = False
 
     def init(self, params: PyTree) -> optax.OptState:
         """A fresh optimiser state for `params`."""
@@ -91,18 +91,9 @@ class Solver:
             start: The first iterate.
             key: Drives the minibatches and the objective's noise.
             batch: The task's rows.
-            state: The optimiser state to go on from; by default a fresh one.
+            state: The optimiser state of earlier tasks, to take the moving averages from.
             observe: A function of the parameters to record along the way.
         """
-        if self.restart:
-            state = None
-        elif self.restart is None and _has_schedule(state):
-            warnings.warn(
-                "The inner optimiser has a schedule, which counts the steps of all tasks since "
-                "training began. Give the Solver restart=True to begin it anew for each task, or "
-                "restart=False to keep this.",
-                stacklevel=2,
-            )
         shuffle_key, noise_key = jax.random.split(key)
         optimizer = optax.with_extra_args_support(self.optimizer)
         minibatch = minibatches(
@@ -138,7 +129,7 @@ class Solver:
 
         first = Solution(
             params=unfrozen(start, self.frozen),
-            state=self.init(start) if state is None else state,
+            state=_starting_state(self.init(start), None if self.restart else state),
             loss=jnp.zeros(()),
             steps=jnp.zeros((), int),
         )
@@ -152,12 +143,26 @@ class Solver:
         )
 
 
-def _has_schedule(state: optax.OptState) -> bool:
-    def is_schedule(node: PyTree) -> bool:
-        injected = getattr(node, "hyperparams_states", None)
-        return isinstance(node, optax.ScaleByScheduleState) or bool(injected)
+def _starting_state(fresh: optax.OptState, earlier: optax.OptState | None) -> optax.OptState:
+    """`fresh`, with the moving averages of `earlier` if that is the same optimiser's.
 
-    return any(map(is_schedule, jax.tree.leaves(state, is_schedule)))
+    Only those describe a typical task. A schedule's count or AdaGrad's sums would bring the rate
+    to zero over the tasks, and L-BFGS would take its curvature from another objective.
+    """
+
+    def has_moments(node: PyTree) -> bool:
+        return not _MOMENTS.isdisjoint(getattr(node, "_fields", ()))
+
+    def choose(new: PyTree, old: PyTree) -> PyTree:
+        if not has_moments(new):
+            return new
+        if "nu" not in old._fields:
+            return old
+        # Adam takes the root of ν, whose slope is infinite where the gradient has always been 0.
+        return old._replace(nu=jax.tree.map(lambda nu: nu + 1e-30, old.nu))
+
+    fits = jax.tree.structure(earlier) == jax.tree.structure(fresh)
+    return jax.tree.map(choose, fresh, earlier if fits else fresh, is_leaf=has_moments)
 
 
 def _prepend(first: jax.Array, rest: jax.Array) -> jax.Array:

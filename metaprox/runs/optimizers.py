@@ -58,7 +58,7 @@ def build_solvers(
         tolerance=keys["inner_tolerance"],
         remat=keys["remat"],
         frozen=keys["frozen"],
-        restart=None if decay is None else True,
+        restart=decay is not None,
     )
     test_rate = first(keys["test_learning_rate"], keys["inner_learning_rate"])
     return solver, dataclasses.replace(

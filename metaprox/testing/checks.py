@@ -65,7 +65,7 @@ class LearnerChecks:
         _require(
             not broken,
             f"The meta-gradient is not finite at {', '.join(broken)}. The usual cause is a root of "
-            "zero: a norm, or an inner Adam without eps_root.",
+            "zero, as in a norm.",
         )
         _require(
             any(x.any() for _, x in leaves),

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 import pytest
 
@@ -12,21 +13,50 @@ KEY, TASKS = jax.random.key(0), Sinusoids(shots=2, queries=2)
 FALLING = optax.linear_schedule(1.0, 0.0, 2)
 
 
-@pytest.mark.parametrize(
-    "optimizer", [optax.sgd(FALLING), optax.inject_hyperparams(optax.sgd)(FALLING)]
-)
-def test_an_inner_schedule_restarts_on_request_and_otherwise_warns(optimizer):
-    def second_task(restart):
-        solver, state = Solver(optimizer=optimizer, steps=2, restart=restart), None
-        for _ in range(2):
-            rows = TASKS.sample(KEY).support
-            solution = solver.minimize(lambda x, *_: x, jnp.zeros(()), KEY, rows, state=state)
-            state = solution.state
-        return solution.params
+def two_tasks(solver, second=None):
+    """Where each of two tasks in turn ends on the objective (x + 1)⁴ / 4, from 0."""
+    state, ends, rows = None, [], TASKS.sample(KEY).support
+    for each in (solver, second or solver):
+        solution = each.minimize(
+            lambda x, *_: (x + 1) ** 4 / 4, jnp.zeros(()), KEY, rows, state=state
+        )
+        state, ends = solution.state, [*ends, solution.params]
+    return ends
 
-    assert jax.jit(lambda: (second_task(True), second_task(False)))() == (-1.5, 0)
-    with pytest.warns(UserWarning, match="restart=True"):
-        jax.eval_shape(lambda: second_task(None))
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [optax.sgd(FALLING), optax.inject_hyperparams(optax.sgd)(FALLING), optax.adagrad(0.5)],
+)
+def test_a_rate_that_falls_starts_anew_in_each_task(optimizer):
+    first, second = jax.jit(lambda: two_tasks(Solver(optimizer=optimizer, steps=2)))()
+    assert first == second < -0.5
+
+
+@pytest.mark.parametrize(("restart", "expected"), [(False, -1.5), (True, -1)])
+def test_momentum_carries_on_under_a_schedule_that_does_not(restart, expected):
+    solver = Solver(optimizer=optax.sgd(FALLING, momentum=0.5), steps=1, restart=restart)
+    assert jax.jit(lambda: two_tasks(solver))() == [-1, expected]
+
+
+def test_a_test_solver_may_have_another_optimiser():
+    solvers = (Solver(optimizer=x, steps=1) for x in (optax.sgd(1.0), optax.adam(0.25)))
+    np.testing.assert_allclose(jax.jit(lambda: two_tasks(*solvers))(), [-1, -0.25], rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["adam", "amsgrad", "nadamw"])
+def test_adam_is_differentiated_where_a_gradient_is_zero(name):
+    solver = Solver(optimizer=getattr(optax, name)(0.1, eps=0.5), steps=3)
+
+    def end(start):  # The second unit is dead.
+        rows = TASKS.sample(KEY).support
+        return solver.minimize(lambda x, *_: jnp.sum(jax.nn.relu(x) ** 2), start, KEY, rows).params
+
+    start, nudge = jnp.array([0.5, -1.0]), 0.01
+    slopes, above, below = jax.jit(
+        lambda: (jax.grad(lambda x: end(x).sum())(start), end(start + nudge), end(start - nudge))
+    )()
+    np.testing.assert_allclose(slopes, (above - below) / (2 * nudge), rtol=2e-3)
 
 
 @pytest.mark.parametrize(("metrics", "expected"), [({}, 9), ({"query_loss": jnp.float32(4)}, 4)])
