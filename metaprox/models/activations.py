@@ -38,11 +38,16 @@ class Activation:
     block_size: int = 2
     temperature: Scalar = 0.67
     kl: str = "none"
-    kl_weight: Scalar = 1.0
+    kl_weight: Scalar = 1e-4
 
     def __post_init__(self) -> None:
         require_choice("activation", self.name, ACTIVATIONS)
         require_choice("kl", self.kl, KL_ESTIMATES)
+
+    @property
+    def has_kl(self) -> bool:
+        """Whether it adds to the model's penalty."""
+        return self.name == "stochastic_lwta" and self.kl != "none"
 
     @classmethod
     def of(cls, activation: "Activation | str") -> "Activation":

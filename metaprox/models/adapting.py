@@ -23,6 +23,17 @@ class Mode(NamedTuple):
         return {k: v for k, v in (offered | {"context": self.context}).items() if k in accepted}
 
 
+def row_totals(terms: dict[str, jax.Array], rows: int) -> jax.Array:
+    """The sum `[rows]` of what layers have sown, by path. Stacked layers sow `[..., rows]`."""
+    for path, term in terms.items():
+        if term.shape[-1:] != (rows,):
+            raise InputError(
+                f"The penalty {path!r} has the shape {list(term.shape)}. Its layer needs the "
+                f"{rows} rows on the first axis of its inputs."
+            )
+    return sum((x.sum(range(x.ndim - 1)) for x in terms.values()), jnp.zeros(rows))
+
+
 def normalize_like(
     layer: Any,
     name: str,

@@ -13,7 +13,7 @@ from metaprox.models.activations import KL_ESTIMATES
 
 
 def gaussian(
-    model: Model, *, initial_std: Scalar = 0.0067, kl: str = "none", kl_weight: Scalar = 1.0
+    model: Model, *, initial_std: Scalar = 0.0067, kl: str = "none", kl_weight: Scalar = 1e-6
 ) -> Model:
     """`model` with a posterior N(μ, softplus(ρ)²) on each weight, drawn anew in each forward pass.
 
@@ -24,7 +24,8 @@ def gaussian(
         initial_std: Where the standard deviations start.
         kl: The estimate of KL[q(W) ‖ N(0, I)] that joins the penalty: `none`, `closed_form`, or
             `sampled`, the paper's one-sample estimate.
-        kl_weight: Its weight. The KL is summed over all weights, so at 1 it swamps the mean loss.
+        kl_weight: Its weight. The KL is a sum over all weights and the loss a mean over rows, so
+            1 / n counts the prior once for every n rows of training.
     """
     require_choice("kl", kl, KL_ESTIMATES)
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from metaprox.core.paths import by_path
 from metaprox.core.types import Model, Output, PyTree
 from metaprox.errors import InputError
-from metaprox.models.adapting import Mode, normalize_like
+from metaprox.models.activations import Activate
+from metaprox.models.adapting import Mode, normalize_like, row_totals
 
 _STREAMS = ("noise", "dropout")
 _SOWN = ("penalties", "penalty_offsets", "measured")
@@ -50,7 +51,7 @@ def from_linen(module: nn.Module) -> Model:
         statistics: PyTree = None,
     ) -> Output:
         mode = Mode(train, context)
-        with nn.intercept_methods(functools.partial(_batch_norm_by_context, mode)):
+        with nn.intercept_methods(functools.partial(_by_context, mode)):
             value, sown = module.apply(
                 {"params": params, "statistics": statistics or {}},
                 inputs,
@@ -59,18 +60,26 @@ def from_linen(module: nn.Module) -> Model:
                 **mode.arguments(module),
             )
         penalty = sum(map(jnp.sum, jax.tree.leaves(sown.get("penalties"))), 0.0)
-        offsets = sum(jax.tree.leaves(sown.get("penalty_offsets")), 0.0)
+        terms = by_path(sown.get("penalty_offsets"))
+        offsets = row_totals(terms, len(inputs)) if terms else 0.0
         statistics = sown.get("measured", ())
         return Output(value=value, penalty=penalty, statistics=statistics, penalty_offsets=offsets)
 
     return Model(init=init, apply=apply)
 
 
-def _batch_norm_by_context(
-    mode: Mode, method: Callable[..., Any], args: Any, kwargs: Any, call: Any
-) -> Any:
-    layer = call.module
-    if not isinstance(layer, nn.BatchNorm) or call.method_name != "__call__":
+def _by_context(mode: Mode, method: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
+    """Calls a layer's `method` so that its statistics and its KL are those of the context rows."""
+    layer = call.module if call.method_name == "__call__" else None
+    if isinstance(layer, Activate) and layer.activation.has_kl:
+        if not all(map(layer.is_mutable_collection, _SOWN[:2])):
+            raise InputError(
+                f"The KL of {'/'.join(layer.path)!r} would be lost. Add {_SOWN[0]!r} and "
+                f"{_SOWN[1]!r} to the variable_axes of the nn.scan or nn.vmap around it."
+            )
+        if args and mode.context is not None and len(args[0]) == len(mode.context):
+            kwargs = {"context": mode.context} | kwargs
+    if not isinstance(layer, nn.BatchNorm):
         return method(*args, **kwargs)
     scale: Any = layer.get_variable("params", "scale")
     bias: Any = layer.get_variable("params", "bias")

@@ -12,16 +12,21 @@ from metaprox.core.paths import by_path
 from metaprox.core.types import Model, Output, PyTree
 from metaprox.errors import InputError
 from metaprox.models.activations import Activation, activate
-from metaprox.models.adapting import Mode, normalize_like
+from metaprox.models.adapting import Mode, normalize_like, row_totals
 
 _STATE = nnx.Any(nnx.BatchStat, nnx.Cache)
+_KL = "winner_kl"
 
 
 class NNXActivate(nnx.Module):
     """Applies an `Activation` to `[n, ..., channels]`, as `Activate` does for Linen.
 
     After `nnx.Linear` or `nnx.Conv` this is an LWTA layer. Like dropout, it follows `train()` and
-    `eval()` and keeps a stream of `rngs`. `from_nnx` adds its winners' KL to `Output.penalty`.
+    `eval()` and keeps a stream of `rngs`.
+
+    It sows each row's weighted KL `[n]` as the `nnx.Intermediate` named `winner_kl`, which
+    `from_nnx` adds to `Output.penalty`. In a loop of your own, add its mean to the loss:
+    `outputs, sown = nnx.capture(module, nnx.Intermediate)(inputs)`.
     """
 
     def __init__(self, activation: Activation | str, *, rngs: nnx.Rngs) -> None:
@@ -30,11 +35,10 @@ class NNXActivate(nnx.Module):
 
     def __call__(self, inputs: jax.Array) -> jax.Array:
         """Returns an array shaped like `inputs`."""
-        return self.with_kl(inputs)[0]
-
-    def with_kl(self, inputs: jax.Array) -> tuple[jax.Array, jax.Array | None]:
-        """That array, and each row's weighted KL `[n]` if the activation has one."""
-        return activate(self.activation, inputs, self.rngs, train=not self.deterministic)
+        outputs, kl = activate(self.activation, inputs, self.rngs, train=not self.deterministic)
+        if kl is not None:
+            self.sow(nnx.Intermediate, _KL, kl)
+        return outputs
 
 
 def from_nnx(build: Callable[[nnx.Rngs], Any]) -> Model:
@@ -61,22 +65,23 @@ def from_nnx(build: Callable[[nnx.Rngs], Any]) -> Model:
         context: jax.Array | None = None,
     ) -> Output:
         mode, module = Mode(train, context), build(nnx.Rngs(0))
-        kls: list[jax.Array | None] = []
         nnx.update(module, params, nnx.state(build(nnx.Rngs(key)), nnx.RngState))
-        module = nnx.recursive_map(functools.partial(_adapted, mode, kls), module)
+        module = nnx.recursive_map(functools.partial(_adapted, mode), module)
         module.train() if train else module.eval()
         if stateful := list(by_path(nnx.to_pure_dict(nnx.state(module, _STATE)))):
             raise InputError(f"A model keeps no state, but this module has {stateful}.")
-        value = module(inputs, **mode.arguments(module))
-        rows = sum(jax.tree.leaves(kls), jnp.zeros(len(inputs)))
+        value, sown = nnx.capture(module, nnx.Intermediate)(inputs, **mode.arguments(module))
+        arrays = by_path(nnx.to_pure_dict(sown))
+        kls = {path: kl for path, kl in arrays.items() if _KL in path.split("/")}
+        rows = row_totals(kls, len(inputs))
         penalty = jnp.mean(rows, where=context)
         return Output(value=value, penalty=penalty, penalty_offsets=rows - penalty)
 
     return Model(init=init, apply=apply)
 
 
-def _adapted(mode: Mode, kls: list[Any], path: tuple[Any, ...], node: Any) -> Any:
-    """A BatchNorm that follows the context, an LWTA layer that adds to `kls`, or `node` itself."""
+def _adapted(mode: Mode, path: tuple[Any, ...], node: Any) -> Any:
+    """A BatchNorm that follows the context, or `node` itself."""
 
     class ContextNorm(nnx.Module):
         def __init__(self) -> None:
@@ -87,15 +92,4 @@ def _adapted(mode: Mode, kls: list[Any], path: tuple[Any, ...], node: Any) -> An
             name = "/".join(map(str, path))
             return normalize_like(node, name, scale, bias, mode, *args, **kwargs)
 
-    class Penalised(nnx.Module):
-        def __init__(self) -> None:
-            self.layer = node
-
-        def __call__(self, inputs: jax.Array) -> jax.Array:
-            outputs, kl = self.layer.with_kl(inputs)
-            kls.append(kl)
-            return outputs
-
-    if isinstance(node, nnx.BatchNorm):
-        return ContextNorm()
-    return Penalised() if isinstance(node, NNXActivate) else node
+    return ContextNorm() if isinstance(node, nnx.BatchNorm) else node

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from metaprox.core import Batch, Episode, Solver, query_loss
 from metaprox.errors import InputError
 from metaprox.learners import maml
-from metaprox.models import Activation, NNXActivate, from_linen, from_nnx
+from metaprox.models import Activate, Activation, NNXActivate, from_linen, from_nnx
 from metaprox.tasks import Sinusoids
 from metaprox.training import Trainer
 
@@ -233,6 +233,57 @@ def test_the_nnx_lwta_layer_competes_and_adds_the_kl_of_the_scored_rows():
     blocks = hard.reshape(8, 2, 2)
     assert ((blocks != 0).sum(1) == 1).all() and (hard != other).any() and soft.value.all()
     assert_array_equal(hard[hard != 0], ROWS[hard != 0])
-    q = softmax(np.float64(ROWS).reshape(8, 2, 2), axis=1)
-    kl = (q * np.log(2 * q)).sum((1, 2))
+    kl = winners_kl(ROWS)
     assert_allclose([soft.penalty, on_queries], [kl[:5].mean() / 2, kl[5:].mean() / 2], rtol=1e-4)
+
+
+WINNERS = Activation("stochastic_lwta", kl="closed_form", kl_weight=1.0)
+
+
+def winners_kl(inputs):
+    q = softmax(np.float64(inputs).reshape(len(inputs), 2, -1), axis=1)
+    return (q * np.log(2 * q)).sum((1, 2))
+
+
+def test_the_nnx_lwta_layer_sows_its_kl_for_a_loop_of_ones_own():
+    def sown():
+        layer = NNXActivate(WINNERS, rngs=nnx.Rngs(0))
+        return nnx.capture(layer, nnx.Intermediate)(ROWS)[1]["winner_kl"].get_value()
+
+    assert_allclose(*jax.jit(sown)(), winners_kl(ROWS), rtol=1e-3)
+
+
+def stacked_nnx(rngs):
+    def run(layers, x):
+        return nnx.scan(lambda x, layer: (2 * x, layer(x)))(x, layers)[0]
+
+    keys = jax.random.split(rngs(), 2)
+    return Calling(nnx.vmap(lambda key: NNXActivate(WINNERS, rngs=nnx.Rngs(key)))(keys), run)
+
+
+class StackedLinen(nn.Module):
+    collections: tuple = ("penalties", "penalty_offsets")
+
+    @nn.compact
+    def __call__(self, x):
+        axes = dict.fromkeys(self.collections, 0)
+        scan = nn.scan(
+            lambda layer, x: (2 * x, layer(x, train=True)),
+            variable_axes=axes,
+            split_rngs={"noise": True},
+            length=2,
+        )
+        return scan(Activate(WINNERS), x)[0]
+
+
+@pytest.mark.parametrize("model", [from_nnx(stacked_nnx), from_linen(StackedLinen())])
+def test_stacked_layers_add_up_their_kl_on_the_context_rows(model):
+    output = jax.jit(lambda: model.apply({}, KEY, ROWS, train=True, context=CONTEXT))()
+    expected = winners_kl(ROWS) + winners_kl(2 * ROWS)
+    assert_allclose(output.penalty, expected[CONTEXT].mean(), rtol=1e-3)
+    assert_allclose(output.penalty + output.penalty_offsets, expected, rtol=1e-3)
+
+
+def test_a_kl_that_a_linen_scan_would_drop_is_refused():
+    with pytest.raises(InputError, match="variable_axes"):
+        jax.eval_shape(lambda: from_linen(StackedLinen(())).apply({}, KEY, ROWS, train=True))

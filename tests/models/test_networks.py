@@ -104,7 +104,9 @@ def test_the_winner_kl_is_weighted_and_averaged_over_the_context_rows():
 
 
 def test_the_sampled_winner_kl_uses_the_winners_that_were_drawn():
-    model = mlp((4,), activation=Activation("stochastic_lwta", block_size=4, kl="sampled"))
+    model = mlp(
+        (4,), activation=Activation("stochastic_lwta", block_size=4, kl="sampled", kl_weight=1.0)
+    )
     output = forward(model, PASS_THROUGH, ROWS, train=True)
     terms = output.value / ROWS * np.log(4 * softmax(ROWS, axis=1))
     assert_allclose(output.penalty, terms.sum(1).mean(), rtol=1e-4)
@@ -192,3 +194,10 @@ def test_a_residual_layer_adds_to_its_block():
     )
     with pytest.raises(InputError, match="one entry for each"):
         conv4((4, 6), depths=(1,))
+
+
+def test_by_default_the_kl_terms_leave_the_fit_to_decide():
+    activation = Activation("stochastic_lwta", kl="closed_form")
+    model, key = gaussian(mlp((32, 32), activation=activation), kl="closed_form"), jax.random.key(0)
+    penalty = jax.jit(lambda: model.apply(model.init(key, ROWS), key, ROWS, train=True).penalty)()
+    assert 0 < penalty < 0.02

@@ -56,7 +56,7 @@ def shared_rows(mesh, method, tasks_per_step):
     """Of four tasks one is left over, and neither 4 nor 8 rows divide among three devices."""
     images = np.random.default_rng(0).integers(256, size=(12, 4, 4, 1), dtype=np.uint8)
     tasks = class_tasks(images, np.full(3, 4), ways=2, shots=2, queries=2)
-    activation = models.Activation("stochastic_lwta", kl="closed_form")
+    activation = models.Activation("stochastic_lwta", kl="closed_form", kl_weight=1.0)
     if method == "maml":
         model = models.conv4((4,), outputs=2, activation=activation, downsample="max_pool")
         learner = learners.maml(model, Solver(optimizer=optax.sgd(0.1), steps=1))
