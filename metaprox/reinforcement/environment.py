@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
+
+_SURVEYED_TASKS = 10_000
 
 
 @jax.tree_util.register_static
@@ -89,19 +92,34 @@ def from_gymnax(
     """Adapts a gymnax-style environment, whose parameters become the task.
 
     Args:
-        environment: Has `reset(key, params)`, `step(key, state, action, params)`,
-            `action_space(params)` and `default_params`. Its actions are `Discrete`, or a `Box`,
-            to which they are clipped.
+        environment: Has `reset(key, params)`, `step(key, state, action, params)` and
+            `action_space(params)`. Its actions are `Discrete`, or a `Box`, to whose bounds in
+            each task they are clipped.
         draw_task: `key -> params`, such as `default_params.replace(...)` with a random mass.
-        horizon: By default its `max_steps_in_episode`.
+        horizon: By default the largest `max_steps_in_episode` of 10,000 tasks.
     """
-    space = environment.action_space(environment.default_params)
-    categorical = hasattr(space, "n")
-    if not categorical and not hasattr(space, "low"):
-        raise InputError(f"Actions must be Discrete or a Box, not {type(space).__name__}.")
+
+    def sizes(key: jax.Array) -> tuple[bool, int, int]:
+        task = draw_task(key)
+        space = environment.action_space(task)
+        if not (discrete := hasattr(space, "n")) and not hasattr(space, "low"):
+            raise InputError(f"Actions must be Discrete or a Box, not {type(space).__name__}.")
+        actions = space.n if discrete else math.prod(space.shape)
+        return discrete, actions, horizon or task.max_steps_in_episode
+
+    with jax.ensure_compile_time_eval():
+        keys = jax.random.split(jax.random.key(0), _SURVEYED_TASKS)
+        discrete, actions, steps = map(np.unique, jax.device_get(jax.jit(jax.vmap(sizes))(keys)))
+    if len(actions) > 1:
+        raise InputError(
+            f"The tasks have from {actions[0]} to {actions[-1]} actions, but one policy needs the "
+            "same number in all."
+        )
+    categorical = bool(discrete[0])
 
     def step(key: jax.Array, state: PyTree, action: jax.Array, params: PyTree) -> Any:
         if not categorical:
+            space = environment.action_space(params)
             action = jnp.clip(action.reshape(space.shape), space.low, space.high)
         # Since gymnax 1.0, `done` comes as two flags: terminated and truncated.
         observation, state, reward, *ends, _ = environment.step(key, state, action, params)
@@ -111,8 +129,8 @@ def from_gymnax(
         draw_task=draw_task,
         reset=environment.reset,
         step=step,
-        horizon=horizon or int(environment.default_params.max_steps_in_episode),
-        actions=int(space.n) if categorical else math.prod(space.shape),
+        horizon=int(steps[-1]),
+        actions=int(actions[0]),
         categorical=categorical,
     )
 

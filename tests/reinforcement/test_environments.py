@@ -1,4 +1,5 @@
 import dataclasses
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -56,6 +57,28 @@ def test_a_gymnax_environment_is_adapted(name, varied):
     else:  # The torque is clipped to 2, so a step costs at most π² + 6.4 + 0.004.
         assert seen.alive.all()
         assert -16.3 < seen.rewards.min() < 0
+
+
+def test_bounds_and_lengths_are_those_of_the_gymnax_task():
+    theirs, params = pytest.importorskip("gymnax").make("Pendulum-v1")
+
+    def draw_task(key):
+        steps = jax.random.randint(key, (), 250, 261)
+        return params.replace(max_torque=6.0, max_steps_in_episode=steps)
+
+    environment = rl.from_gymnax(theirs, draw_task)
+    assert environment.horizon == 260 > params.max_steps_in_episode
+
+    def torque(task):
+        return environment.step(KEY, theirs.reset(KEY, task)[1], jnp.full(1, 50.0), task)[1].last_u
+
+    assert jax.jit(lambda: torque(draw_task(KEY)))() == 6
+
+
+def test_gymnax_tasks_with_different_numbers_of_actions_are_refused():
+    theirs = SimpleNamespace(action_space=lambda arms: SimpleNamespace(n=arms))
+    with pytest.raises(InputError, match="from 2 to 4 actions"):
+        rl.from_gymnax(theirs, lambda key: jax.random.randint(key, (), 2, 5), horizon=5)
 
 
 @pytest.mark.parametrize(
