@@ -15,7 +15,7 @@ from metaprox.configs.base import base_config
 from metaprox.configs.methods import METHODS, method_of, options_of
 from metaprox.configs.presets import shipped_keys
 from metaprox.configs.unused import has_stray_depths
-from metaprox.configs.user_code import call, find_function
+from metaprox.configs.user_code import call, find_function, short_name
 from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
@@ -96,6 +96,19 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
     if not card.categorical and jax.default_backend() != "cpu":
         learner = _in_full_precision(learner)
     return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
+
+
+def check_running_statistics(config: ConfigDict) -> None:
+    """Refuses `learner.running_statistics` for an own learner that would be tested without them."""
+    own = config.learner
+    if own.name in METHODS or "inner_optimizer" not in own or not own.get("running_statistics"):
+        return
+    if "running_statistics" not in inspect.signature(find_function(own.name)).parameters:
+        raise InputError(
+            f"learner.running_statistics is true, but {short_name(own.name)} has no argument of "
+            "that name. Add one, and wrap the method in learners.with_running_statistics, or set "
+            "learner.running_statistics=false."
+        )
 
 
 def build_trainer(config: ConfigDict, card: DataCard) -> Trainer:

@@ -19,6 +19,7 @@ from metaprox.errors import InputError
 from metaprox.kinds.loading import Data
 from metaprox.runs import fitting
 from metaprox.runs.active_run import ActiveRun, Callback
+from metaprox.runs.building import check_running_statistics
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.hosts import gather, on_each_host, on_first_host
 from metaprox.runs.interrupts import DeferredSignals, Interrupted
@@ -143,6 +144,7 @@ def _finished(config: ConfigDict, folder: RunFolder, data: Data) -> Json | None:
     """Refuses a folder that is busy or not this run's, before anything is compiled."""
     folder.check_fits(config, data.card)
     if not (folder.path / "config.json").exists():
+        check_running_statistics(config)
         return None
     with folder.locked():
         return finished_results(config, folder)

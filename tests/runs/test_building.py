@@ -123,3 +123,8 @@ def test_an_own_learner_may_hand_all_its_keys_on_to_a_method(tmp_path):
     changes = {"learner.name": f"{tmp_path}/own.py:own", "eval.flip": False}
     own = metaprox.load_config("mini_imagenet:reptile", changes)
     assert isinstance(build_learner(own, CARD), metaprox.Learner)
+
+    changes = {"learner.name": changes["learner.name"], "learner.running_statistics": True}
+    with pytest.raises(metaprox.InputError, match="own has no argument of that name"):
+        metaprox.train(metaprox.load_config("sinusoid:reptile", changes), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
