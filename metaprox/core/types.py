@@ -52,15 +52,13 @@ class Batch:
     @classmethod
     def from_labels(cls, inputs: ArrayLike, labels: ArrayLike, *, classes: int) -> Batch:
         """A classification batch from inputs `[n, ...]` and labels `[n]` that count from 0."""
-        if not any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(labels)):
-            labels = np.asarray(labels)
-            if labels.ndim != 1:
-                raise InputError(f"Labels must have shape [n], not {list(labels.shape)}.")
-            if (wrong := np.unique(labels[~np.isin(labels, range(classes))])).size:
-                found = list_some(list(map(str, wrong)))
-                raise InputError(
-                    f"Labels of {classes} classes are 0 to {classes - 1}, not {found}."
-                )
+        traced = any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(labels))
+        labels = jnp.asarray(labels) if traced else np.asarray(labels)
+        if labels.ndim != 1:
+            raise InputError(f"Labels must have shape [n], not {list(labels.shape)}.")
+        if not traced and (wrong := np.unique(labels[~np.isin(labels, range(classes))])).size:
+            found = list_some(list(map(str, wrong)))
+            raise InputError(f"Labels of {classes} classes are 0 to {classes - 1}, not {found}.")
         return cls._unpadded(jnp.asarray(inputs), jax.nn.one_hot(labels, classes, dtype=bool))
 
     @classmethod
@@ -180,7 +178,13 @@ class Model:
 
     def row_losses(self, outputs: jax.Array, batch: Batch) -> jax.Array:
         """The `loss` `[n]` of `outputs` on `batch`, among the classes that its task has."""
-        return self.loss(batch.restrict(outputs), batch.targets)
+        losses = self.loss(batch.restrict(outputs), batch.targets)
+        if losses.shape != batch.mask.shape:
+            raise InputError(
+                f"A model's loss must give one number for each of the {len(batch.mask)} rows, not "
+                f"{list(losses.shape)}."
+            )
+        return losses
 
     def normalized_by(self, statistics: PyTree) -> Model:
         """This model, fixed to the `statistics` of one of its outputs, or to an average of them."""
@@ -246,7 +250,7 @@ class Learner:
 
 
 class TaskSource(Protocol):
-    """A distribution over tasks. It is a pytree, so that its data can be a jit argument."""
+    """A distribution over tasks. If it is a pytree, its arrays are not compiled into programs."""
 
     def sample(self, key: jax.Array) -> Episode:
         """Draws one episode."""

@@ -1,6 +1,7 @@
 """The fixed episodes that every method is scored on."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm.auto import tqdm
 
+from metaprox.core.sources import traceable
 from metaprox.core.types import Episode, PyTree, TaskSource
 from metaprox.errors import InputError
 
@@ -36,7 +38,11 @@ class FixedEpisodes:
 
     def block(self, start: int) -> tuple[jax.Array, Episode]:
         """The 25 episodes from number `start`, stacked, and a key for the learner on each."""
-        return _sample_block(self.tasks, self.seed, _STREAMS[self.split], start)
+        return _sample_block(self._traceable, self.seed, _STREAMS[self.split], start)
+
+    @functools.cached_property
+    def _traceable(self) -> TaskSource:
+        return traceable(self.tasks)  # Made once, so that all blocks share a compilation.
 
     def map(self, function: Callable[[jax.Array, Episode], PyTree]) -> PyTree:
         """Calls `function(keys, episodes)` on blocks of episodes; joins the results on the host.

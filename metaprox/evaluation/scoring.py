@@ -10,6 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from metaprox.core.losses import check_targets
 from metaprox.core.types import Episode, Learner, Meta, PyTree
 from metaprox.errors import InputError
 from metaprox.evaluation.episodes import FixedEpisodes
@@ -69,6 +70,7 @@ class Evaluation:
     @property
     def scores(self) -> np.ndarray:
         """The metric of each episode."""
+        check_targets(self.targets[self.mask])
         outputs = self.outputs.astype(np.float64)
         if self.categorical:
             # Ties share the credit, so that no label is favoured by its position.

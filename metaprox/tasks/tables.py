@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaprox.core.losses import check_targets
 from metaprox.core.types import Batch, Episode
 from metaprox.errors import InputError, list_some
 from metaprox.tasks.sampling import distinct
@@ -37,6 +38,12 @@ def table_tasks(
             support set, and those with a single row are left out if there are others.
     """
     counts = np.asarray(counts)
+    check_targets(targets if isinstance(targets, jax.core.Tracer) else np.asarray(targets))
+    if not counts.sum() == len(inputs) == len(targets):
+        raise InputError(
+            f"The counts add up to {counts.sum()}, but there are {len(inputs)} inputs and "
+            f"{len(targets)} targets."
+        )
     if not short and (small := np.flatnonzero(counts <= shots)).size:
         listed = [f"{names[i] if names else i} ({counts[i]})" for i in small.tolist()]
         raise InputError(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 from jax.sharding import Mesh
 
+from metaprox.core.sources import traceable
 from metaprox.core.types import Metrics, PyTree, TaskSource
 from metaprox.training.task_axis import map_over
 from metaprox.training.trainer import Trainer, TrainState
@@ -44,4 +45,6 @@ def train_sweep(
         start = trainer.init(jax.random.fold_in(key, 0), tasks)
         return trainer.run(start, jax.random.fold_in(key, 1), tasks, steps=steps)
 
-    return map_over(train, (hyperparameters, keys), tasks, chunk_size=chunk_size, mesh=mesh)
+    return map_over(
+        train, (hyperparameters, keys), traceable(tasks), chunk_size=chunk_size, mesh=mesh
+    )

@@ -11,6 +11,7 @@ import optax
 from jax.sharding import Mesh
 
 from metaprox.core.paths import merged, unfrozen
+from metaprox.core.sources import traceable
 from metaprox.core.types import Episode, Learner, Meta, Metrics, PyTree, TaskSource
 from metaprox.layers import rows
 from metaprox.training.task_axis import mean_over_tasks
@@ -79,7 +80,9 @@ class Trainer:
             return function(learner_key, tasks.sample(episode_key), *shared)
 
         layout: Any = {name: getattr(self, name) for name in ("chunk_size", "mesh", "share_rows")}
-        return mean_over_tasks(one_task, self.tasks_per_step, key, tasks, *shared, **layout)
+        return mean_over_tasks(
+            one_task, self.tasks_per_step, key, traceable(tasks), *shared, **layout
+        )
 
     def _gradient_and_loss(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
         def one_task(key: jax.Array, episode: Episode, meta: Meta) -> PyTree:
