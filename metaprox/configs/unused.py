@@ -132,7 +132,7 @@ def _check_own_learner(config: ConfigDict, given: Collection[str]) -> None:
     if "samples" not in taken and (config.eval.samples or "learner.samples" in given):
         raise InputError(f"The config does not fit {name}: it takes no 'samples'.")
     keys = {key.removeprefix("learner.") for key in given if key.startswith("learner.")}
-    keys -= {"name", *taken}
+    keys -= {"name", "running_statistics", *taken}
     for key in solver_keys():
         if "test_solver" in taken or ("solver" in taken and not key.startswith("test_")):
             keys.discard(key)

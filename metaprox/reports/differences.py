@@ -52,7 +52,7 @@ def differences_table(found: Differences, names: Sequence[str]) -> Table:
 def caution(aspects: Sequence[str]) -> list[str]:
     """The note for a table that ranks runs which differ in these aspects, if there are any."""
     ordered = ", ".join(aspect for aspect in _ASPECTS if aspect in aspects)
-    note = f"This ranks more than methods: the runs also differ in {ordered}, as listed below."
+    note = f"The runs also differ in {ordered}, as listed below. A gain may be due to that."
     return [note] if aspects else []
 
 

@@ -121,7 +121,7 @@ def _budget(winner: Setting) -> str:
     return (
         f"{results['parameters']:,} parameters; {results['step']:,} training steps in "
         f"{number(seconds, 3)} s on {results['device']}; "
-        f"{'no inner solver' if steps is None else f'{steps} adaptation steps'}; "
+        f"{'' if steps is None else f'{steps} adaptation steps; '}"
         f"{f'{views} views; ' if views > 1 else ''}checkpoint: {results['checkpoint']}."
     )
 
