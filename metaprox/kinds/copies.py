@@ -6,6 +6,7 @@ import hashlib
 import logging
 import tempfile
 from collections.abc import Iterable, Mapping
+from typing import IO
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -91,11 +92,19 @@ def count_dropped(masks: Mapping[str, np.ndarray]) -> dict[str, int]:
 
 def on_disk(rows: Iterable[np.ndarray], dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
     """Rows of one `shape` in a memory map that goes with its last user: they can be many GB."""
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:
+    with _scratch_file() as file:
         file.writelines(row.tobytes() for row in rows)
         file.flush()
         return np.memmap(file, dtype, "r").reshape(-1, *shape)
+
+
+def _scratch_file() -> IO[bytes]:
+    """In the cache if that can be written, since the system's temporary folder may be in memory."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryFile(dir=cache_folder())
+    except OSError:
+        return tempfile.TemporaryFile()
 
 
 def _rows_by_class(classes: ImageClasses) -> dict[str, np.ndarray]:

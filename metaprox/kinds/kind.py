@@ -39,6 +39,7 @@ class Data:
         options: What else sets these episodes apart. Results are compared only on equal ones.
         held_out: The names of the validation and the test classes, by split, where they have any.
         whole: By split, all the rows of its tasks, where there are finitely many.
+        source: The `data.name` and absolute `data.path` that it was read from, unless given whole.
         reshape: Gives a source the config's variable ways and shots, and its unlabelled rows.
     """
 
@@ -50,6 +51,7 @@ class Data:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     held_out: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     whole: Mapping[str, Groups] = dataclasses.field(default_factory=dict)
+    source: tuple[str, object] | None = None
     reshape: Callable[[TaskSource], TaskSource] = lambda source: source
 
     def tasks(self, split: str) -> TaskSource:

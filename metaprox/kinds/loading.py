@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import logging
 import re
+from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -14,6 +15,7 @@ from metaprox.configs.user_code import blaming, find_function, is_own, own_files
 from metaprox.core import TaskSource
 from metaprox.errors import InputError, list_some
 from metaprox.kinds.kind import SPLITS, Data, DataCard, Kind, episode_shape
+from metaprox.store.folder import FilePath, Folder
 from metaprox.tasks import SemiSupervised, Varied
 
 
@@ -63,16 +65,30 @@ def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None 
         return source
 
     chosen = {key: value for key, value in {**options, **data.options}.items() if value}
-    return dataclasses.replace(data, shapes=shapes, options=chosen, reshape=reshape)
+    source = None if dataset else _source(config.data)
+    return dataclasses.replace(data, shapes=shapes, options=chosen, reshape=reshape, source=source)
 
 
-def check_unseen_classes(run: object, trained_on: set[str], data: Data) -> None:
+def _source(data: Any) -> tuple[str, Path | None]:
+    return data["name"], Path(data["path"]).expanduser().resolve() if data.get("path") else None
+
+
+def _sources_of(run: FilePath) -> list[tuple[str, Path | None]]:
+    """Of a run, and of those that it started from, as far as their folders still exist."""
+    found = {}
+    while run and run not in found and (config := Folder(run).read("config.json")):
+        found[run], run = _source(config["data"]), config["train"].get("init_from")
+    return list(found.values())
+
+
+def check_unseen_classes(run: FilePath, trained_on: set[str], data: Data) -> None:
     """Refuses to test a `run` on classes that it was trained on, as far as their names tell."""
     if not (seen := sorted(trained_on & set(data.held_out.get("test", ())))):
         return
     overlap = f"{run} was trained on {len(seen)} of the test classes, by name: {list_some(seen)}."
     # Unrelated datasets share names that are only numbered, such as 007 and class_3.
-    if not all(re.fullmatch(r"[^\d/]*\d{1,5}", name) for name in seen):
+    are_numbered = all(re.fullmatch(r"[^\d/]*\d{1,5}", name) for name in seen)
+    if not are_numbered or data.source in _sources_of(run):
         raise InputError(
             f"{overlap} The score would flatter it. Keep its data.split_seed, or take those "
             "classes out of one dataset. If only the names are the same, rename them."

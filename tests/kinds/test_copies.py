@@ -4,7 +4,7 @@ from PIL import Image
 
 import metaprox
 from metaprox.datasets import load_images
-from metaprox.kinds.copies import find_originals, keeping
+from metaprox.kinds.copies import find_originals, keeping, on_disk
 from metaprox.kinds.loading import load_data
 
 SMALL = {"data.ways": 2, "data.image_size": 16, "train.queries": 1, "eval.queries": 1}
@@ -71,3 +71,10 @@ def test_a_copy_under_another_label_and_a_resaved_one_are_left_out(tmp_path, cap
     for split, mask in find_originals(config, splits).items():
         kept |= zip(splits[split].names, keeping(splits[split], mask).counts, strict=True)
     assert kept == {f"class {label}": 3 - (label == 0) for label in range(8)}
+
+
+def test_rows_reach_the_disk_even_if_the_cache_cannot_be_written(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("METAPROX_CACHE", str(tmp_path / "file" / "cache"))
+    rows = np.arange(6.0).reshape(3, 2)
+    np.testing.assert_array_equal(on_disk(iter(rows), rows.dtype, (2,)), rows)

@@ -1,5 +1,6 @@
 """Testing on another dataset, and training on several."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -50,11 +51,8 @@ def test_another_dataset_is_scored_as_a_run_on_it_would_and_leaves_the_results(i
         assert found[key] == there[key] != read(Path("run"))[key]
     assert found["validation"] == read(Path("run"))["validation"]
 
-    reshuffled = metaprox.evaluate_run(
-        "there", {"data.path": "a", "data.split_seed": 1}, on="images"
-    )
-    assert reshuffled["seen_test_classes"] > found["seen_test_classes"] == 0
-    assert "there was trained on" in caplog.text
+    with pytest.raises(InputError, match=r"there was trained on \d of the test classes"):
+        metaprox.evaluate_run("there", {"data.path": "a", "data.split_seed": 1}, on="images")
     for on, changes, message in [
         ("sinusoid", {}, r"takes inputs of shape \[4, 4, 1\] .* but sinusoid has"),
         ("imagse", {}, "Did you mean images"),
@@ -62,6 +60,19 @@ def test_another_dataset_is_scored_as_a_run_on_it_would_and_leaves_the_results(i
     ]:
         with pytest.raises(InputError, match=message):
             metaprox.evaluate_run("run", changes, on=on)
+
+
+def test_a_run_that_names_no_path_is_tested_and_resumed_with_one(images, capsys):
+    trained = metaprox.train(images(), "run")
+    stored = read(Path("run"), "config.json")
+    stored["data"]["path"] = None
+    Path("run/config.json").write_text(json.dumps(stored))
+    assert main(["evaluate", "--workdir=run"]) == 2
+    assert "Set data.path" in capsys.readouterr().err
+    assert main(["evaluate", "--workdir=run", "--config.data.path=a"]) == 0
+    assert read(Path("run"))["mean"] == trained["mean"]
+    assert main(["train", "--workdir=run", "--config.data.path=a", "--config.train.steps=4"]) == 0
+    assert read(Path("run"))["step"] == 4
 
 
 def test_another_table_is_read_in_the_runs_units(tiny):
