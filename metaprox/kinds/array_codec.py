@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metaprox.datasets.tables.rows import read_rows
+from metaprox.datasets.tables.rows import Rows, read_rows
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard, Queries, Support
 from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch
@@ -32,7 +32,8 @@ class ArrayCodec:
     def support(self, source: Any, *, decimal: str | None) -> Support:
         """One task. Labels from 0 to the head's width keep their columns; others are sorted."""
         if _is_table(source):
-            inputs, targets, _ = self._table(source, decimal, labelled=True)
+            inputs, rows = self._table(source, decimal, labelled=True)
+            targets: Any = rows.labels if self._card.categorical else rows.targets
         elif _is_path(source):
             inputs, targets = _from_npz(source, "inputs"), _from_npz(source, "targets")
         elif isinstance(source, tuple) and len(source) == 2:
@@ -43,6 +44,8 @@ class ArrayCodec:
         classes: list[str] = []
         if card.categorical:
             one_hot = targets.dtype == bool and targets.ndim == 2
+            if one_hot and (targets.sum(1) != 1).any():
+                raise InputError("Each one-hot support target must mark exactly one class.")
             labels = (targets.argmax(1) if one_hot else targets).astype(str)
             _require_shape(labels, "support labels", [len(inputs)])
             classes = sorted(set(labels.tolist()))
@@ -58,13 +61,18 @@ class ArrayCodec:
 
     def queries(self, source: Any, *, decimal: str | None) -> Queries:
         """A table's own columns lead the output."""
-        frame = None
+        errors: dict[int, str] = {}
         if _is_table(source):
-            source, _, frame = self._table(source, decimal, labelled=False)
-        inputs = self._inputs(_from_npz(source, "inputs") if _is_path(source) else source, "query")
-        rows = np.arange(len(inputs))
-        frame = pd.DataFrame(index=rows) if frame is None else frame
-        return Queries(frame=frame, tasks={None: (rows, inputs)})
+            inputs, table = self._table(source, decimal, labelled=False)
+            inputs, frame, errors = self._inputs(inputs, "query"), table.frame, table.errors
+        else:
+            source = _from_npz(source, "inputs") if _is_path(source) else source
+            inputs = self._inputs(source, "query", finite=False)
+            frame = pd.DataFrame(index=range(len(inputs)))
+            bad = np.flatnonzero(~np.isfinite(inputs).reshape(len(inputs), -1).all(1)).tolist()
+            errors = {row: f"query[{row}] must hold finite numbers." for row in bad}
+        rows = np.delete(np.arange(len(inputs)), list(errors))
+        return Queries(frame=frame, tasks={None: (rows, inputs[rows])}, errors=errors)
 
     def columns(
         self, answers: Answers, support: Support, calibration: Any, **level: Any
@@ -74,19 +82,21 @@ class ArrayCodec:
             return class_columns(answers, support.classes, calibration)
         return self._rows.columns(answers, support, calibration, **level)
 
-    def _table(self, source: Any, decimal: str | None, *, labelled: bool) -> tuple[Any, Any, Any]:
+    def _table(
+        self, source: Any, decimal: str | None, *, labelled: bool
+    ) -> tuple[np.ndarray, Rows]:
         schema = self._rows.schema
         if self._card.categorical:
             schema = dataclasses.replace(schema, classes=(), target_mean=(), target_scale=())
         rows = read_rows(source, schema, labelled=labelled, decimal=decimal)
         if rows.tasks is not None and len(set(rows.tasks)) > 1:
             raise InputError("The column `task` names several tasks. Predict one at a time.")
-        targets = rows.labels if self._card.categorical else rows.targets
-        return rows.inputs.reshape(-1, *self._card.input_shape), targets, rows.frame
+        return rows.inputs.reshape(-1, *self._card.input_shape), rows
 
-    def _inputs(self, values: Any, role: str) -> np.ndarray:
-        pixels = getattr(values, "dtype", None) == np.uint8  # Scaled on the device, as in training.
-        inputs = values if pixels else _numbers(values, self._card.input_type, f"{role} inputs")
+    def _inputs(self, values: Any, role: str, *, finite: bool = True) -> np.ndarray:
+        inputs = values
+        if getattr(values, "dtype", None) != np.uint8:  # Pixels are scaled on the device.
+            inputs = _numbers(values, self._card.input_type, f"{role} inputs", finite=finite)
         if inputs.ndim == 1 and self._card.input_shape == [1]:
             inputs = inputs[:, None]
         rows = max(len(inputs) if inputs.ndim else 0, 1)
@@ -115,9 +125,10 @@ def _from_npz(path: Any, name: str) -> np.ndarray:
         raise InputError(f"Cannot read the array `{name}` of {path}: {error}") from None
 
 
-def _numbers(values: Any, dtype: str, name: str) -> np.ndarray:
+def _numbers(values: Any, dtype: str, name: str, *, finite: bool = True) -> np.ndarray:
     with contextlib.suppress(ValueError, TypeError):
-        if np.isfinite(np.asarray(values, float)).all():
+        # Whole numbers cannot hold a NaN, so it would not be found later.
+        if np.isfinite(np.asarray(values, float)).all() or not (finite or "int" in dtype):
             return np.asarray(values, dtype)
     raise InputError(f"The {name} must be an array of finite numbers.")
 

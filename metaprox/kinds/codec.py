@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol
 
 import jax
 import numpy as np
 import scipy.special
 
 from metaprox.core import Batch
-from metaprox.errors import InputError, did_you_mean, list_some
+from metaprox.errors import InputError
 from metaprox.evaluation import Temperature
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Columns = dict[str, np.ndarray]
-QueriesByTask = dict[str | None, tuple[np.ndarray, Iterable[np.ndarray]]]
 _FEWEST_ROWS = 16
 MAX_SUPPORT_ROWS = 4**7
 MAX_SUPPORT_VALUES = 2**25
@@ -32,11 +31,15 @@ class Support:
         tasks: By name, or under `None`.
         classes: The names of any classes.
         blank: A batch of only padding, if a task without examples can still be answered.
+        spare_columns: If a table has no task column, the cells of those that could name tasks.
+        new_categories: By task, marks the features in which it has one that training lacked.
     """
 
     tasks: dict[str | None, Batch]
     classes: Sequence[str] = ()
     blank: Batch | None = None
+    spare_columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    new_categories: dict[str | None, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,53 +48,36 @@ class Queries:
 
     Attributes:
         frame: A row for each query, with the columns that lead the output.
-        tasks: By name, or under `None`, the positions of a task's queries and their inputs.
+        tasks: By name, or under `None`, the positions of a task's queries and their inputs. An
+            input that turns out to be unreadable is an `InputError`.
         task_column: What names the tasks, for messages.
+        spare_columns: As in `Support`.
+        unfamiliar: For a table, marks the cells `[n, columns]` that training had nothing like.
+        errors: By position, why a query is in no task.
     """
 
     frame: pd.DataFrame
-    tasks: QueriesByTask
+    tasks: dict[str | None, tuple[np.ndarray, Iterable[np.ndarray | InputError]]]
     task_column: str = "task"
-
-    def paired_with(self, support: Support) -> QueriesByTask:
-        """`tasks`, by the support's names. If either side names no task, there is only one."""
-        if support.tasks and (None in self.tasks or None in support.tasks):
-            sides = (len(support.tasks), "support", "query"), (len(self.tasks), "query", "support")
-            count, many, other = max(sides)
-            if count > 1:
-                raise InputError(
-                    f"The {many} table has {count:,} tasks, but the {other} table has no column "
-                    f"{self.task_column!r} to match them by. Add it, or drop it from both to make "
-                    "one task."
-                )
-            return dict(zip(support.tasks, self.tasks.values(), strict=True))
-        lacking = [str(task) for task in self.tasks if task not in support.tasks]
-        if lacking and not support.blank:
-            raise InputError(
-                f"The support table has no rows for the query's {self.task_column} "
-                f"{list_some(list(map(repr, lacking)))}."
-                + did_you_mean(lacking[0], list(map(str, support.tasks)))
-            )
-        return self.tasks
+    spare_columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    unfamiliar: np.ndarray | None = None
+    errors: dict[int, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Answers:
-    """What `pool_samples` gives for n queries: `outputs` `[n, d]`, and the samples' `spread`.
+    """What `pool_samples` gives for n queries of one task: `outputs` `[n, d]`, and their `spread`.
 
-    `blind` `[n]` marks those that had no support rows, where the spread does not allow for that.
+    Attributes:
+        blind: `[n]`, marks those with more doubt than the spread shows: they had no support rows,
+            or an `unfamiliar` cell.
+        least: `[d]`, the least of each target in the support set.
     """
 
     outputs: np.ndarray
     spread: np.ndarray
-    blind: np.ndarray | bool = False
-
-    @classmethod
-    def joined(cls, parts: Iterable[Self]) -> Self:
-        """The rows of `parts`, one after another, in double precision."""
-        arrays = zip(*((part.outputs, part.spread) for part in parts), strict=True)
-        outputs, spread = (np.concatenate(pieces, dtype=np.float64) for pieces in arrays)
-        return cls(outputs=outputs, spread=spread)
+    blind: np.ndarray
+    least: np.ndarray
 
 
 class Codec(Protocol):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from metaprox.datasets import Preprocessing
-from metaprox.datasets.images.decoding import decode_all
+from metaprox.datasets.images.decoding import decode_all, try_decoding
 from metaprox.kinds import DataCard, Queries, Support
 from metaprox.kinds.classes import class_support
 from metaprox.kinds.codec import Answers, Columns, class_columns
@@ -26,7 +26,7 @@ class ImageCodec:
     def queries(self, source: Any, **_: Any) -> Queries:
         """From a file, a folder or a sequence. They are decoded only as they are needed."""
         asked = PhotoReader().unlabelled(source)
-        inputs = decode_all(asked.items, self._preprocessing)
+        inputs = try_decoding(asked.items, self._preprocessing)
         return Queries(frame=asked.frame, tasks={None: (np.arange(len(asked.frame)), inputs)})
 
     def columns(self, answers: Answers, support: Support, calibration: Any, **_: Any) -> Columns:

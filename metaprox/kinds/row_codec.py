@@ -13,18 +13,17 @@ from metaprox.datasets.tables import Schema
 from metaprox.datasets.tables.rows import Rows, read_rows
 from metaprox.datasets.tables.schema import encode_inputs
 from metaprox.errors import InputError, list_some
-from metaprox.evaluation import Temperature
+from metaprox.evaluation import Intervals, Temperature
 from metaprox.kinds import Queries, Support
 from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch, padded_size
 
 _KINDS = {
-    "number": "(value - mean) / scale, or 0 if it is missing",
-    "date": "the same, of the days since 1970-01-01 UTC",
-    "text": "1 if the cell, without surrounding spaces, `equals` this; else 0",
-    "missing": "1 if the cell is missing; else 0",
-    "sin": "sin(2 pi days / period), or 0 if the date is missing",
-    "cos": "cos(2 pi days / period), or 0 if the date is missing",
+    "number": "as it is in the table, less any unit; NaN if it is missing",
+    "date": "the days since 1970-01-01 UTC; NaN if it is missing",
+    "text": "the position of the cell among `categories`, from 0; -1 if it is none of them",
 }
+# A target that is never negative and whose mean is within so many deviations of 0 piles up there.
+_NEAR_ZERO = 1.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,27 +52,51 @@ class RowCodec:
 
     def support(self, source: Any, *, decimal: str | None) -> Support:
         """A batch for each task. The classes of training keep their columns of the head."""
-        schema, classes, tasks = self.schema, list(self.schema.classes or ()), {}
-        if source is not None:
-            known = _read(source, schema, labelled=True, decimal=decimal)
-            targets: Any = known.targets
-            if classes and known.labels is not None:
-                classes += sorted(set(known.labels) - set(classes))
-                targets = known.labels[:, None] == np.array(classes, object)
-            tasks = {
-                task: host_batch(known.inputs[rows], targets[rows], rows=padded_size(len(rows)))
-                for task, rows in _by_task(known).items()
-            }
+        schema, classes = self.schema, list(self.schema.classes or ())
+        known = None if source is None else _read(source, schema, labelled=True, decimal=decimal)
+        if known and known.labels is not None:
+            classes += sorted(set(known.labels) - set(classes))
         inputs = encode_inputs(schema, np.zeros((0, len(schema.feature_columns))))
-        targets = np.zeros((0, len(classes or schema.target_columns)), bool if classes else "f")
+        targets: Any = np.zeros(
+            (0, len(classes or schema.target_columns)), bool if classes else "f"
+        )
         blank = host_batch(inputs, targets, rows=padded_size(0))
-        return Support(tasks=tasks, classes=classes, blank=blank)
+        if not known:
+            return Support(tasks={}, classes=classes, blank=blank)
+        if not len(known.inputs):
+            raise InputError(f"No support row has its {list_some(schema.target_columns)}.")
+        targets = known.targets
+        if known.labels is not None:
+            targets = known.labels[:, None] == np.array(classes, object)
+        kept = np.ones(len(targets), bool)
+        if not schema.replicates:
+            cells = pd.DataFrame(np.hstack([known.inputs, targets])).assign(task=known.tasks)
+            kept = ~cells.duplicated().to_numpy()
+        tasks = _by_task(known, np.flatnonzero(kept))
+        is_new = known.unfamiliar & (np.array(schema.feature_kinds) == "text")
+        return Support(
+            tasks={
+                task: host_batch(known.inputs[rows], targets[rows], rows=padded_size(len(rows)))
+                for task, rows in tasks.items()
+            },
+            classes=classes,
+            blank=blank,
+            spare_columns=known.spare_columns,
+            new_categories={task: is_new[rows].any(0) for task, rows in tasks.items()},
+        )
 
     def queries(self, source: Any, *, decimal: str | None) -> Queries:
         """The rows of each task, behind their own columns."""
         asked = _read(source, self.schema, labelled=False, decimal=decimal)
-        tasks = {task: (rows, asked.inputs[rows]) for task, rows in _by_task(asked).items()}
-        return Queries(frame=asked.frame, tasks=tasks, task_column=self.schema.task_column)
+        tasks = _by_task(asked, np.delete(np.arange(len(asked.inputs)), list(asked.errors)))
+        return Queries(
+            frame=asked.frame,
+            tasks={task: (rows, asked.inputs[rows]) for task, rows in tasks.items()},
+            task_column=self.schema.task_column,
+            spare_columns=asked.spare_columns,
+            unfamiliar=asked.unfamiliar,
+            errors=asked.errors,
+        )
 
     def columns(
         self, answers: Answers, support: Support, calibration: Any, *, level: float
@@ -84,43 +107,42 @@ class RowCodec:
             return _prefixed(targets[0], class_columns(answers, support.classes, calibration))
         if schema.answers:
             return self._yes_or_no(answers)
-        scale, ends = np.array(schema.target_scale), np.array(self._ranges(), float).T
-        mean = answers.outputs * scale + schema.target_mean
-        reach = calibration.half_width(answers.spread * scale**2, level=level)
-        # Knowing nothing of a task, allow at least for the spread of all the training rows.
-        least = np.reshape(answers.blind, (-1, 1)) * scipy.special.ndtri(0.5 + level / 2) * scale
-        reach = np.maximum(reach, least)
-        parts = {"mean": mean, "lower": mean - reach, "upper": mean + reach}
+        parts = self.numbers(answers, calibration, level=level)
         return {
-            f"{target}_{part}": np.fmax(values[:, index], ends[0, index])
+            f"{target}_{part}": values[:, index]
             for index, target in enumerate(targets)
             for part, values in parts.items()
         }
 
-    def recipe(self) -> dict[str, Any]:
-        """For an export, what each input is made from, and the targets' names and units."""
-        schema, inputs = self.schema, list[dict[str, Any]]()
-        for index, name in enumerate(schema.feature_columns):
-            kind, categories = schema.feature_kinds[index], schema.feature_categories[index]
-            scaling = {"mean": schema.feature_mean[index], "scale": schema.feature_scale[index]}
-            options: list[Any] = [{"equals": category} for category in categories] or [scaling]
-            inputs += [{"column": name, "kind": kind} | option for option in options]
-        inputs += [{"column": name, "kind": "missing"} for name in schema.gaps]
-        for name, period in schema.seasons:
-            inputs += [{"column": name, "kind": wave, "period": period} for wave in ("sin", "cos")]
-        about = {"inputs": inputs, "kinds": _KINDS, "targets": schema.target_columns}
-        if schema.classes:
-            return about
-        units = {"target_mean": schema.target_mean, "target_scale": schema.target_scale}
-        return about | units | {"target_range": self._ranges(), "answers": schema.answers}
+    def numbers(self, answers: Answers, calibration: Intervals, *, level: float) -> Columns:
+        """The `mean`, `lower` and `upper` `[n, d]` in the targets' units, in NumPy or in JAX.
 
-    def _ranges(self) -> list[list[float | None]]:
-        """The least and the greatest that each target is predicted to be, where it has either."""
+        They stop at 0 only where training piled up against it and the support set is not below it.
+        """
+        schema, xp = self.schema, answers.outputs.__array_namespace__()
+        scale, centre = np.array(schema.target_scale), np.array(schema.target_mean)
+        outputs = answers.outputs * scale
+        reach = calibration.half_width(answers.spread * scale**2, outputs, level=level)
+        # Knowing too little, allow at least for the spread of all the training rows.
+        widest = scipy.special.ndtri(0.5 + level / 2) * scale
+        reach = xp.maximum(reach, answers.blind[:, None] * widest)
+        has_floor = np.isin(schema.target_columns, schema.never_negative)
+        has_floor &= (centre < _NEAR_ZERO * scale) & (answers.least + centre / scale > -1e-5)
+        ends = (0, 1) if schema.answers else (np.where(has_floor, 0, -np.inf), np.inf)
+        mean = (outputs + centre).clip(*ends)
+        parts = {"mean": mean, "lower": mean - reach, "upper": mean + reach}
+        return {name: values.clip(*ends) for name, values in parts.items()}
+
+    def recipe(self) -> dict[str, Any]:
+        """For an export, what each column of its input holds, and the targets' names."""
         schema = self.schema
-        high = 1 if schema.answers else None
-        return [
-            [0 if name in schema.never_negative else None, high] for name in schema.target_columns
+        features = schema.feature_columns, schema.feature_kinds, schema.feature_categories
+        inputs = [
+            {"column": name, "kind": kind} | ({"categories": categories} if categories else {})
+            for name, kind, categories in zip(*features, strict=True)
         ]
+        about = {"inputs": inputs, "kinds": _KINDS, "targets": schema.target_columns}
+        return about | ({"answers": schema.answers} if schema.answers else {})
 
     def _yes_or_no(self, answers: Answers) -> Columns:
         """Several such targets are learned as numbers, whose means are the chances of a 1."""
@@ -128,7 +150,7 @@ class RowCodec:
         chances = answers.outputs.clip(1e-4, 1 - 1e-4).T
         named = zip(self.schema.target_columns, self.schema.answers, chances, strict=True)
         for target, names, chance in named:
-            own = Answers(outputs=np.log([1 - chance, chance]).T, spread=0 * answers.spread)
+            own = dataclasses.replace(answers, outputs=np.log([1 - chance, chance]).T)
             columns |= _prefixed(target, class_columns(own, names, Temperature()))
             del columns[f"{target}_disagreement"]
         return columns
@@ -138,10 +160,11 @@ def _prefixed(target: str, columns: Columns) -> Columns:
     return {f"{target}_{name}": values for name, values in columns.items()}
 
 
-def _by_task(rows: Rows) -> dict[str | None, np.ndarray]:
+def _by_task(rows: Rows, kept: np.ndarray) -> dict[str | None, np.ndarray]:
     if rows.tasks is None:
-        return {None: np.arange(len(rows.inputs))}
-    return pd.Series(rows.tasks).groupby(rows.tasks).indices
+        return {None: kept}
+    groups = pd.Series(kept).groupby(rows.tasks[kept]).indices
+    return {str(task): kept[own] for task, own in groups.items()}
 
 
 def _read(source: Any, schema: Schema, *, labelled: bool, decimal: str | None) -> Rows:
@@ -154,10 +177,14 @@ def _read(source: Any, schema: Schema, *, labelled: bool, decimal: str | None) -
     if not isinstance(source, tuple) or len(source) != 2:
         raise InputError("Give the support rows as a file, a DataFrame or (inputs, targets).")
     inputs = _frame(source[0], schema.feature_columns, "support inputs")
+    if isinstance(source[0], pd.DataFrame) and set(schema.feature_columns) <= set(source[0]):
+        # Its other columns, or its index, may name tasks.
+        inputs = source[0].drop(columns=list(schema.target_columns), errors="ignore")
     targets = _frame(source[1], schema.target_columns, "support targets")
     if len(inputs) != len(targets):
         raise InputError(f"There are {len(inputs)} support inputs but {len(targets)} targets.")
-    return read_rows(inputs.join(targets), schema, labelled=True, decimal=decimal)
+    rows = inputs.assign(**{name: column.array for name, column in targets.items()})
+    return read_rows(rows, schema, labelled=True, decimal=decimal)
 
 
 def _frame(values: Any, columns: Sequence[str], name: str) -> pd.DataFrame:

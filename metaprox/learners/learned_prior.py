@@ -98,7 +98,10 @@ def learned_prior(
 
         def one_output(output: PyTree) -> PyTree:
             (params, target_range, binary), y = output
-            setting = Setting(meta.state.input_range, target_range, binary > 0.5)
+            # Numbers that had two values in training are numbers again once a task has a third.
+            is_an_end = (abs(y[..., None] - target_range) < 1e-3).any(-1)
+            binary = (binary > 0.5) & (is_an_end | ~mask).all()
+            setting = Setting(meta.state.input_range, target_range, binary)
             condition = jax.vmap(process.condition, (0, None, None, None, None))
             posteriors = _each(lambda one: condition(params["priors"], setting, *one), (x, y, mask))
             return params, setting, posteriors

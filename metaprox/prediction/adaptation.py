@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import jax
 import numpy as np
 
 from metaprox.core import Batch, Learner, Meta
 from metaprox.core.types import PyTree
-from metaprox.errors import RunError
 from metaprox.evaluation.pooling import pool_samples
 from metaprox.kinds.codec import Answers, host_batch, padded, require_within_limit, support_limit
 from metaprox.tasks.classes import to_inputs
@@ -26,7 +26,9 @@ class AdaptedTask:
     Attributes:
         example: One input, as stored.
         predict_chunk: From inputs like that to what `pool_samples` gives, as a pure function.
-        blind: Whether there was nothing to adapt to, and the learner's spread cannot show it.
+        support: As it was given.
+        name: What messages call that.
+        knows_noise: Whether the learner's spread is a whole predictive variance.
     """
 
     def __init__(
@@ -39,16 +41,17 @@ class AdaptedTask:
         seed: int,
         task: str | None,
     ) -> None:
-        self._name = "The support set" + ("" if task is None else f" of {task!r}")
+        self.name = "The support set" + ("" if task is None else f" of {task!r}")
         rows, limit = int(support.mask.sum()), support_limit(support.inputs)
         further = np.array(list(itertools.islice(unlabelled, limit)))
-        require_within_limit(self._name, rows, limit, unlabelled=len(further))
+        require_within_limit(self.name, rows, limit, unlabelled=len(further))
         adapted = _adapt(learner, meta, seed, support)
         if len(further):
             no_labels = np.zeros((len(further), support.targets.shape[1]), support.targets.dtype)
             batch = host_batch(further, no_labels, rows=len(further))
             adapted = _refine(learner, adapted, seed, batch)
-        self.example, self.blind = support.inputs[0], not (rows or learner.distribution)
+        self.example, self.support = support.inputs[0], support
+        self.knows_noise = learner.distribution is not None
         self.predict_chunk = functools.partial(
             _predict, learner, adapted, seed, support.categorical
         )
@@ -61,17 +64,18 @@ class AdaptedTask:
         The chunk's size and the noise depend only on the support set, so a query's answer does
         not depend on the other queries.
         """
-        remaining, parts = iter(queries), []
+        remaining, parts = iter(queries), list[Any]()
         while chunk := list(itertools.islice(remaining, self._size)):
             pooled = self.predict_chunk(padded(np.array(chunk), self._size))
-            outputs, spread = (np.asarray(x)[: len(chunk)] for x in pooled)
-            if not (np.isfinite(outputs).all() and np.isfinite(spread).all()):
-                raise RunError(
-                    f"{self._name} gave predictions that are not finite: adaptation diverged. "
-                    "Look for values far outside the range of the training data."
-                )
-            parts.append(Answers(outputs=outputs, spread=spread))
-        return Answers.joined(parts)
+            parts.append([np.asarray(x, np.float64)[: len(chunk)] for x in pooled])
+        return self.answers(*map(np.concatenate, zip(*parts or [np.zeros((2, 0, 1))], strict=True)))
+
+    def answers(self, outputs: np.ndarray, spread: np.ndarray) -> Answers:
+        """What `predict_chunk` gave, with what the support set says of it."""
+        targets = np.asarray(self.support.targets, float)[self.support.mask]
+        blind = np.full(len(outputs), not (len(targets) or self.knows_noise))
+        least = targets.min(0, initial=np.inf)
+        return Answers(outputs=outputs, spread=spread, blind=blind, least=least)
 
 
 @jax.jit

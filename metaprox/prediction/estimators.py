@@ -4,9 +4,10 @@
 
 import dataclasses
 import functools
+import numbers
 import unicodedata
 from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -14,12 +15,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from metaprox.configs import load_config
 from metaprox.configs.methods import options_of
 from metaprox.core import Learner, Meta
 from metaprox.datasets.tables import load_table
+from metaprox.datasets.tables.cells import header_key
 from metaprox.errors import InputError
 from metaprox.evaluation import Intervals, Temperature
 from metaprox.kinds import DataCard
@@ -27,6 +32,7 @@ from metaprox.kinds.loading import load_data
 from metaprox.learners import learned_prior
 from metaprox.prediction.group_plot import plot_group
 from metaprox.prediction.predictor import Predictor
+from metaprox.prediction.task_rows import name_digest
 from metaprox.runs import fitting
 
 Labelled: TypeAlias = pd.DataFrame | tuple[Any, ...] | None
@@ -43,6 +49,17 @@ class _Fitted:
     final_meta: Meta
     calibration: Temperature | Intervals
     known_tasks: fitting.Arrays
+    withheld_tasks: frozenset[str] = frozenset()
+    pickle_rows: bool = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.pickle_rows or not self.known_tasks:
+            return vars(self)
+        withheld = frozenset(map(name_digest, self.known_tasks["names"]))
+        return vars(self) | {"known_tasks": {}, "withheld_tasks": withheld}
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self  # Nothing changes it, and a copy in memory should keep the rows.
 
     def learner_for(self, classes: int) -> Learner:
         return _learner(**options_of(self.config.learner))
@@ -51,6 +68,12 @@ class _Fitted:
 class _GroupEstimator(BaseEstimator):
     """What the regressor and the classifier share."""
 
+    # Under scikit-learn's metadata routing, every method asks for the groups.
+    __metadata_request__fit: ClassVar = {"groups": True}
+    __metadata_request__predict: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True}
+    pickle_rows = False  # For pickles that are older than the argument.
+
     def __init__(
         self,
         group_column: str = "group",
@@ -58,24 +81,35 @@ class _GroupEstimator(BaseEstimator):
         shots: int = 3,
         order_column: str | None = None,
         categorical_columns: Sequence[str] = (),
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | np.random.Generator | None = 0,
+        pickle_rows: bool = False,
     ) -> None:
         self.group_column, self.shots, self.order_column = group_column, shots, order_column
         self.categorical_columns, self.random_state = categorical_columns, random_state
+        self.pickle_rows = pickle_rows
 
     def fit(self, X: Any, y: Any, groups: npt.ArrayLike | None = None) -> Self:
         """Learns from all the groups. `groups` stands in for a `group_column` that `X` lacks."""
         classify, features = isinstance(self, ClassifierMixin), _frame(X)
-        self.n_features_in_ = features.shape[1]
+        if y is None:
+            raise InputError("fit requires y to be passed, but the target y is None.")
+        if len(features) == 1:
+            raise InputError("fit needs rows of several groups, and X has 1 sample.")
+        y = y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y)
+        for name in ("model_", "feature_names_in_"):  # Those of an earlier fit.
+            vars(self).pop(name, None)
+        self.n_features_in_, self.target_names_ = features.shape[1], _target_names(y)
         if isinstance(X, pd.DataFrame):
             self.feature_names_in_ = features.columns.to_numpy(object)
-        self.target_names_ = _target_names(y)
-        rows = self._labelled(features, y, groups)
         if classify:
             if len(self.target_names_) > 1:
                 raise InputError("GroupClassifier takes one target. Fit one for each.")
-            self.classes_ = np.unique(pd.Series(np.ravel(y)).dropna().to_numpy())
-        settings = {"data.order_column": self.order_column, "seed": self.random_state or 0}
+            labels = pd.Series(column_or_1d(np.asarray(y), warn=True)).dropna().infer_objects()
+            check_classification_targets(labels.to_numpy())
+            self.classes_ = np.unique(labels.to_numpy())
+        rows = self._labelled(X, y, groups)
+        self._require_groups(rows)
+        settings = {"data.order_column": self.order_column, "seed": _seed(self.random_state)}
         config = load_config(f"table:{self.shots}s", settings)
         dataset = load_table(
             rows,
@@ -95,6 +129,7 @@ class _GroupEstimator(BaseEstimator):
             final_meta=meta,
             calibration=calibration,
             known_tasks=fitting.known_tasks(data),
+            pickle_rows=self.pickle_rows,
         )
         return self
 
@@ -118,11 +153,27 @@ class _GroupEstimator(BaseEstimator):
             X: The rows to predict, with the columns of `fit`.
             groups: Their groups, if `X` has no `group_column`.
             support: Labelled rows of their groups: a DataFrame with the target, or what `fit`
-                takes, as a tuple. A group with none uses its rows from `fit`, or else the prior.
+                takes, as a tuple. They add to the rows that `fit` had of a group.
             level: The fraction of targets that an interval should hold.
         """
-        predictor, known = self.predictor_, self._support(support)
-        return predictor.predict(known, self._rows(X, groups), level=level)
+        predictor, known, rows = self.predictor_, self._support(support), self._rows(X, groups)
+        if known is None:
+            self._require_groups(rows)
+        return predictor.predict(known, rows, level=level)
+
+    def score(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: npt.ArrayLike | None = None,
+        groups: npt.ArrayLike | None = None,
+        *,
+        support: Labelled = None,
+    ) -> float:
+        """The R² of `predict`, or a classifier's accuracy."""
+        metric = accuracy_score if isinstance(self, ClassifierMixin) else r2_score
+        predicted = self.predict(X, groups, support=support)
+        return float(metric(y, predicted, sample_weight=sample_weight))
 
     def plot(
         self,
@@ -144,15 +195,50 @@ class _GroupEstimator(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.multi_output = not isinstance(self, ClassifierMixin)
         return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def _whole_frame(self, X: Any, groups: npt.ArrayLike | None, support: Labelled) -> pd.DataFrame:
+        """`predict_frame`, for the methods that have no place for a row's error."""
+        frame = self.predict_frame(X, groups, support=support)
+        for error in frame["error"].dropna():
+            raise InputError(f"{error} `predict_frame` answers the other rows.")
+        return frame
+
+    def _has_groups(self, rows: pd.DataFrame) -> bool:
+        names = (*rows.columns, *filter(None, rows.index.names))
+        return header_key(self.group_column) in {header_key(str(name)) for name in names}
+
+    def _require_groups(self, rows: pd.DataFrame) -> None:
+        if not self._has_groups(rows):
+            raise InputError(
+                f"X has no column {self.group_column!r}, and no `groups` were given. Pass them, or "
+                "keep them in X and set group_column, which scikit-learn's scorers need. A name "
+                "that `fit` did not see is a new group."
+            )
 
     def _rows(self, X: Any, groups: npt.ArrayLike | None) -> pd.DataFrame:
         rows = _frame(X)
-        if not isinstance(X, pd.DataFrame):
-            if rows.shape[1] != self.n_features_in_:
-                raise InputError(f"X has {rows.shape[1]} columns, not {self.n_features_in_}.")
-            rows.columns = pd.Index(getattr(self, "feature_names_in_", rows.columns))
-        return rows if groups is None else _with(rows, [self.group_column], groups)
+        names = getattr(self, "feature_names_in_", None)
+        if names is None or not isinstance(X, pd.DataFrame):  # Columns match by position.
+            extra = [name for name in rows if name == self.group_column and names is None]
+            features = rows.columns.difference(extra, sort=False)
+            if len(features) != self.n_features_in_:
+                raise InputError(
+                    f"X has {len(features)} features, but {type(self).__name__} is expecting "
+                    f"{self.n_features_in_} features as input."
+                )
+            names = [f"x{index}" for index in range(len(features))] if names is None else names
+            rows = rows.rename(columns=dict(zip(features, names, strict=True)))
+        if groups is None:
+            return rows
+        grouped, name = _with(rows, [self.group_column], groups), self.group_column
+        if name in rows and list(map(_label, rows[name])) != list(map(_label, grouped[name])):
+            raise InputError(f"`groups` differs from X's column {name!r}. Give only one of them.")
+        return grouped
 
     def _labelled(self, X: Any, y: Any, groups: npt.ArrayLike | None = None) -> pd.DataFrame:
         if shared := set(self.target_names_) & set(rows := self._rows(X, groups)):
@@ -181,13 +267,16 @@ class GroupRegressor(RegressorMixin, _GroupEstimator):
         order_column: If those are a group's earliest rows, the column that orders them.
         categorical_columns: Columns of numbers to take as categories.
         random_state: The seed of the folds and of the starting points.
+        pickle_rows: Whether a pickle keeps the training rows, to predict their groups from.
     """
+
+    score = _GroupEstimator.score
 
     def predict(
         self, X: Any, groups: npt.ArrayLike | None = None, *, support: Labelled = None
     ) -> np.ndarray:
         """The means `[rows]`, or `[rows, targets]`. `predict_frame` has intervals too."""
-        frame = self.predict_frame(X, groups, support=support)
+        frame = self._whole_frame(X, groups, support)
         means = frame[[f"{name}_mean" for name in self.target_names_]].to_numpy()
         return means[:, 0] if means.shape[1] == 1 else means
 
@@ -195,12 +284,21 @@ class GroupRegressor(RegressorMixin, _GroupEstimator):
 class GroupClassifier(ClassifierMixin, _GroupEstimator):
     """Predicts classes as `GroupRegressor` does numbers, and takes the same arguments."""
 
+    __metadata_request__predict_proba: ClassVar = {"groups": True}
+    score = _GroupEstimator.score
+
     def predict_proba(
         self, X: Any, groups: npt.ArrayLike | None = None, *, support: Labelled = None
     ) -> np.ndarray:
         """The chances `[rows, classes_]`. `predict_frame` also has any new class of `support`."""
-        frame = self.predict_frame(X, groups, support=support)
-        chances = frame[[f"{self.target_names_[0]}_p_{_label(c)}" for c in self.classes_]]
+        frame, target = self._whole_frame(X, groups, support), self.target_names_[0]
+        names = list(map(_label, self.classes_))
+        if new := set(frame[f"{target}_prediction"]) - set(names):
+            raise InputError(
+                f"A row is likeliest to be {min(new)!r}, which only `support` has and so is not "
+                "among classes_. Use `predict_frame`, or fit with that class."
+            )
+        chances = frame[[f"{target}_p_{name}" for name in names]]
         return chances.div(chances.sum(axis=1), axis=0).to_numpy()
 
     def predict(
@@ -218,7 +316,16 @@ def _label(value: Any) -> str:
 
 
 def _frame(X: Any) -> pd.DataFrame:
-    return X.rename(columns=str) if isinstance(X, pd.DataFrame) else pd.DataFrame(X).add_prefix("x")
+    if isinstance(X, pd.DataFrame):
+        return X.rename(columns=str)
+    return pd.DataFrame(check_array(X, dtype=None, ensure_all_finite=False)).add_prefix("x")
+
+
+def _seed(state: Any) -> int:
+    if state is None or isinstance(state, numbers.Integral):
+        return int(state or 0)
+    is_generator = isinstance(state, np.random.Generator)
+    return int((state.integers if is_generator else check_random_state(state).randint)(2**31 - 1))
 
 
 def _target_names(y: Any) -> list[str]:

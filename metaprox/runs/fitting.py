@@ -1,5 +1,6 @@
 """Methods that are fitted to whole tasks: where their runs start, and their refit on every task."""
 
+import hashlib
 import io
 from collections.abc import Mapping
 
@@ -14,6 +15,7 @@ from metaprox.evaluation import Evaluation, Intervals, Temperature, calibrate
 from metaprox.kinds.kind import SPLITS, Data
 from metaprox.kinds.loading import kind_of
 from metaprox.runs.building import build_learner
+from metaprox.store.card import DataCard
 from metaprox.store.folder import FORMAT_VERSION, Folder
 
 REFIT, KNOWN_TASKS = "refit.npz", "known_tasks.npz"
@@ -60,13 +62,43 @@ def read_arrays(folder: Folder, name: str) -> Arrays | None:
         with np.load(path) as stored:
             arrays = dict(stored)
     except Exception as error:  # NumPy and zipfile report damage with many kinds of exception.
-        raise InputError(f"{path} is damaged: {error}. Delete it, and run `evaluate`.") from None
-    if arrays.pop("format_version", None) != FORMAT_VERSION:
+        raise needs_mending(folder, name, f"is damaged: {error}") from None
+    if arrays.pop("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(f"{path} was written by a newer metaprox. Upgrade this one.")
     return arrays
 
 
-def read_refit(folder: Folder, like: Meta) -> Meta | None:
-    """The parameters that were refitted on every task, if the run has any."""
-    arrays = read_arrays(folder, REFIT)
-    return with_leaves(like, [arrays[path] for path in by_path(like)]) if arrays else None
+def read_known_tasks(folder: Folder, card: DataCard) -> Arrays | None:
+    """What `known_tasks` gave, unless the run has none or its owner has deleted them."""
+    if (arrays := read_arrays(folder, KNOWN_TASKS)) is None:
+        return None
+    is_whole = {"names", "counts", "inputs", "targets"} <= arrays.keys()
+    if not is_whole or arrays.get("fingerprint", card.fingerprint) != card.fingerprint:
+        raise needs_mending(folder, KNOWN_TASKS, "does not hold this run's rows")
+    return arrays
+
+
+def read_refit(folder: Folder, like: Meta) -> Meta:
+    """The parameters that were refitted on every task."""
+    if (arrays := read_arrays(folder, REFIT)) is None:
+        raise needs_mending(folder, REFIT, "is missing")
+    wanted = by_path(like)
+    if any(np.shape(arrays.get(path, ())) != np.shape(x) for path, x in wanted.items()):
+        raise needs_mending(folder, REFIT, "does not hold this run's parameters")
+    return with_leaves(like, [arrays[path] for path in wanted])
+
+
+def digest(meta: Meta) -> str:
+    """Identifies the parameters that a calibration is for, on any machine."""
+    hashed = hashlib.sha256()
+    for _, values in sorted(by_path(meta).items()):
+        hashed.update(np.asarray(values, np.float32).tobytes())
+    return hashed.hexdigest()[:16]
+
+
+def needs_mending(folder: Folder, name: str, fault: str) -> InputError:
+    """The error about a file that testing the run writes."""
+    return InputError(
+        f"{folder.path / name} {fault}. To write it again, finish the run with `metaprox train "
+        f"--workdir={folder.path}`, or test it as it is with `metaprox evaluate`."
+    )

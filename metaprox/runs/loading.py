@@ -9,10 +9,10 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check
 from metaprox.configs.overrides import override
-from metaprox.configs.presets import kind_name
 from metaprox.core import Learner, Meta
 from metaprox.errors import InputError, require_choice
 from metaprox.evaluation import Evaluation, Intervals, Temperature
+from metaprox.evaluation.calibration import restored_calibration
 from metaprox.kinds.kind import episode_shape
 from metaprox.kinds.loading import Data, kind_of, load_data
 from metaprox.reinforcement import Policy
@@ -50,11 +50,12 @@ class Run:
         step: The steps that it has taken.
     """
 
+    withheld_tasks: frozenset[str] = frozenset()
+    """Digests of the tasks whose rows were left out of `known_tasks`; only a pickle has any."""
+
     def __init__(self, folder: RunFolder) -> None:
         self._folder, self._checkpoint = folder, load_checkpoint(folder)
         self.config, self.card = folder.config(), folder.card()
-        if self.card.kind != kind_name(self.config):  # Its codec is own code.
-            folder.announce_code("data.name")
         self.meta: Meta = jax.device_put(self._checkpoint.chosen(self.config.eval.checkpoint))
         self.step = self._checkpoint.progress.step
         # One learner for each number of classes, so that a later call compiles nothing.
@@ -80,13 +81,17 @@ class Run:
     @functools.cached_property
     def final_meta(self) -> Meta:
         """What it predicts with: `meta`, or a fitted method's refit on every task."""
-        refit = None if self.step else fitting.read_refit(self._folder, self.meta)
-        return jax.device_put(refit or self.meta)
+        train = self.config.train
+        # Only a table always has whole tasks to refit on, so only its refit can be missed.
+        has_whole_tasks = self.card.kind == "table" or (self._folder.path / fitting.REFIT).exists()
+        if train.steps or train.init_from or not (has_whole_tasks and self.learner.fit):
+            return self.meta
+        return jax.device_put(fitting.read_refit(self._folder, self.meta))
 
     @functools.cached_property
     def known_tasks(self) -> fitting.Arrays | None:
         """A table's encoded rows: the tasks' `names` and `counts`, `inputs` and `targets`."""
-        return fitting.read_arrays(self._folder, fitting.KNOWN_TASKS)
+        return fitting.read_known_tasks(self._folder, self.card)
 
     @property
     def results(self) -> Json | None:
@@ -98,10 +103,30 @@ class Run:
         """The rows of `metrics.jsonl`."""
         return read_rows(self._folder)
 
-    @property
+    @functools.cached_property
     def calibration(self) -> Temperature | Intervals:
-        """That of `final_meta`, fitted on validation episodes or by cross-validation."""
-        return load_calibration(self._folder)
+        """That of `final_meta`, fitted on validation episodes or by cross-validation.
+
+        Raises:
+            InputError: It is missing or damaged, or was fitted for other parameters.
+        """
+        folder, name = self._folder, "calibration.json"
+        if not kind_of(self.config, self.card).scoring.calibrate:
+            raise InputError(f"{folder.path} makes no predictions, so it has no calibration.")
+        tested, stored = self.results, folder.read(name)
+        if stored is None:
+            raise fitting.needs_mending(folder, name, "is missing")
+        parameters, own = stored.pop("parameters", None), fitting.digest(self.final_meta)
+        # An older run does not name the parameters, but its results tell their step.
+        if parameters != own if parameters else tested and tested["step"] != self.step:
+            fault = "was fitted for other parameters than the run has now"
+            raise fitting.needs_mending(folder, name, fault)
+        try:
+            return restored_calibration(
+                stored, None if self.card.categorical else self.card.outputs
+            )
+        except (TypeError, ValueError) as error:
+            raise fitting.needs_mending(folder, name, f"is damaged: {error}") from None
 
     def evaluate(
         self,
@@ -121,7 +146,6 @@ class Run:
 
 def scorer_of(folder: RunFolder, overrides: Mapping[str, Any], dataset: Any) -> Scorer:
     """Scores on a run's own data, with other `eval` keys or from another `data.path`."""
-    folder.announce_code("data.name", "learner.name", "model.name")
     config = changed_for_testing(folder.config(), overrides, also=("data.path", "data.mix"))
     data = data_of(folder, config, dataset)
     folder.check_same_data(data.card)
@@ -155,19 +179,6 @@ def changed_for_testing(
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint:
     """A run's newest whole checkpoint."""
-    folder.announce_code("learner.name", "model.name")
     if checkpoint := Checkpoints(folder.path).restore(state_shapes(folder.config(), folder.card())):
         return checkpoint
     raise InputError(f"{folder.path} has no checkpoint yet.")
-
-
-def load_calibration(folder: RunFolder) -> Temperature | Intervals:
-    """What a run fitted on its validation episodes."""
-    if not kind_of(folder.config(), folder.card()).scoring.calibrate:
-        raise InputError(f"{folder.path} makes no predictions, so it has no calibration.")
-    if (fitted := folder.read("calibration.json")) is None:
-        raise InputError(
-            f"{folder.path} has no calibration.json, which a run writes when it is tested. "
-            f"Finish training, or run: metaprox evaluate --workdir={folder.path}"
-        )
-    return Temperature(**fitted) if folder.card().categorical else Intervals(**fitted)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import math
 from typing import Any
 
@@ -14,13 +15,16 @@ from metaprox.configs.methods import method_of
 from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
 from metaprox.core.paths import by_path
+from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, Intervals, Temperature
+from metaprox.kinds.loading import kind_of
 from metaprox.reinforcement import Returns
 from metaprox.reports import plots
 from metaprox.reports.scores import Score, as_loss, leading_ci95, score_of
 from metaprox.runs import fitting
 from metaprox.runs.building import view_count
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
+from metaprox.runs.loading import Run
 from metaprox.runs.scoring import DivergedError, Scorer
 from metaprox.store.folder import FORMAT_VERSION, Json
 from metaprox.store.metrics import read_rows
@@ -119,12 +123,23 @@ def record_of_training(folder: RunFolder, config: ConfigDict, checkpoint: Checkp
 
 
 def finished_results(config: ConfigDict, folder: RunFolder) -> Json | None:
-    """The results of exactly this config, if the folder has them and their checkpoint is whole."""
+    """The results of exactly this config, if the folder has them and can predict."""
     if not (folder.has_config(config) and (latest := folder.final_results())):
         return None
     details = folder.read(details_name(config, latest["step"]))
     whole = details and Checkpoints(folder.path).is_whole(latest["step"])
-    return summary(details) if whole else None
+    return summary(details) if whole and _can_predict(config, folder) else None
+
+
+def _can_predict(config: ConfigDict, folder: RunFolder) -> bool:
+    """Whether what `write_for_prediction` wrote is sound. Testing the run again mends it."""
+    try:
+        if kind_of(config, folder.card()).scoring.calibrate:
+            run = Run(folder)
+            _ = run.calibration, run.known_tasks
+    except InputError:
+        return False
+    return True
 
 
 def describe_score(score: Json) -> str:
@@ -178,14 +193,21 @@ def write_for_prediction(
     """Stores what `predict` needs beside the checkpoint. It follows the `support` protocol."""
     config, data = scorer.config, scorer.data
     if data.whole:
-        fitting.write_arrays(folder, fitting.KNOWN_TASKS, fitting.known_tasks(data))
+        rows = {**fitting.known_tasks(data), "fingerprint": np.array(data.card.fingerprint)}
+        fitting.write_arrays(folder, fitting.KNOWN_TASKS, rows)
     if fitting.is_fitted(config, data) and not config.train.steps:
         meta, fitted = fitting.fit(config, data)
         fitting.write_arrays(folder, fitting.REFIT, by_path(meta))
     elif config.eval.protocol != "support":
         fitted = scorer.calibrate(scorer.evaluate(meta, "validation", protocol="support"))
     if fitted:
-        folder.write("calibration.json", dataclasses.asdict(fitted))
+        parameters = {"parameters": fitting.digest(meta)}
+        folder.write("calibration.json", parameters | dataclasses.asdict(fitted))
+    if data.whole:
+        logging.getLogger(__name__).warning(
+            f"{folder.path / fitting.KNOWN_TASKS} keeps the training rows, to predict their tasks. "
+            "Delete it before you share the run."
+        )
 
 
 def _write_plots(
@@ -202,7 +224,7 @@ def _write_plots(
         figures["learning_curve"] = list(curves.values())
     if scorer.kind.draws_fits and isinstance(calibration, Intervals):
         episodes = scorer.data.episodes(scorer.config, "test", 4).map(lambda _, block: block)
-        half_widths = calibration.half_width(test.spread[:4])
+        half_widths = calibration.half_width(test.spread[:4], test.outputs[:4])
         figures["fits"] = plots.fits(episodes, test.outputs, half_widths)
     if isinstance(test, Returns) and len(stages) > 1:
         figures["trajectories"] = plots.trajectories(stages[0], stages[-2])

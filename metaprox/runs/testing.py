@@ -8,8 +8,8 @@ from metaprox.configs.switching import on_dataset
 from metaprox.configs.user_code import blaming, own_code
 from metaprox.errors import InputError
 from metaprox.kinds import Data, DataCard
-from metaprox.kinds.loading import load_data, warn_of_seen_classes
-from metaprox.runs.loading import changed_for_testing, load_calibration, load_checkpoint, scorer_of
+from metaprox.kinds.loading import check_unseen_classes, load_data
+from metaprox.runs.loading import Run, changed_for_testing, load_checkpoint, scorer_of
 from metaprox.runs.results import (
     record_of_test,
     record_of_training,
@@ -54,7 +54,6 @@ def evaluate_run(
 
 
 def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset: Any) -> Json:
-    folder.announce_code("learner.name", "model.name")
     card, own = folder.card(), folder.final_results()
     if own is None:
         raise InputError(f"{folder.path} has not finished. Repeat its `metaprox train` command.")
@@ -62,14 +61,17 @@ def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset
     own = folder.read(details_name(folder.config(), own["step"])) or own
     config = changed_for_testing(on_dataset(folder.config(), name), overrides, also=("data.",))
     data = _fitting(load_data(config, dataset, like=card), card, name)
-    warn_of_seen_classes(folder.path, folder.seen_classes(), data)
+    check_unseen_classes(folder.path, folder.seen_classes(), data)
     with folder.locked():
         scorer, checkpoint = Scorer(config, data), load_checkpoint(folder)
         meta = checkpoint.chosen(config.eval.checkpoint)
         with blaming(*own_code(config)):
             scorer.trace(meta)
         test = scorer.evaluate(meta, "test")
-        calibration = load_calibration(folder) if scorer.kind.scoring.calibrate else None
+        # The run's calibration says nothing of another checkpoint.
+        is_calibrated = config.eval.checkpoint == folder.config().eval.checkpoint
+        calibrates = is_calibrated and scorer.kind.scoring.calibrate
+        calibration = Run(folder).calibration if calibrates else None
         details = {
             **record_of_test(scorer, folder, scorer.steps(meta), test, calibration),
             **record_of_training(folder, config, checkpoint),

@@ -62,6 +62,32 @@ def test_coverage_holds_at_every_level_for_heavy_tailed_errors():
         assert_allclose(row["observed"], row["stated"], atol=0.01)
 
 
+def test_small_and_large_predictions_of_a_skewed_target_are_covered_alike():
+    rng = np.random.default_rng(0)
+
+    def sales():
+        outputs = rng.lognormal(size=(*MASK.shape, 1))
+        targets = outputs * rng.lognormal(0, 0.2, outputs.shape)
+        return Evaluation(outputs=outputs, spread=0 * outputs, targets=targets, mask=MASK)
+
+    fitted, test = Intervals.fit(sales()), sales()
+    inside = abs(test.outputs - test.targets) < fitted.half_width(test.spread, test.outputs)
+    thirds = np.array_split(inside.ravel()[test.outputs.ravel().argsort()], 3)
+    assert_allclose([third.mean() for third in thirds], 0.9, atol=0.03)
+
+
+@pytest.mark.parametrize("errors", [stats.norm, stats.t(4)])
+def test_levels_beyond_the_few_errors_of_validation_still_hold(errors):
+    rng, misses = np.random.default_rng(0), []
+    for _ in range(100):
+        targets = errors.rvs(size=(10, 6, 1), random_state=rng)
+        fields = {"outputs": 0 * targets, "spread": 0 * targets, "mask": MASK[:10, :6]}
+        fitted = Intervals.fit(Evaluation(targets=targets, origin=np.arange(10)[:, None], **fields))
+        widths = [fitted.half_width(np.zeros(1), level=level)[0] for level in (0.99, 0.999)]
+        misses.append(2 * errors.sf(widths))
+    assert (np.mean(misses, axis=0) < [0.013, 0.0025]).all()
+
+
 def test_a_point_predictor_gets_a_constant_interval_and_padding_is_ignored():
     targets = 3 * np.random.default_rng(0).normal(size=(*MASK.shape, 1))
     mask = MASK & (np.arange(100) < 90)

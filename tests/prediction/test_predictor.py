@@ -21,6 +21,7 @@ from metaprox.runs.optimizers import build_optimizer
 from metaprox.store.run_folder import RunFolder
 
 NOISE = 30.0
+UNSCALED = {"temperature": 1.0}
 KEY = jax.random.key(0)
 
 
@@ -47,7 +48,7 @@ def trial(sites, rows, seed):
     crop = (
         3000 + random.normal(0, 100, sites)[site] + 20 * dose + random.normal(0, NOISE, len(site))
     )
-    return pd.DataFrame({"site": [f"s{i}" for i in site], "dose": dose, "crop": crop})
+    return pd.DataFrame({"site": [f"s{seed}-{i}" for i in site], "dose": dose, "crop": crop})
 
 
 def untrained_run(folder, source, overrides, calibration):
@@ -238,11 +239,14 @@ def test_the_command_classifies_one_image_and_keeps_text_text(image_run, unseen,
     assert list(pd.read_csv(tmp_path / "out.csv").prediction) == ["'=cat"]
 
 
-def test_an_unreadable_query_is_named_and_nothing_is_written(image_run, unseen, tmp_path, capsys):
+def test_an_unreadable_query_has_its_error_and_the_rest_their_answers(images, unseen):
+    before = images.predict(*unseen)
     (unseen[1] / "dog/broken.png").write_text("not a picture")
-    assert command(image_run, *unseen, tmp_path / "out.csv") == 2
-    assert "broken.png" in capsys.readouterr().err
-    assert not (tmp_path / "out.csv").exists()
+    frame = images.predict(*unseen)
+    assert "broken.png" in frame.error[8] and frame.iloc[8, 1:-1].isna().all()
+    np.testing.assert_allclose(frame.p_dog.drop(8), before.p_dog, atol=1e-6)
+    with pytest.raises(InputError, match="No query has an answer"):
+        images.predict(unseen[0], unseen[1] / "dog/broken.png")
 
 
 @pytest.mark.parametrize("level", [0.5, 0.9])
@@ -250,7 +254,7 @@ def test_intervals_cover_new_tasks_in_their_own_units(crops, level):
     rows = trial(400, 8, 1)
     known = rows.index % 8 < 3
     frame = crops.predict(rows[known], rows[~known], level=level)
-    assert list(frame) == ["site", "dose", "crop", "crop_mean", "crop_lower", "crop_upper"]
+    assert list(frame) == [*rows, "crop_mean", "crop_lower", "crop_upper", "error"]
     assert frame.crop.between(frame.crop_lower, frame.crop_upper).mean() == pytest.approx(
         level, abs=0.05
     )
@@ -268,6 +272,7 @@ def test_tasks_of_unequal_size_equal_each_alone_and_share_compilations(crops):
     for label in query.index[:6]:
         own = support[support.site == query.site[label]]
         alone = crops.predict((own.dose, own.crop), [query.dose[label]])
+        assert alone.pop("error").isna().all()
         assert list(alone) == ["crop_mean", "crop_lower", "crop_upper"]
         np.testing.assert_allclose(alone.iloc[0], together.loc[label, list(alone)], rtol=1e-6)
 
@@ -287,6 +292,12 @@ ROWS = trial(2, 3, 4)
     [
         (ROWS, ROWS[["dose"]], "support table has 2 tasks, but the query table has no column"),
         (ROWS[["dose", "crop"]], ROWS, "query table has 2 tasks"),
+        (*[ROWS.rename(columns={"site": "plot"})] * 2, "column 'plot' looks as if"),
+        (ROWS[:3], ROWS.rename(columns={"site": "plot"}), "column 'plot' looks as if"),
+        (None, pd.DataFrame({"plot": ["S0-7"], "dose": 1}), "column 'plot' looks as if"),
+        (ROWS.replace({"s4-1": "S4-0"}), ROWS, "the tasks 'S4-0' and 's4-0'"),
+        (ROWS.assign(crop=None), ROWS, "No support row has its crop"),
+        (([1, 1.1, 1.2], [-9e4, 9e4, -9e4]), [1], "misses most of its rows"),
         (ROWS[["site", "dose"]], ROWS, "no column 'crop'"),
         (([1, 2], [3]), [1], "2 support inputs but 1 targets"),
         (([1, 2], [3, 4]), [[1, 2]], r"\[rows, 1\], for dose, not \[1, 2\]"),
@@ -299,7 +310,7 @@ def test_wrong_rows_are_named(crops, support, query, message):
 
 
 def test_a_network_gives_a_task_without_rows_a_wider_interval(crops):
-    frame = crops.predict(ROWS[:3], ROWS.replace({"s1": "unheard of"}))
+    frame = crops.predict(ROWS[:3], ROWS.replace({"s4-1": "unheard of"}))
     width = frame.crop_upper - frame.crop_lower
     assert width[3:].min() > 2 * width[:3].max()
 
@@ -321,7 +332,7 @@ def test_the_command_repeats_the_query_as_written(crop_run, crops, tmp_path):
     assert command(crop_run, support, query, output, "--level=0.8") == 0
     written = pd.read_csv(output, dtype={"note": str, "dose": str})
     assert written[["note", "dose"]].to_numpy().tolist() == [["'=1+1", "2.50"], ["007", "-1"]]
-    expected = crops.predict(([1.5, 8], [3030, 3170.5]), [2.5, -1], level=0.8)
+    expected = crops.predict(([1.5, 8], [3030, 3170.5]), [2.5, -1], level=0.8).iloc[:, :-1]
     np.testing.assert_allclose(written[list(expected)], expected)
 
 
@@ -348,26 +359,34 @@ def test_a_run_that_was_never_tested_says_what_to_do(crop_run, tmp_path):
         metaprox.load_predictor(tmp_path / "run")
 
 
-def test_a_calibration_older_than_the_checkpoint_gets_a_warning(crop_run, tmp_path, caplog):
+@pytest.mark.parametrize("names_parameters", [True, False])
+def test_a_calibration_of_another_checkpoint_is_refused(crop_run, tmp_path, names_parameters):
     run = RunFolder(shutil.copytree(crop_run, tmp_path / "run"))
+    checkpoint, stored = load_checkpoint(run), run.read("calibration.json")
+    if not names_parameters:
+        del stored["parameters"]
+        run.write("calibration.json", stored)
     metaprox.load_predictor(run.path)
-    assert not caplog.text
-    run.write("results.json", run.read("results.json") | {"step": 100})
-    metaprox.load_predictor(run.path)
-    assert "trained on since it was calibrated" in caplog.text
+    best, progress = (
+        jax.tree.map(lambda x: 2 * x, checkpoint.best),
+        Progress(step=300, best_step=300),
+    )
+    Checkpoints(run.path).save(Checkpoint(last=checkpoint.last, best=best, progress=progress))
+    with pytest.raises(InputError, match="fitted for other parameters"):
+        metaprox.load_predictor(run.path)
 
 
 def test_classifies_rows_into_known_and_new_classes(tmp_path, tiny):
     rows = trial(10, 8, 5)
     rows["crop"] = np.where(rows.dose > 5, "rich", "poor")
     overrides, run = tiny | table_keys(tmp_path / "trial.csv", rows), tmp_path / "run"
-    untrained_run(run, "table:prox_head,3s", overrides | {"learner.learn_anchor": False}, {})
+    untrained_run(run, "table:prox_head,3s", overrides | {"learner.learn_anchor": False}, UNSCALED)
     support = ([-30, -31, 5, 5, 40, 41], ["POOR", "poor", "barren", "barren", "rich", "rich"])
     frame = metaprox.load_predictor(run).predict(support, [40, 5, -30])
     assert list(frame.crop_prediction) == ["rich", "barren", "poor"]
-    assert list(frame)[-3:] == ["crop_p_poor", "crop_p_rich", "crop_p_barren"]
+    assert list(frame)[-4:-1] == ["crop_p_poor", "crop_p_rich", "crop_p_barren"]
 
-    untrained_run(tmp_path / "fixed", "table:finetune,3s", overrides, {})
+    untrained_run(tmp_path / "fixed", "table:finetune,3s", overrides, UNSCALED)
     with pytest.raises(InputError, match="head for 2 classes, so it cannot take 3"):
         metaprox.load_predictor(tmp_path / "fixed").predict(support, [1])
 

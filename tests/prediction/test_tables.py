@@ -1,15 +1,20 @@
 """The default table preset, from a file or a DataFrame to predictions."""
 
+import copy
 import json
 import pickle
+import shutil
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from sklearn import config_context
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
+from sklearn.utils.estimator_checks import check_estimator
 
 import metaprox
 from metaprox.cli.main import main
@@ -79,7 +84,25 @@ def test_the_command_predicts_what_the_estimator_does(run, regressor, tmp_path):
     paths = [f"--{name}={tmp_path / name}.csv" for name in ("support", "query", "output")]
     assert main(["predict", f"--workdir={run}", *paths]) == 0
     expected = regressor.predict_frame(ASKED, support=KNOWN).reset_index(drop=True)
-    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "output.csv"), expected, atol=1e-3)
+    found = pd.read_csv(tmp_path / "output.csv")
+    pd.testing.assert_frame_equal(found, expected.astype({"error": float}), atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [("refit.npz", None), ("calibration.json", "{}"), ("known_tasks.npz", "half a file")],
+)
+def test_damage_is_named_and_training_mends_it(run, tmp_path, caplog, name, contents):
+    folder = RunFolder(shutil.copytree(run, tmp_path / "run"))
+    (folder.path / name).unlink()
+    if contents:
+        (folder.path / name).write_text(contents)
+    with pytest.raises(metaprox.InputError, match=f"{name} is (missing|damaged).*metaprox train"):
+        metaprox.load_predictor(folder.path).predict(None, TRAINING[:1])
+    metaprox.train(folder.config(), folder.path)
+    assert "keeps the training rows" in caplog.text
+    mended = metaprox.load_run(folder.path)
+    assert mended.calibration == metaprox.load_run(run).calibration and mended.known_tasks
 
 
 def test_new_groups_are_predicted_nearly_as_well_as_the_true_prior_allows(regressor):
@@ -101,19 +124,102 @@ def test_a_group_without_support_uses_its_training_rows_or_else_the_prior(regres
     pd.testing.assert_frame_equal(frame[:1], given)
     width = frame.weight_upper - frame.weight_lower
     assert frame.weight_mean[1] == pytest.approx(18, abs=2) and width[1] > 2 * width[0]
-    assert frame.weight_lower[2] == 0
     assert "no labelled rows of 'stranger'" in caplog.text
 
 
-def test_an_estimator_pickles_clones_and_cross_validates(regressor):
-    rows, restored = ASKED[:10], pickle.loads(pickle.dumps(regressor))
-    support = KNOWN[["week"]], KNOWN.weight, KNOWN.pig
+def answers(model, query, support):
+    return model.predict_frame(query, support=support).filter(regex="_(mean|lower|upper)$")
+
+
+def test_new_rows_add_to_a_groups_own_under_any_spelling_and_count_once(regressor):
+    old, new = TRAINING[TRAINING.pig == "0-5"], pd.DataFrame({"week": [4.5], "weight": 20.25})
+    query = pd.DataFrame({"pig": "other", "week": [1, 9]})
+    expected = answers(regressor, query, pd.concat([old, new]).assign(pig="other"))
+    for rows in (new.assign(pig="0-5."), new, pd.concat([new, old[:3], new]).assign(pig="0-5")):
+        assert_allclose(answers(regressor, query.assign(pig="0-5"), rows), expected, atol=1e-3)
+    support = pd.concat([old, new]).assign(pig="OTHER")
+    assert_allclose(answers(regressor, query, support), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("shift", [-60, 200])
+def test_a_group_far_outside_training_is_predicted_from_its_own_rows(regressor, shift):
+    known, asked = (rows.assign(weight=rows.weight + shift) for rows in (KNOWN, ASKED))
+    frame = regressor.predict_frame(asked, support=known)
+    assert abs(frame.weight - frame.weight_mean).median() < 2 * NOISE
+    assert frame.weight.between(frame.weight_lower, frame.weight_upper).mean() > 0.8
+
+
+@pytest.mark.parametrize("two_values", [False, True])
+def test_counts_stop_at_zero_until_a_groups_rows_do_not(two_values):
+    rows = pigs(40, 4)
+    counts = (rows.weight - 18).clip(0).round()
+    counts = counts.clip(0, 1) if two_values else counts
+    model = metaprox.GroupRegressor("pig").fit(rows[["pig", "week"]], counts)
+    query = pd.DataFrame({"pig": "new", "week": [1.0, 1.2, 1.4]})
+    assert answers(model, query, query.assign(weight=0)).min(axis=None) == 0
+    mean, lower, upper = answers(model, query, query.assign(weight=[-9, -8, -10])).mean()
+    assert mean == pytest.approx(-9, abs=1) and lower < -9 < upper
+
+
+def test_every_query_has_its_answer_or_its_error(regressor):
+    query = pd.DataFrame({"pig": ["1-0", "1-1", None, "1-2"], "week": [2, "soon", 3, 4]})
+    frame = regressor.predict_frame(query, support=KNOWN)
+    assert frame.error.notna().tolist() == frame.weight_mean.isna().tolist() == [0, 1, 1, 0]
+    assert_allclose(frame.weight_mean[[0, 3]], regressor.predict(query[::3], support=KNOWN))
+    with pytest.raises(metaprox.InputError, match="row 2, column 'week' holds 'soon'"):
+        regressor.predict(query, support=KNOWN)
+
+
+def test_a_pickle_predicts_alike_and_holds_no_training_rows(regressor):
+    rows, saved = ASKED[:10], pickle.dumps(regressor)
+    restored, support = pickle.loads(saved), (KNOWN[["week"]], KNOWN.weight, KNOWN.pig)
     found = restored.predict(rows[["week"]], rows.pig, support=support)
     assert_allclose(found, regressor.predict(rows, support=KNOWN))
-    rows = TRAINING.dropna(subset="weight")
-    options = {"groups": rows.pig, "cv": GroupKFold(2), "error_score": "raise"}
-    scores = cross_val_score(clone(regressor), rows[["pig", "week"]], rows.weight, **options)
-    assert ((scores > 0.4) & (scores < 0.9)).all()
+    fitted = regressor.model_
+    assert fitted.known_tasks["targets"][:2].tobytes() not in saved and b"0-17" not in saved
+    landmarks = fitted.final_meta.params["priors"]["hyper"]["landmarks"][..., 0]
+    weeks = fitted.final_meta.state.project(fitted.known_tasks["inputs"])[:, 0]
+    assert np.isin(landmarks, weeks).mean() < 0.2
+    with pytest.raises(metaprox.InputError, match="'0-0' was in the training data"):
+        restored.predict(TRAINING[:1])
+    assert copy.deepcopy(regressor).predict(TRAINING[:1]) == regressor.predict(TRAINING[:1])
+
+
+def test_groups_are_routed_to_every_method_and_never_dropped(regressor):
+    rows = TRAINING.dropna()
+    model = clone(regressor).set_params(random_state=np.int64(1), pickle_rows=True)
+    with config_context(enable_metadata_routing=True):
+        options = {"params": {"groups": rows.pig}, "error_score": "raise"}
+        folds = KFold(2, shuffle=True, random_state=0)
+        assert cross_val_score(model, rows[["week"]], rows.weight, cv=folds, **options).min() > 0.9
+    model.fit(rows[["week"]], rows.weight, rows.pig)
+    x = rows[["week"]].to_numpy()
+    assert not hasattr(model.fit(x, rows.weight, rows.pig), "feature_names_in_")
+    assert pickle.loads(pickle.dumps(model)).score(x, rows.weight, groups=rows.pig) > 0.95
+    with pytest.raises(metaprox.InputError, match="no `groups` were given"):
+        model.predict(x)
+
+
+class WithGroups:
+    """scikit-learn's checks pass no groups, which the estimators need. That is the one exception."""
+
+    def _rows(self, X, groups):  # noqa: N803
+        rows = super()._rows(X, groups)
+        return rows.assign(group="new" if hasattr(self, "model_") else np.arange(len(rows)) % 3)
+
+
+class Regressor(WithGroups, metaprox.GroupRegressor): ...
+
+
+class Classifier(WithGroups, metaprox.GroupClassifier): ...
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", [Regressor, Classifier])
+def test_scikit_learns_checks_pass(estimator, monkeypatch):
+    quickest = {"learner.members": ("linear",), "learner.folds": 1, "learner.fit_steps": 3}
+    monkeypatch.setattr(estimators, "load_config", lambda n, own: load_config(n, own | quickest))
+    check_estimator(estimator(shots=1), on_skip=None)
 
 
 def test_the_plot_shows_one_groups_fit(regressor):
@@ -128,14 +234,37 @@ def test_the_plot_shows_one_groups_fit(regressor):
 def test_an_export_and_its_recipe_predict_without_metaprox(regressor, run_exported, tmp_path):
     adapted = regressor.predictor_.adapt(KNOWN)
     adapted.export(tmp_path / "pig.jax", task="1-2", level=0.8)
-    number, mark = json.loads((tmp_path / "pig.jax.json").read_text())["inputs"]
-    assert mark == {"column": "week", "kind": "missing"}
+    about = json.loads((tmp_path / "pig.jax.json").read_text())
+    assert about["inputs"] == [{"column": "week", "kind": "number"}]
     week = np.append(np.linspace(-6, 10, 40), np.nan)
-    inputs = [np.nan_to_num((week - number["mean"]) / number["scale"]), np.isnan(week)]
-    found = run_exported(tmp_path / "pig.jax", np.stack(inputs, axis=1, dtype="f"))
+    found = run_exported(tmp_path / "pig.jax", np.float32(week[:, None]))
     expected = adapted.predict(pd.DataFrame({"pig": "1-2", "week": week}), level=0.8)
     for part in ("mean", "lower", "upper"):
         assert_allclose(found[part][:, 0], expected[f"weight_{part}"], atol=1e-2)
+
+
+def test_an_export_spares_the_users_files_and_the_training_rows(regressor, tmp_path):
+    (tmp_path / "pig.jax.json").write_text("notes")
+    with pytest.raises(metaprox.InputError, match="Will not replace"):
+        regressor.predictor_.adapt(KNOWN[:3]).export(tmp_path / "pig.jax")
+    with pytest.raises(metaprox.InputError, match="are training rows"):
+        regressor.predictor_.adapt(None).export(tmp_path / "old.jax", task="0-5")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["notes"]
+
+
+def test_a_new_category_or_a_first_gap_widens_the_interval_also_in_an_export(tmp_path):
+    rows = pigs(40, 5).assign(feed=["oats", "maize"] * 160)
+    weight = rows.pop("weight") + 9 * (rows.feed == "oats").to_numpy()
+    model = metaprox.GroupRegressor("pig").fit(rows, weight)
+    adapted = model.predictor_.adapt(rows[:6].assign(pig="new", weight=weight))
+    query = pd.DataFrame({"week": [5, 5, 5, None], "feed": ["maize", "oats", "rye", "oats"]})
+    frame = adapted.predict(query)
+    width = frame.weight_upper - frame.weight_lower
+    assert width[2:].min() > 3 * width[:2].max()
+    adapted.export(tmp_path / "pig.jax")
+    exported = jax.export.deserialize(bytearray((tmp_path / "pig.jax").read_bytes()))
+    found = exported.call(np.float32([[5, 0], [5, 1], [5, -1], [np.nan, 1]]))
+    assert_allclose(found["upper"][:, 0], frame.weight_upper, atol=1e-2)
 
 
 def test_the_classifier_keeps_its_labels_and_takes_a_new_class():
@@ -145,6 +274,8 @@ def test_the_classifier_keeps_its_labels_and_takes_a_new_class():
     assert model.predict(rows)[[0, -1]].tolist() == model.classes_.tolist() == [0, 7]
     frame = model.predict_frame(rows, support=rows.assign(weight=[0, 0, 3, 3, 3, 7, 7]))
     assert frame.weight_prediction[[0, 2, 6]].tolist() == ["0", "3", "7"]
+    with pytest.raises(metaprox.InputError, match="'3', which only `support` has"):
+        model.predict(rows, support=rows.assign(weight=[0, 0, 3, 3, 3, 7, 7]))
 
 
 def test_several_yes_no_targets_each_get_a_chance():

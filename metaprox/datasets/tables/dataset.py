@@ -47,7 +47,7 @@ class TableDataset:
         train: The tasks to meta-train on.
         validation: The tasks that choose the checkpoint and fit the calibration.
         test: The tasks to score on.
-        schema: The columns, and the scales and categories of the training tasks.
+        schema: The columns, their categories, and the scales of the training tasks.
         fingerprint: A hash of the encoded splits and their units. Runs resume and compare only
             on an equal one.
     """
@@ -126,9 +126,9 @@ def load_table(
     parts = [order[marks[tasks.codes[order]]] for marks in chosen]
 
     fitted = schema or inference.with_kinds(table, fitted, parts[0], as_written)
-    values = rows.feature_values(table, fitted, numbers, warn=bool(schema))
+    values = rows.feature_values(table, fitted, numbers)
     fitted = schema or inference.with_scales(
-        fitted, values, outputs, parts[0], numbers, seasons=seasons
+        fitted, values, outputs, tasks.codes, parts[0], numbers, seasons=seasons
     )
     inputs, outputs = encode_inputs(fitted, values), encode_targets(fitted, outputs)
     splits = {

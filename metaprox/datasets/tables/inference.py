@@ -24,6 +24,7 @@ from metaprox.errors import InputError
 
 _MANY_VALUES = 50
 _LONG_TEXT = 24
+_SAMPLE = 5000
 
 
 def outline(
@@ -65,7 +66,7 @@ def outline(
 def with_kinds(
     table: Table, schema: Schema, training: np.ndarray, as_written: Collection[str]
 ) -> Schema:
-    """Adds each feature's kind and its categories in the `training` rows, and drops free text."""
+    """Adds each feature's kind and categories. The `training` rows tell which is free text."""
     found: list[tuple[Any, ...]] = []
     for name in schema.feature_columns:
         verbatim, subject = table.find(name) in as_written, f"{table.source}, column {name!r}"
@@ -82,6 +83,8 @@ def with_kinds(
                 "text or names. To keep it, list it in categorical_columns."
             )
             continue
+        # Prediction may use every task, so the categories of held-out ones need inputs too.
+        known = labels.categories
         check_limit(subject, len(known), "categories", advice)
         if not verbatim:
             refuse_respellings(table, name, labels, rows.OR_CATEGORICAL)
@@ -98,6 +101,7 @@ def with_scales(
     schema: Schema,
     features: np.ndarray,
     targets: np.ndarray,
+    tasks: np.ndarray,
     training: np.ndarray,
     numbers: Measurements,
     *,
@@ -112,6 +116,8 @@ def with_scales(
             unscaled if schema.answers else _moments(targets[training])
         )
         fields["never_negative"] = _marked(schema.target_columns, targets.min(0) >= 0)
+    sample = np.column_stack([part[training[:_SAMPLE]] for part in (tasks, features, targets)])
+    fields["replicates"] = bool(pd.DataFrame(sample).duplicated().mean() > 0.01)
     dates = zip(schema.feature_columns, schema.feature_kinds, features.T, strict=True)
     waves = [
         (n, p) for n, kind, days in dates if seasons and kind == "date" for p in _periods(days)

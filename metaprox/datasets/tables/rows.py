@@ -1,23 +1,32 @@
 """Reads a table's rows by a schema: those of training, of a support set or of queries."""
 
+import contextlib
 import dataclasses
 import logging
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from metaprox.datasets.tables.cells import Table, header_key, listing, matches
-from metaprox.datasets.tables.labels import positions, read_labels, respell
+from metaprox.datasets.tables.cells import Table, listing, matches
+from metaprox.datasets.tables.labels import (
+    missing_classes,
+    positions,
+    read_labels,
+    refuse_lists,
+    respell,
+)
 from metaprox.datasets.tables.measurements import MISSING, Measurements
-from metaprox.datasets.tables.reading import FilePath, read_table, table_from_frame
-from metaprox.datasets.tables.schema import Schema, encode_inputs, encode_targets
-from metaprox.errors import list_some
+from metaprox.datasets.tables.reading import ROW_INDEX, FilePath, read_table, table_from_frame
+from metaprox.datasets.tables.schema import Schema, encode_inputs, encode_targets, unfamiliar
+from metaprox.errors import InputError, list_some
 
 OR_CATEGORICAL = "; or, if these are categories as written, list it in categorical_columns"
 OR_CLASSES = "; or, if these are classes as written, set classify to True"
-# "None" and "-" are likelier to name a class than to mark a gap.
-NO_CLASS = r"|NA|<NA>|#?N/A|n/a|NaN|nan|NULL|null"
+_WANTED = {
+    "number": "a finite number, with the decimal mark and the unit of its column",
+    "date": "a date that can be read in only one way, such as 2024-01-31",
+}
 notice = logging.getLogger(__name__).warning
 
 
@@ -32,6 +41,9 @@ class Rows:
             all False for a class that the schema lacks. None if not labelled.
         labels: The class names, str [rows]. None for regression or if not labelled.
         tasks: The task names, str [rows]. None where the source has no task column.
+        spare_columns: In that case, the filled cells of the other columns that could name tasks.
+        unfamiliar: bool [rows, feature columns], as the function of that name gives.
+        errors: By position, why a row that is not labelled cannot be read.
     """
 
     frame: pd.DataFrame
@@ -39,6 +51,9 @@ class Rows:
     targets: np.ndarray | None
     labels: np.ndarray | None
     tasks: np.ndarray | None
+    spare_columns: dict[str, np.ndarray]
+    unfamiliar: np.ndarray
+    errors: dict[int, str]
 
 
 def read_rows(
@@ -49,7 +64,8 @@ def read_rows(
     Args:
         source: A file or DataFrame with the feature columns, in any order and among any others.
         schema: The schema of the training table.
-        labelled: Whether to read the targets. If not, their columns may be absent or blank.
+        labelled: Whether to read the targets. If not, their columns may be absent or blank, and
+            a bad cell gives its row an error in place of raising one.
         decimal: The decimal mark, for a file whose numbers are ambiguous.
     """
     expected = (schema.task_column, *schema.feature_columns, *schema.target_columns)
@@ -57,34 +73,43 @@ def read_rows(
         table, frame = table_from_frame(source), source.copy()
     else:
         table = read_table(source, expected=expected)
-        # Arrow's types keep a Parquet column of whole numbers whole where it has gaps.
-        types = None if table.separator else pd.ArrowDtype
-        frame = pa.table(table.columns).to_pandas(types_mapper=types)
+        frame = table.frame()
     targets = labels = tasks = None
     if labelled:
         table, frame = table.where(kept := has_targets(table, schema)), frame[kept]
     numbers = Measurements(table, decimal=decimal, usual=schema.decimal, units=dict(schema.units))
-    inputs = encode_inputs(schema, feature_values(table, schema, numbers, warn=True))
+    errors: dict[int, str] = {}
+    values = feature_values(table, schema, numbers, errors=None if labelled else errors)
     if labelled:
         targets = encode_targets(schema, target_values(table, schema, numbers))
     if labelled and schema.classes is not None:
-        labels = np.asarray(respell(read_labels(table, schema.target_columns[0]), schema.classes))
+        written = read_labels(table, target := schema.target_columns[0])
+        refuse_lists(table, target, written, known=schema.classes)
+        labels = np.asarray(respell(written, schema.classes))
     if table.has(task := schema.task_column):
-        tasks = np.asarray(read_labels(table, task), dtype=object)
-    elif alike := [
-        n for n in table.columns if header_key(task) in header_key(n) and n not in expected
-    ]:
-        notice(f"{table.source} has {alike[0]!r} but no {task!r}, so its rows are one task.")
-    return Rows(frame=frame, inputs=inputs, targets=targets, labels=labels, tasks=tasks)
+        tasks = np.asarray(read_labels(table, task, required=labelled), dtype=object)
+        _add_errors(errors, table, task, tasks == "", "the name of a task")
+    return Rows(
+        frame=frame,
+        inputs=encode_inputs(schema, values),
+        targets=targets,
+        labels=labels,
+        tasks=tasks,
+        spare_columns=_spare_columns(table, expected) if tasks is None else {},
+        unfamiliar=unfamiliar(schema, values),
+        errors=errors,
+    )
 
 
 def has_targets(table: Table, schema: Schema) -> np.ndarray:
     """Marks the rows that have all their targets, and says how many do not."""
     kept, named = np.ones(len(table.rows), bool), schema.answers or [schema.classes]
     for index, name in enumerate(schema.target_columns):
-        text, classes = table.text(name), named[index % len(named)]
-        missing = matches(text, MISSING if classes is None else NO_CLASS)
-        missing[missing] = ~text.filter(missing).to_pandas().isin(classes or ())
+        if (classes := named[index % len(named)]) is None:
+            missing = matches(table.text(name), MISSING)
+        else:
+            gaps = missing_classes(table, name, known=classes)
+            missing = read_labels(table, name, required=False).isin(gaps)
         if missing.any():
             where = table.describe(name, missing)
             notice(f"{table.source}: skipping {missing.sum():,} rows without a target: {where}.")
@@ -93,20 +118,27 @@ def has_targets(table: Table, schema: Schema) -> np.ndarray:
 
 
 def feature_values(
-    table: Table, schema: Schema, numbers: Measurements, *, warn: bool
+    table: Table, schema: Schema, numbers: Measurements, *, errors: dict[int, str] | None = None
 ) -> np.ndarray:
-    """As `encode_inputs` takes them. It counts the gaps, and may `warn` of new categories."""
+    """As `encode_inputs` takes them. A bad cell is added to `errors`, or else refused."""
     values, gaps = np.empty((len(table.rows), len(schema.feature_columns)), order="F"), []
     for index, name in enumerate(schema.feature_columns):
         kind, known = schema.feature_kinds[index], schema.feature_categories[index]
         if kind != "text":
-            values[:, index] = numbers.read(name, kind, gaps=True, way_out=OR_CATEGORICAL)
-            if count := np.isnan(values[:, index]).sum():
+            if errors is None:
+                values[:, index] = numbers.read(name, kind, gaps=True, way_out=OR_CATEGORICAL)
+            else:
+                values[:, index] = numbers.parse(name, kind)
+            if (empty := np.isnan(values[:, index])).any() and errors is not None:
+                is_gap = matches(table.text(name), MISSING)
+                _add_errors(errors, table, name, empty & ~is_gap, _WANTED[kind])
+                empty &= is_gap
+            if count := empty.sum():
                 gaps.append(f"{count:,} in {name!r}")
             continue
         labels = read_labels(table, name, required=False)
         values[:, index] = positions(respell(labels, known), known)
-        if warn and (new := values[:, index] < 0).any():
+        if (new := values[:, index] < 0).any():
             notice(f"{table.source}, {table.describe(name, new)}: training saw no such category.")
     if gaps:
         notice(f"{table.source}: missing values are taken as unknown: {list_some(gaps)}.")
@@ -123,3 +155,23 @@ def target_values(table: Table, schema: Schema, numbers: Measurements) -> np.nda
         if schema.answers:
             table.refuse(name, columns[-1] < 0, f"It should be one of {listing(known)}.")
     return np.stack(columns, axis=1)
+
+
+def _add_errors(
+    errors: dict[int, str], table: Table, name: str, marked: np.ndarray, wanted: str
+) -> None:
+    cells = table.text(name).filter(marked).to_pylist()
+    for row, cell in zip(np.flatnonzero(marked).tolist(), cells, strict=True):
+        place = f"{table.source}, row {table.rows[row]}, column {table.find(name)!r}"
+        errors.setdefault(row, f"{place} holds {cell[:60]!r}, and needs {wanted}.")
+
+
+def _spare_columns(table: Table, expected: Sequence[str]) -> dict[str, np.ndarray]:
+    """The columns beyond the `expected` that hold names or whole numbers."""
+    used, spare = {ROW_INDEX, *(table.find(name) for name in expected if table.has(name))}, {}
+    for name in (name for name in table.columns if name not in used):
+        with contextlib.suppress(InputError):  # A column of lists, say, names nothing.
+            cells = table.text(name)
+            if not matches(cells, r"[-+]?\d*[.,]\d*[1-9]\d*(?:[eE].*)?").any():
+                spare[name] = cells.filter(~matches(cells, "")).to_numpy()
+    return spare

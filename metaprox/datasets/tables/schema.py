@@ -23,7 +23,7 @@ class Schema:
         task_column: The column that names each row's task.
         feature_columns: The input columns, in the order of their encoding.
         feature_kinds: For each feature, "number", "date" (days since 1970) or "text".
-        feature_categories: For each feature, the values in training tasks; empty unless text.
+        feature_categories: For each feature, the values in the table; empty unless text.
         feature_mean: For each feature, the mean over training rows; unused for text.
         feature_scale: Likewise the standard deviation, or 1 for a constant.
         target_columns: The columns to predict.
@@ -35,7 +35,8 @@ class Schema:
         seasons: Pairs of a date feature and a period in days. Each adds a sine and a cosine.
         units: Pairs of a column and the unit that its cells were written with.
         answers: Where several targets are each yes or no, the names of each one's 0 and 1.
-        never_negative: The targets that were never below 0, and so are not predicted to be.
+        never_negative: The targets that were never below 0.
+        replicates: Whether a task's rows often repeat exactly. If not, a repeated row is a copy.
     """
 
     task_column: str
@@ -54,6 +55,7 @@ class Schema:
     units: tuple[tuple[str, str], ...] = ()
     answers: tuple[tuple[str, ...], ...] = ()
     never_negative: tuple[str, ...] = ()
+    replicates: bool = True
 
     def to_json(self) -> dict[str, Any]:
         """The schema as plain lists, numbers and strings, with the format's version."""
@@ -68,6 +70,7 @@ class Schema:
                 f"reads up to version {_VERSION}. Use the metaprox that trained the run."
             )
         stored = dict.fromkeys(_SINCE_2 if stored["version"] == 1 else (), ()) | stored
+        stored = {"replicates": True} | stored
         try:
             return cls(**{f.name: _nested(tuple, stored[f.name]) for f in dataclasses.fields(cls)})
         except KeyError as error:
@@ -79,7 +82,9 @@ def encode_inputs(schema: Schema, values: np.ndarray) -> np.ndarray:
 
     A number is standardised, and NaN becomes its mean. A text feature, given as its position among
     its categories or −1, is one-hot. The marks of `gaps` and the waves of `seasons` come last.
+    The array may be NumPy's or JAX's.
     """
+    xp = values.__array_namespace__()
     widths = [len(categories) or 1 for categories in schema.feature_categories]
     width = sum(widths) + len(schema.gaps) + 2 * len(schema.seasons)
     size = len(values) * (width + len(schema.classes or schema.target_columns))
@@ -92,11 +97,20 @@ def encode_inputs(schema: Schema, values: np.ndarray) -> np.ndarray:
         else:
             # Centring in float64 keeps the small differences between large values.
             parts.append((column - schema.feature_mean[index]) / schema.feature_scale[index])
-    parts += [np.isnan(columns[name]) for name in schema.gaps]
+    parts += [xp.isnan(columns[name]) for name in schema.gaps]
     for name, period in schema.seasons:
-        parts += [wave(2 * np.pi * columns[name] / period) for wave in (np.sin, np.cos)]
+        parts += [wave(2 * np.pi * columns[name] / period) for wave in (xp.sin, xp.cos)]
     blocks = [part if part.ndim == 2 else part[:, None] for part in parts]
-    return np.nan_to_num(np.hstack(blocks, dtype=np.float32), copy=False)
+    return xp.nan_to_num(xp.hstack(blocks, dtype=np.float32), copy=False)
+
+
+def unfamiliar(schema: Schema, values: np.ndarray) -> np.ndarray:
+    """Marks the `values` that training had nothing like: a new category, or a first gap."""
+    counts = np.array([len(categories) for categories in schema.feature_categories])
+    had_gaps = np.array([name in schema.gaps for name in schema.feature_columns])
+    is_category = (values >= 0) & (values < counts)
+    is_gap = values.__array_namespace__().isnan(values)
+    return (counts > 0) & ~is_category | is_gap & ~had_gaps
 
 
 def encode_targets(schema: Schema, values: np.ndarray) -> np.ndarray:

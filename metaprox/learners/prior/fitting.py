@@ -18,6 +18,7 @@ _CLIMBED_SLABS = 10
 _MOST_ROWS = 30_000
 _SWEEPS = 4
 _RATE = 0.15
+_BLENDED_ROWS = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,10 +105,16 @@ class Fitter:
 
 
 def spread_out(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Landmarks among `inputs`, each drawn by its squared distance from the others (k-means++)."""
-    points = inputs[rng.integers(len(inputs), size=1024)].astype(float)
+    """Landmarks among `inputs`, each drawn by its squared distance from the others (k-means++).
+
+    They are stored with the model, so each is the mean of a few nearby rows and not a row itself.
+    """
+    rows = rng.integers(len(inputs), size=1024)
+    points, distinct = inputs[rows].astype(float), np.unique(rows, return_index=True)[1]
     distances, chosen = np.full(len(points), 1e9), []
     for _ in range(process.LANDMARKS):
-        chosen.append(points[np.argmax(distances / rng.exponential(size=len(points)))])
-        distances = np.minimum(distances, np.square(points - chosen[-1]).sum(-1))
+        drawn = points[np.argmax(distances / rng.exponential(size=len(points)))]
+        own = np.square(points - drawn).sum(-1)
+        chosen.append(points[distinct[own[distinct].argsort()[:_BLENDED_ROWS]]].mean(0))
+        distances = np.minimum(distances, own)
     return np.stack(chosen)

@@ -23,6 +23,8 @@ _UNITS = 12
 _FACTORS = 2
 _SWEEPS = 8
 _OFF = -20.0
+# The squared z-scores of a task's level between which its prior gives way.
+_SURPRISES = (9, 16)
 
 
 class Terms(NamedTuple):
@@ -262,10 +264,32 @@ def forecast(prior: Hyper, setting: Setting, posterior: Posterior, x: Array) -> 
     mean += (cross * posterior.whitened[..., None, :]).sum(-1)
     variance = (rows.effects**2).sum(-1) + (rows.sizes**2).sum(-1) - (cross**2).sum(-1)
     variance, (low, high) = variance.clip(0), setting.target_range
+    latent = _heeding(posterior, cross, Sites(mean, variance + rows.noise + 1e-6))
     chance = backend_of(x).cdf(mean / (1 + variance) ** 0.5).clip(1e-6, 1 - 1e-6)
     binary = Sites(low + chance * (high - low), chance * (1 - chance) * (high - low) ** 2)
-    numbers = target_warp(prior["hyper"], setting).moments(mean, variance + rows.noise + 1e-6)
+    numbers = target_warp(prior["hyper"], setting).moments(*latent)
     return setting.choose(binary, Sites(*numbers))
+
+
+def _heeding(posterior: Posterior, cross: Array, latent: Sites) -> Sites:
+    """`latent`, where a support set lies far outside its prior and so must count for more.
+
+    A Gaussian prior draws such a task towards the others, and stays as sure as ever. So a level
+    that is 3 to 4 deviations out goes over to a flat prior, as in ordinary kriging. If the
+    residuals are still too large for their χ², the variance grows with them. No other task changes.
+    """
+    ones, residuals = posterior.whitener.sum(-1), posterior.whitened
+    precision = (ones**2).sum(-1, keepdims=True) + 1e-12
+    level = (ones * residuals).sum(-1, keepdims=True) / precision
+    surprise, (low, high) = level**2 * precision, _SURPRISES
+    freed = ((surprise - low) / (high - low)).clip(0, 1)
+    unexplained = 1 - (cross * ones[..., None, :]).sum(-1)
+    rows = (posterior.whitener != 0).any(-1).sum(-1, keepdims=True).clip(1)
+    usual = rows + 3 * (2 * rows) ** 0.5 + 4  # About the 99.7% point of a χ².
+    excess = (residuals**2).sum(-1, keepdims=True) - freed * surprise - usual
+    variance = latent.variance + freed * unexplained**2 / precision
+    scale = 1 + excess.clip(0) / rows
+    return Sites(latent.value + freed * unexplained * level, scale * variance)
 
 
 def _marginal(prior: Hyper, setting: Setting, x: Array) -> tuple[Array, Rows]:

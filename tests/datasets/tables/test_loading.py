@@ -31,12 +31,12 @@ def test_rows_keep_their_task_and_their_units(load, text):
         assert split.inputs[:3, :3].tolist() == [[1, 0, 0], [0, 0, 1], [0, 1, 0]]
 
 
-def test_the_schema_is_fitted_on_training_tasks_alone(load, text):
+def test_the_scales_are_fitted_on_training_tasks_alone(load, text):
     clean = load(text)
-    changed = load(text + f"{clean.test.names[0]},peat,1e6,1e6\n")
+    changed = load(text + f"{clean.test.names[0]},sand,1e6,1e6\n")
     assert changed.schema == clean.schema
     assert changed.fingerprint != clean.fingerprint
-    assert changed.test.inputs[-1, :3].tolist() == [0, 0, 0]
+    assert changed.test.inputs[-1, :3].tolist() == [0, 0, 1]
     for column in (clean.train.inputs[:, 3], clean.train.targets):
         np.testing.assert_allclose([column.mean(), column.std()], [0, 1], atol=1e-6)
 

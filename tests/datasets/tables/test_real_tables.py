@@ -169,7 +169,7 @@ def test_free_text_is_left_out_unless_it_is_asked_for(caplog):
     rows, options = sites(dose=np.arange(400) % 8, note=[f"seen by {i}" for i in range(400)])
     assert load_table(rows, **options).schema.feature_columns == ("dose",)
     assert "'note' is left out" in caplog.text
-    assert load_table(rows, categorical_columns="note", **options).train.inputs.shape[1] == 241
+    assert load_table(rows, categorical_columns="note", **options).train.inputs.shape[1] == 401
     with pytest.raises(InputError, match="mostly unique"):
         load_table(rows, task_column="site", target_columns="note")
 
@@ -182,9 +182,7 @@ def test_tasks_that_differ_by_case_need_a_decision(load, text):
 def test_an_index_names_tasks_and_what_is_new_gets_a_notice(load, text, caplog):
     schema, rows = load(text).schema, pd.DataFrame({"soil": ["peat"], "dose": [1], "site": ["b"]})
     assert read_rows(rows.set_index("site"), schema, labelled=False).tasks.tolist() == ["b"]
-    read_rows(rows.rename(columns={"site": "site_id"}), schema, labelled=False)
     assert "holds 'peat': training saw no such" in caplog.text
-    assert "has 'site_id' but no 'site'" in caplog.text
 
 
 def test_a_schema_of_version_1_opens_without_what_came_later(load, text):

@@ -54,11 +54,23 @@ def test_support_labels_may_be_new_classes(load, text):
     assert rows.targets.tolist() == [[False, False, False], [False, True, False]]
 
 
+def test_a_bad_cell_spoils_one_query_but_a_whole_support_set(load, text):
+    frame = pd.DataFrame({"site": ["a", "a", ""], "soil": "clay", "dose": [1, "x", 2], "crop": 1})
+    errors = read_rows(frame, schema := load(text).schema, labelled=False).errors
+    assert list(errors) == [1, 2] and "row 2, column 'dose' holds 'x'" in errors[1]
+    with pytest.raises(InputError, match="row 2, column 'dose' holds 'x'"):
+        read_rows(frame, schema, labelled=True)
+
+
+def test_a_category_of_a_held_out_task_has_its_input(load, text):
+    held_out = load(text).test.names[0]
+    assert "peat" in load(f"{text}{held_out},peat,1,1\n").schema.feature_categories[0]
+
+
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
         ({"soil": ["clay"]}, "no column 'dose'"),
-        ({"soil": ["clay"] * 2, "dose": [1, "x"]}, "row 2, column 'dose' holds 'x'"),
         ({"soil": [], "dose": []}, "no rows"),
     ],
 )
