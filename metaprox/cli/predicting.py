@@ -1,13 +1,19 @@
 """`metaprox predict`."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
 from metaprox.cli.arguments import Arguments, Command, Flag
 from metaprox.cli.startup import start_jax
 from metaprox.errors import InputError
+from metaprox.store.outputs import check_outputs, write_outputs
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _RUN_FLAGS = ("decimal", "unlabelled")
 _ENCODER_FLAGS = {
@@ -45,33 +51,39 @@ def _predict(arguments: Arguments) -> None:
     other, its_flags = ("workdir", _RUN_FLAGS) if given.encoder else ("encoder", _ENCODER_FLAGS)
     if unused := [name for name in its_flags if given[name].present]:
         raise InputError(f"--{unused[0]} works only with --{other}.")
-    # No image and none of a run's own files has this ending, so those are safe as well.
     if output.suffix.lower() != ".csv":
         raise InputError(f"--output must name a .csv file, not {output}.")
     for role in ("support", "query", "unlabelled"):
         _refuse_overwrite(given[role].value, f"the {role} table", output)
+    check_outputs(output)
     start_jax()
-    (_with_encoder if given.encoder else _with_run)(given, output)
+    from metaprox.prediction.checking import describe_scores
+
+    frame, notes = (_with_encoder if given.encoder else _with_run)(given, output)
+    print(f"Wrote {len(frame):,} prediction{'s' * (len(frame) > 1)} to {output}")
+    for line in notes + describe_scores(frame, **_values(given, "label_column", "decimal")):
+        print(line)
 
 
-def _with_run(given: flags.FlagValues, output: Path) -> None:
+def _with_run(given: flags.FlagValues, output: Path) -> tuple[pd.DataFrame, list[str]]:
+    from metaprox.datasets.tables.writing import csv_bytes
     from metaprox.prediction import load_predictor
 
-    predictor = load_predictor(given.workdir)
-    _refuse_overwrite(predictor.config.data.get("path"), "the run's training table", output)
     options = _values(given, "level", *_RUN_FLAGS)
-    _write(predictor.predict(given.support, given.query, **options), output)
+    frame = load_predictor(given.workdir).predict(given.support, Path(given.query), **options)
+    write_outputs({output: csv_bytes(frame)})
+    return frame, []
 
 
-def _with_encoder(given: flags.FlagValues, output: Path) -> None:
+def _with_encoder(given: flags.FlagValues, output: Path) -> tuple[pd.DataFrame, list[str]]:
     from metaprox.prediction import fit_classifier
 
+    if page := given.page and f"{output}.html":
+        check_outputs(page)
     options = _values(given, "text_column", "label_column", "class_names")
     classifier = fit_classifier(given.encoder, given.support, **options)
-    page = f"{output}.html" if given.page else None
     options = _values(given, "level", "label_next", "transductive")
-    frame = classifier.predict(given.query, page=page, **options)
-    _write(frame, output)
+    frame = classifier.predict(Path(given.query), output=output, page=page, **options)
     lines = classifier.describe()
     if given.transductive:
         lines.append("Transductive: each answer also depends on the other queries.")
@@ -81,19 +93,11 @@ def _with_encoder(given: flags.FlagValues, output: Path) -> None:
         lines.append("The column label_next ranks the queries that are most worth labelling.")
     if page:
         lines.append(f"To look through them, open {page}")
-    # A file's name need not be valid text.
-    print("\n".join(lines).encode(errors="backslashreplace").decode())
+    return frame, lines
 
 
 def _values(given: flags.FlagValues, *names: str) -> dict[str, Any]:
     return {name: given[name].value for name in names}
-
-
-def _write(frame: Any, output: Path) -> None:
-    from metaprox.datasets.tables.writing import write_csv
-
-    write_csv(frame, output)
-    print(f"Wrote {len(frame):,} prediction{'s' * (len(frame) > 1)} to {output}")
 
 
 def _refuse_overwrite(path: str | None, what: str, output: Path) -> None:

@@ -8,12 +8,19 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+from PIL import Image
+
+from metaprox.datasets.images.decoding import Shaping, try_shaping
 from metaprox.datasets.images.examples import as_labelled, as_pictures
 from metaprox.encoders import Encoder
+from metaprox.encoders.encoder import checked
 from metaprox.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SIDE = 16
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -62,6 +69,10 @@ class PhotoReader:
         """The wording of `items`, where they have one."""
         return None
 
+    def thumbnails(self, items: Sequence[Any]) -> np.ndarray | None:
+        """`[n, d]`: how they look, whatever their size, brightness and direction."""
+        return np.stack([checked(x) for x in try_shaping(items, Shaping(_SIDE, _thumbnail))])
+
     def _examples(self, pictures: Sequence[Any], labels: Sequence[str]) -> Examples:
         import pandas as pd  # Slow to import, and training does without it.
 
@@ -97,12 +108,21 @@ class TextReader:
         """They are their own wording."""
         return items
 
+    def thumbnails(self, items: Sequence[Any]) -> np.ndarray | None:
+        """They have none."""
+        return None
+
     def _examples(self, source: Any, label_column: str | None) -> Examples:
         from metaprox.datasets.text.reading import read_texts  # Imports pandas.
 
         table = read_texts(source, self.text_column, label_column)
         names = [f"row {n}: {text[:80]}" for n, text in zip(table.rows, table.texts, strict=True)]
         return Examples(frame=table.frame, items=table.texts, names=names, labels=table.labels)
+
+
+def _thumbnail(image: Image.Image) -> np.ndarray:
+    grey = np.asarray(image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BOX), float)
+    return (grey + grey[:, ::-1] - 2 * grey.mean()).ravel()
 
 
 Reader = PhotoReader | TextReader

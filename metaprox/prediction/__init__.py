@@ -1,6 +1,7 @@
 """Predicting from new labelled examples, with a finished run or with a pretrained encoder."""
 
-from metaprox.prediction.classifier import Accuracy, Classifier, fit_classifier
+from metaprox.prediction.classifier import Classifier, fit_classifier
+from metaprox.prediction.confidence import Accuracy
 from metaprox.prediction.predictor import AdaptedPredictor, Predictor, load_predictor
 
 __all__ = [

@@ -1,26 +1,30 @@
 """A classifier from a pretrained encoder and a few labelled examples, with no training."""
 
-import dataclasses
 import itertools
 import logging
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.special
 
+from metaprox.datasets.tables.writing import csv_bytes
 from metaprox.encoders import Encoder, load_encoder
 from metaprox.encoders.encoder import checked
 from metaprox.errors import InputError, list_some
 from metaprox.kinds.examples import Examples, Reader, reader_for
+from metaprox.prediction.checking import by_class
 from metaprox.prediction.confidence import Confidence
-from metaprox.prediction.gallery import write_gallery
+from metaprox.prediction.copies import merge_copies
+from metaprox.prediction.gallery import gallery
 from metaprox.prediction.kernel_head import KernelHead
 from metaprox.prediction.predictor import beside, check_level
 from metaprox.prediction.similarity import Points
 from metaprox.store.folder import FilePath
+from metaprox.store.outputs import check_outputs, write_outputs
 
 MAX_JOINT_ROWS = 12_000
 """The most examples, or transductive queries: their kernel matrix must fit in memory."""
@@ -59,23 +63,15 @@ def fit_classifier(
     return Classifier(encoder, reader, reader.labelled(support), class_names=class_names)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Accuracy:
-    """The `mean` over so many left-out `examples`, and its 95% Wilson interval, `low` to `high`."""
-
-    mean: float
-    low: float
-    high: float
-    examples: int
-
-
 class Classifier:
     """A calibrated head on a frozen encoder. Get one from `fit_classifier`.
 
     Attributes:
         encoder: With its `name` and `revision`.
         classes: Their names, sorted.
-        accuracy: Its own estimate, by leaving out each example in turn; `None` if no class has two.
+        accuracy: Its own estimate, from examples that it leaves out; `None` if no class has two.
+        recalls: By class, the share of its queries that it should find, if it has two examples.
+        copies: How many examples were copies of others, and so were not counted again.
         suspects: The examples that look mislabelled, worst first: `example`, `label`, `looks_like`
             and that class's `probability`.
     """
@@ -84,19 +80,24 @@ class Classifier:
         self, encoder: Encoder, reader: Reader, support: Examples, *, class_names: bool
     ) -> None:
         self.encoder, self._reader, self.classes = encoder, reader, support.classes()
-        free = reader.name_examples(self.classes) if class_names else {}
-        items, count = [*support.items, *free.values()], len(support.items)
-        _check_size(len(items), "The support set", "Keep a sample.")
-        labels = pd.Index(self.classes).get_indexer([*support.labels, *free])
-        self._head = KernelHead(self._points(items), labels[:, None] == range(len(self.classes)))
-        self._confidence = Confidence(
-            self._head.held_out[:count], labels[:count], np.isin(self.classes, list(free))
+        _check_size(len(support.items), "The support set", "Keep a sample.")
+        labels = pd.Index(self.classes).get_indexer(support.labels)
+        points, rows = merge_copies(
+            self._points(support.items), labels, reader.thumbnails(support.items)
         )
-        self.accuracy = _accuracy(self._confidence.correct())
+        labels, self.copies = labels[rows], len(labels) - len(rows)
+        free = reader.name_examples(self.classes) if class_names else {}
+        if free:
+            points = points.joined(self._points(list(free.values())))
+        is_named = np.isin(self.classes, list(free))
+        self._head = KernelHead(points, np.append(labels, np.flatnonzero(is_named)))
+        self._confidence = Confidence(self._head, labels, is_named)
+        self.accuracy = self._confidence.accuracy
+        self.recalls = pd.Series(self._confidence.recalls, self.classes).dropna().to_dict()
         self.suspects = pd.DataFrame(
             [
-                (support.names[row], support.labels[row], self.classes[other], probability)
-                for row, other, probability in self._confidence.suspects()
+                (support.names[rows[i]], self.classes[labels[i]], self.classes[other], probability)
+                for i, other, probability in self._confidence.suspects()
             ],
             columns=["example", "label", "looks_like", "probability"],
             dtype=object,
@@ -109,6 +110,7 @@ class Classifier:
         level: float = 0.9,
         label_next: int = 10,
         transductive: bool = False,
+        output: FilePath | None = None,
         page: FilePath | None = None,
     ) -> pd.DataFrame:
         """Classifies each query as if it were the only one, unless `transductive`.
@@ -119,6 +121,7 @@ class Classifier:
             level: The fraction of queries whose `label_set` should hold their class.
             label_next: How many queries to suggest for labelling.
             transductive: Learn from the queries too, whatever their classes' shares.
+            output: A CSV file to write.
             page: An HTML file to write, with the queries under their classes.
 
         Returns:
@@ -127,9 +130,10 @@ class Classifier:
             `protocol`, `error` and `p_CLASS`. An unreadable query has only its `error`.
 
         Raises:
-            InputError: No query can be read.
+            InputError: No query can be read, or a file to write is one of the user's own.
         """
         check_level(level)
+        check_outputs(*filter(None, [output, page]))
         if label_next < 0:
             raise InputError(f"label_next must be 0 or more, not {label_next}.")
         asked, errors = self._reader.unlabelled(query), dict[int, str]()
@@ -145,17 +149,18 @@ class Classifier:
         def points(positions: np.ndarray) -> Points:
             return self._points([asked.items[row] for row in rows[positions]])
 
-        if transductive:
-            everything = points(np.arange(len(rows)))
-            scores = self._head.transductive_scores(everything, self._confidence.probabilities)
         probabilities = self._confidence.probabilities(scores)
+        plausible = self._confidence.label_sets(probabilities, level)
+        if transductive:
+            probabilities = self._confidence.learn_from(points(np.arange(len(rows))))
+            plausible[np.arange(len(rows)), probabilities.argmax(-1)] = True
         best, names = probabilities.max(-1), np.array(self.classes, object)
         ranks = pd.array([None] * len(rows), "Int64")
         if label_next:
             pool = np.argsort(best, kind="stable")[: max(_CANDIDATES, label_next)]
             chosen = self._head.most_informative(points(pool), 1 - best[pool], label_next)
             ranks[pool[chosen]] = range(1, len(chosen) + 1)
-        sets = zip(probabilities, self._confidence.label_sets(probabilities, level), strict=True)
+        sets = zip(probabilities, plausible, strict=True)
         answers = {
             "prediction": names[probabilities.argmax(-1)],
             "probability": best,
@@ -169,9 +174,12 @@ class Classifier:
         } | {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
         table = pd.DataFrame(answers, index=rows).reindex(range(len(asked.items)))
         table["error"] = pd.Series(errors, dtype=object)
+        frame = beside(asked.frame, {name: column.array for name, column in table.items()})
+        files = {Path(output): csv_bytes(frame)} if output else {}
         if page:
-            write_gallery(page, asked, table, self.describe(suspects=200))
-        return beside(asked.frame, {name: column.array for name, column in table.items()})
+            files[Path(page)] = gallery(asked, table, self.describe(suspects=200))
+        write_outputs(files)
+        return frame
 
     def describe(self, *, suspects: int = 10) -> list[str]:
         """Sentences on the encoder, the accuracy to expect and the worst so many `suspects`."""
@@ -179,13 +187,18 @@ class Classifier:
         lines = [
             f"{len(self.classes)} classes on {encoder.name}, revision {encoder.revision[:12]}."
         ]
+        if self.copies:
+            lines.append(f"Copies of other examples, and not counted again: {self.copies:,}.")
         if own := self.accuracy:
-            lines.append(
-                f"Estimated accuracy {own.mean:.1%} (95%: {own.low:.0%} to {own.high:.0%}), from "
-                f"leaving out each of {own.examples:,} labelled examples in turn."
-            )
+            lines += [
+                f"Estimated accuracy {own.mean:.1%} (95%: {own.low:.0%} to {own.high:.0%}) if "
+                f"every class counts alike, from leaving out {own.examples:,} examples in turn.",
+                f"Estimated recall: {by_class(self.recalls)}.",
+            ]
         else:
-            lines.append("Its accuracy cannot be estimated until a class has two examples.")
+            lines.append(
+                "Its accuracy cannot be estimated until a class has two different examples."
+            )
         shown = self.suspects.head(suspects)
         lines += [
             f"Possibly mislabelled: {row.example} is {row.label}, but looks like {row.looks_like} "
@@ -207,15 +220,6 @@ class Classifier:
             if sound := [row for row in chunk if row not in errors]:
                 vectors = np.stack([checked(chunk[row]) for row in sound])
                 yield Points(vectors, self._reader.texts([items[row] for row in sound]))
-
-
-def _accuracy(correct: np.ndarray) -> Accuracy | None:
-    if not len(correct):
-        return None
-    mean, pull = float(correct.mean()), 1.96**2 / len(correct)
-    half = (pull * mean * (1 - mean) + pull**2 / 4) ** 0.5
-    low, high = ((mean + pull / 2 + side) / (1 + pull) for side in (-half, half))
-    return Accuracy(mean=mean, low=low, high=high, examples=len(correct))
 
 
 def _check_size(count: int, subject: str, advice: str) -> None:

@@ -13,14 +13,13 @@ from PIL import Image, ImageOps
 from metaprox.datasets.images.decoding import Shaping, try_shaping
 from metaprox.datasets.images.types import Picture
 from metaprox.kinds.examples import Examples
-from metaprox.store.folder import FilePath, Folder
 
 MAX_SHOWN = 1000
 _SIDE = 144
 
 
-def write_gallery(path: FilePath, asked: Examples, answers: pd.DataFrame, notes: list[str]) -> None:
-    """Writes the page of `Classifier.predict`'s `answers`, whose row i is that of query i."""
+def gallery(asked: Examples, answers: pd.DataFrame, notes: list[str]) -> bytes:
+    """The page of `Classifier.predict`'s `answers`, whose row i is that of query i."""
     answered = answers.dropna(subset="prediction").sort_values("probability", kind="stable")
     unknown = answered.none_of_these.astype(bool)
     groups = [
@@ -56,8 +55,7 @@ def write_gallery(path: FilePath, asked: Examples, answers: pd.DataFrame, notes:
             for title, rows in groups
         ],
     )
-    file = Path(path).expanduser()
-    Folder(file.parent).replace(file.name, html.encode(errors="backslashreplace"))
+    return html.encode(errors="backslashreplace")
 
 
 def _thumbnail(image: Image.Image) -> np.ndarray:

@@ -7,44 +7,74 @@ import scipy.linalg
 
 from metaprox.prediction.similarity import Kernel, Points
 
-# These were chosen on validation data; docs/few-examples.md says which.
+# docs/few-examples.md says on which data these were chosen.
 STRENGTH = 0.05
 GUESS_NOISE = 0.3
-ROUNDS = 5
+DRIFT_REMOVED = 0.75
+ROUNDS = 3
 
 
 class KernelHead:
-    """f = argmin Σᵢ ‖f(xᵢ) − yᵢ‖² + λ‖f‖², for one-hot y: a Gaussian process's posterior mean.
+    """f = argmin Σᵢ ‖f(xᵢ) − yᵢ‖² + λ‖f‖² for one-hot y, made blind to the classes' sizes.
 
-    A class's score is near 1 at its examples, and all scores fall to 0 far from every example.
+    With A = (K + λI)⁻¹, that is f(x) = h(x) G⁻¹. Here G = (YᵀAY)⁻¹ holds the inner products of the
+    classes' prototypes, and h(x) those of x with each prototype. The prototype of n examples
+    carries their noise, which adds σ²/n to its diagonal entry of G, and so a small class loses
+    every doubtful query. The head raises each class's entry to that of the smallest class. Classes
+    of equal size are left as they are.
 
-    Attributes:
-        held_out: `[n, classes]`, each example's scores from a head fitted to all the others.
+    A class's score is highest at its examples, and all scores fall to 0 far from every example.
+
+    Args:
+        support: `n` examples.
+        labels: `[n]`, their classes, counted from 0. Each class has an example.
     """
 
-    def __init__(self, support: Points, targets: np.ndarray) -> None:
+    def __init__(self, support: Points, labels: np.ndarray) -> None:
         self._kernel = Kernel(support)
         self._inverse = _inverse(self._kernel.among(support), STRENGTH)
-        self._weights = self._inverse @ targets
-        self.held_out = targets - self._weights / self._inverse.diagonal()[:, None]
+        self._targets = np.eye(labels.max() + 1)[labels]
+        self._ridge_weights = self._inverse @ self._targets
+        self._precision = self._targets.T @ self._ridge_weights
+        self._counts = np.bincount(labels)
+        self._noise = self._fit_noise(labels)
+        self._weights = self._balanced(self._ridge_weights, self._precision, self._counts)
 
     def scores(self, queries: Points) -> np.ndarray:
         """`[m, classes]`. Each row depends on that query alone."""
         return self._kernel.to_support(queries) @ self._weights
 
+    def held_out(self, rows: np.ndarray) -> np.ndarray:
+        """The scores of these examples, from a head that is fitted to the others.
+
+        Every class must keep an example.
+        """
+        weights, targets = self._ridge_weights[rows], self._targets[rows]
+        errors = np.linalg.solve(self._inverse[np.ix_(rows, rows)], weights)
+        precision = self._precision - weights.T @ errors
+        return self._balanced(targets - errors, precision, self._counts - targets.sum(0))
+
+    def stranger_scores(self) -> np.ndarray:
+        """The best score of each class's only example, when that class is left out."""
+        left_out = self._targets - self._ridge_weights / self._inverse.diagonal()[:, None]
+        alone = self._targets @ self._counts == 1
+        return self._balanced(left_out[alone], self._precision, self._counts).max(-1)
+
     def transductive_scores(
-        self, queries: Points, probabilities: Callable[[np.ndarray], np.ndarray]
+        self, queries: Points, probabilities: Callable[[np.ndarray], np.ndarray], trust: float
     ) -> np.ndarray:
         """The scores when every other query is an example too, labelled by its `probabilities`.
 
-        A query is left out of its own fit, so that no guess confirms itself. Nothing pulls the
-        classes towards equal shares.
+        A query is left out of its own fit, so that no guess confirms itself. Most of the pull that
+        all guesses share is removed, or the class that starts ahead would take every query. Scores
+        move by the fraction `trust`.
         """
         scores = start = self.scores(queries)
         inverse = _inverse(self._covariance(queries), GUESS_NOISE)
         for _ in range(ROUNDS):
-            guesses = probabilities(scores)
-            scores = guesses - inverse @ (guesses - start) / inverse.diagonal()[:, None]
+            pull = probabilities(scores) - start
+            pull -= DRIFT_REMOVED * pull.mean(0)
+            scores = start + trust * (pull - inverse @ pull / inverse.diagonal()[:, None])
         return scores
 
     def most_informative(self, queries: Points, doubt: np.ndarray, count: int) -> list[int]:
@@ -60,6 +90,25 @@ class KernelHead:
             chosen.append(best := int(gains.argmax()))
             covariance -= np.outer(covariance[best], covariance[best] / variance[best])
         return chosen
+
+    def _fit_noise(self, labels: np.ndarray) -> float:
+        """σ², from how far each example's own h falls when it is left out; every class counts once.
+
+        With B = AYG, that fall is B(1 − B) / (A − AYGYᵀA)ᵢᵢ, and a class's entries of B sum to 1.
+        """
+        rows = np.flatnonzero(self._counts[labels] > 1)
+        if not len(rows):
+            return 0.0
+        weights, own = self._ridge_weights[rows], labels[rows]
+        shares = np.linalg.solve(self._precision, weights.T).T
+        precisions = self._inverse.diagonal()[rows] - (shares * weights).sum(-1)
+        variances = (1 - shares[np.arange(len(rows)), own]) / precisions
+        return max(float(np.average(variances, weights=1 / self._counts[own])), 0.0)
+
+    def _balanced(self, ridge: np.ndarray, precision: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """From the rows h G⁻¹ to h (G + D)⁻¹, where `precision` is G⁻¹ and D evens the noise."""
+        added = self._noise * (1 / counts.min() - 1 / counts)
+        return np.linalg.solve(np.eye(len(counts)) + precision * added, ridge.T).T
 
     def _covariance(self, queries: Points) -> np.ndarray:
         across, covariance = self._kernel.to_support(queries), self._kernel.among(queries)

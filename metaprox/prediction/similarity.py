@@ -1,17 +1,15 @@
 """How alike two examples are: the kernel of a classifier that needs no training."""
 
-import collections
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+from sklearn.feature_extraction.text import TfidfVectorizer
 
-# These were chosen on validation data; docs/few-examples.md says which.
+# docs/few-examples.md says on which data these were chosen.
 SHARPNESS = 2.5
 WORDING_WEIGHT = 0.05
 _GRAM = 4
-_READ_CHARACTERS = 2000
 
 
 class Points(NamedTuple):
@@ -24,6 +22,11 @@ class Points(NamedTuple):
         """Those at these positions."""
         return Points(self.vectors[rows], self.texts and [self.texts[row] for row in rows])
 
+    def joined(self, others: "Points") -> "Points":
+        """These, and then the others."""
+        texts = self.texts and [*self.texts, *(others.texts or ())]
+        return Points(np.concatenate([self.vectors, others.vectors]), texts)
+
 
 class Kernel:
     """k(x, y) = exp(−γ (1 − cos(x, y)) / s) + β · wording(x, y).
@@ -34,13 +37,8 @@ class Kernel:
     """
 
     def __init__(self, support: Points) -> None:
-        count, mean = len(support.vectors), _unit(support.vectors).mean(0)
-        self._rate = SHARPNESS / max((1 - mean @ mean) * count / (count - 1), 1e-6)
-        self._texts_with = collections.Counter(
-            gram for text in support.texts or () for gram in _grams(text)
-        )
-        self._columns = {gram: column for column, gram in enumerate(self._texts_with)}
-        self._count = count
+        self._rate = SHARPNESS / mean_distance(unit(support.vectors))
+        self._wording = wording().fit(support.texts) if support.texts else None
         self._support = self._features(support)
 
     def to_support(self, points: Points) -> np.ndarray:
@@ -57,32 +55,31 @@ class Kernel:
         values -= 1
         values *= self._rate
         np.exp(values, out=values)
-        if self._columns:
+        if self._wording:
             values += WORDING_WEIGHT * (left[1] @ right[1].T).toarray()
         return values
 
-    def _features(self, points: Points) -> tuple[np.ndarray, scipy.sparse.csr_array | None]:
-        return _unit(points.vectors), self._wording(points.texts) if points.texts else None
-
-    def _wording(self, texts: Sequence[str]) -> scipy.sparse.csr_array:
-        """Unit rows over the support set's 4-grams."""
-        counted = [
-            (row, self._columns[gram], count, self._texts_with[gram])
-            for row, text in enumerate(texts)
-            for gram, count in _grams(text).items()
-            if gram in self._columns
-        ]
-        rows, columns, counts, texts_with = np.array(counted, int).reshape(-1, 4).T
-        weights = (1 + np.log(counts)) * (1 + np.log((1 + self._count) / (1 + texts_with)))
-        weights /= np.sqrt(np.bincount(rows, weights**2))[rows]
-        return scipy.sparse.csr_array((weights, (rows, columns)), (len(texts), len(self._columns)))
+    def _features(self, points: Points) -> tuple[np.ndarray, Any]:
+        return unit(points.vectors), self._wording and self._wording.transform(points.texts)
 
 
-def _grams(text: str) -> collections.Counter[str]:
-    text = f" {' '.join(text[:_READ_CHARACTERS].casefold().split())} "
-    return collections.Counter(text[i : i + _GRAM] for i in range(len(text) - _GRAM + 1))
+def wording() -> TfidfVectorizer:
+    """What turns texts into sparse unit rows over their character 4-grams."""
+    return TfidfVectorizer(analyzer=_grams, sublinear_tf=True)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Rows of length 1, in float64."""
     vectors = vectors.astype(np.float64)
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
+
+
+def mean_distance(rows: Any) -> float:
+    """The mean of 1 − cos over all pairs of two or more unit rows, dense or sparse."""
+    count, mean = rows.shape[0], np.asarray(rows.mean(0)).ravel()
+    return max((1 - mean @ mean) * count / (count - 1), 1e-6)
+
+
+def _grams(text: str) -> list[str]:
+    text = f" {' '.join(text.casefold().split())} "
+    return [text[i : i + _GRAM] for i in range(max(1, len(text) - _GRAM + 1))]

@@ -1,7 +1,8 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.stats
 from PIL import Image
 
 from metaprox import InputError, fit_classifier
@@ -86,10 +87,46 @@ def test_one_photo_a_class_is_enough(encoder):
     assert (table.prediction[0], table.none_of_these[0]) == ("green", False)
 
 
-def test_the_accuracy_has_wilsons_interval():
-    found = module._accuracy(np.arange(20) < 17)
-    expected = scipy.stats.binomtest(17, 20).proportion_ci(method="wilson")
-    assert (found.low, found.high) == pytest.approx(tuple(expected), abs=1e-4)
+def test_copies_and_the_order_of_examples_change_nothing(encoder):
+    labels = [colour for colour in COLOURS for _ in range(3)]
+    photos = [photo(colour, seed) for seed, colour in enumerate(labels)]
+    queries = [photo(colour, 50) for colour in COLOURS]
+    once = fit_classifier(encoder, (photos, labels))
+    twice = fit_classifier(encoder, (2 * photos[::-1], 2 * labels[::-1]))
+    assert (once.copies, twice.copies, twice.accuracy) == (0, 9, once.accuracy)
+    pd.testing.assert_frame_equal(twice.predict(queries), once.predict(queries))
+
+
+def test_a_text_that_is_typed_again_counts_once():
+    texts = ["my card is gone", "someone stole my wallet", "what do you charge?", "is it free?"]
+    labels = ["lost_card", "lost_card", "fees", "fees"]
+    again = fit_classifier(MINILM, (texts + [f"{x.upper()}!" for x in texts], 2 * labels))
+    assert (again.copies, again.accuracy.examples) == (4, 4)
+    assert not again.predict("I can't find my card").none_of_these[0]
+
+
+def test_true_labels_among_the_queries_give_a_score(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("support").write_text("text,label\nwill it rain,weather\nplay a song,music\n")
+    rows = "is it sunny,Weather\nwill it snow,music\nplay jazz,music\nhello,\nbuy milk,shopping\n"
+    Path("query").write_text(f"text,label\n{rows}")
+    assert predict(MINILM) == 0
+    said = capsys.readouterr().out
+    assert "On the 3 queries with a true label: accuracy 66.7%, and 75.0% if" in said
+    assert "music 50%, weather 100%" in said
+    assert "Not scored: 1 of classes that it does not know, shopping" in said
+
+
+def test_photos_in_class_folders_give_a_score(encoder, folders, capsys):
+    assert predict(encoder.name, "--query=support") == 0
+    assert "On the 12 queries with a true label: accuracy 100.0%" in capsys.readouterr().out
+
+
+def test_the_users_own_file_is_not_replaced(encoder, folders, capsys):
+    Path("out.csv").write_text("mine")
+    assert predict(encoder.name) == 2
+    assert "Will not replace out.csv" in capsys.readouterr().err
+    assert Path("out.csv").read_text() == "mine"
 
 
 def test_texts_keep_their_rows_and_names_count_as_examples(tmp_path, monkeypatch):
@@ -132,6 +169,8 @@ def test_limits_and_hopeless_queries_are_refused(encoder, folders, tmp_path, mon
     (tmp_path / "bad.png").write_text("not a photo")
     with pytest.raises(InputError, match="No query can be read"):
         fit_classifier(encoder, "support").predict("bad.png")
+    monkeypatch.setattr(module, "MAX_JOINT_ROWS", 12)
+    assert fit_classifier(encoder, "support").accuracy
     monkeypatch.setattr(module, "MAX_JOINT_ROWS", 11)
     with pytest.raises(InputError, match="12 rows; the limit is 11"):
         fit_classifier(encoder, "support")

@@ -201,7 +201,7 @@ def test_groups_are_routed_to_every_method_and_never_dropped(regressor):
 
 
 class WithGroups:
-    """scikit-learn's checks pass no groups, which the estimators need. That is the one exception."""
+    """The checks pass no groups, which the estimators need. That is the one exception."""
 
     def _rows(self, X, groups):  # noqa: N803
         rows = super()._rows(X, groups)

@@ -1,0 +1,62 @@
+"""Copies and near copies among labelled examples, which say nothing new and so count once."""
+
+from typing import Any
+
+import numpy as np
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import squareform
+from sklearn.utils.extmath import safe_sparse_dot
+
+from metaprox.prediction.similarity import Points, mean_distance, unit, wording
+
+# docs/few-examples.md says on which data these were chosen.
+_NEAR = 0.06
+# However alike an encoder finds two examples, they are copies only if they also look alike.
+_LEAST_DIFFERENCE_IN_MEANING = 0.2
+
+
+def merge_copies(
+    points: Points, labels: np.ndarray, pixels: np.ndarray | None = None
+) -> tuple[Points, np.ndarray]:
+    """Replaces each group of copies within a class by its mean.
+
+    Left out, an example would be recognised by its copy, and the head would seem perfect. Two
+    examples are copies if the product of two cosine distances is small, each as a share of its mean
+    over all pairs: that of their vectors, and that of their looks.
+
+    Args:
+        points: `n` examples.
+        labels: `[n]`, their classes.
+        pixels: `[n, d]`, thumbnails, for examples that have no texts to give their looks.
+
+    Returns:
+        The merged examples, and the row of one member of each. Their order depends on their
+        content alone, so that the order of the rows changes nothing.
+    """
+    vectors = unit(points.vectors)
+    looks = wording().fit_transform(points.texts) if pixels is None else unit(pixels)
+    ordered = np.lexsort(vectors[:, :8].T)
+    repeats = np.linalg.norm(np.diff(vectors[ordered], axis=0), axis=-1) < 1e-5
+    repeats &= np.diff(labels[ordered]) == 0
+    repeats &= np.asarray(abs(looks[ordered[1:]] - looks[ordered[:-1]]).sum(-1)).ravel() == 0
+    rows = ordered[np.append(True, ~repeats)]
+    usual_meaning, usual_look = mean_distance(vectors[rows]), mean_distance(looks[rows])
+    groups = []
+    for label in np.unique(labels):
+        own = rows[labels[rows] == label]
+        gaps = (_distances(vectors[own]) / usual_meaning).clip(_LEAST_DIFFERENCE_IN_MEANING)
+        gaps *= _distances(looks[own]) / usual_look
+        found = np.ones(1)
+        if len(own) > 1:
+            found = hierarchy.fcluster(hierarchy.linkage(gaps, "average"), _NEAR, "distance")
+        groups += [own[found == group] for group in np.unique(found)]
+    means = np.stack([vectors[group].mean(0) for group in groups])
+    order = np.lexsort(means[:, :8].T)
+    members = np.array([group[0] for group in groups])[order]
+    return points.take(members)._replace(vectors=means[order]), members
+
+
+def _distances(rows: Any) -> np.ndarray:
+    """1 − cos for each pair of unit rows, in SciPy's condensed form."""
+    cosines = squareform(safe_sparse_dot(rows, rows.T, dense_output=True), checks=False)
+    return (1 - cosines).clip(0)
