@@ -345,7 +345,7 @@ def test_the_command_never_overwrites_an_input(crop_run, tmp_path, capsys):
     for output in (support, query, link, training, crop_run / "results.json"):
         before = output.read_bytes()
         assert command(crop_run, support, link, output) == 2
-        assert "--output" in capsys.readouterr().err
+        assert output.name in capsys.readouterr().err
         assert output.read_bytes() == before
     assert command(crop_run, support, query, tmp_path / "out.csv", "--level=90") == 2
     assert "between 0 and 1" in capsys.readouterr().err
