@@ -1,4 +1,4 @@
-"""2D navigation: the return after each adaptation step, over three seeds."""
+"""2D navigation: the return after each adaptation step, over five seeds."""
 
 import numpy as np
 
@@ -6,12 +6,11 @@ from metaprox import FixedEpisodes, reinforcement
 from metaprox.evaluation import estimate_over_seeds
 from metaprox.runs import Run
 from study import binary
-from study.claims import SEEDS
 from study.lab import INNER_RATE, Arm, Lab, Settings, score_on_test
 from study.measurements import NOT_RUN, Measurement, Record, block_means
 from study.page import NAMES, Page
 
-STEPS = range(4)
+STEPS, SEEDS = range(4), 5
 POOLED, UNTRAINED = "Trained on all tasks at once", "Random start"
 ARMS = {
     **{
@@ -51,7 +50,7 @@ def study(lab: Lab) -> Page:
         lab,
         "2D navigation",
         "The return on 200 unseen goals, after each adaptation step of 20 trajectories. One 95% "
-        "interval covers three seeds and the goals; differences are paired. "
+        "interval covers five seeds and the goals; differences are paired. "
         "Published figures are from the result files of MAML's authors.",
     )
     header = ("Method", *(f"{n} step{'s' * (n != 1)}" for n in STEPS), "Less MAML's, at 3")

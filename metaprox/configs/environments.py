@@ -24,7 +24,8 @@ _ONE_STEP = learner(inner_steps=1) | train(steps=300, tasks=20, max_kl=0.02)
 _THREE_STEPS = learner(inner_steps=3) | train(steps=600, tasks=5, queries=0)
 # Each method's settings, and its inner rate in navigation.
 _METHODS = {
-    "maml": (_ONE_STEP, 0.2),
+    # The unbiased second derivative is so noisy that on some seeds the starting policy runs away.
+    "maml": (_ONE_STEP | section("policy", {"memory": 0.0}), 0.2),
     "fomaml": (_ONE_STEP, 0.1),
     "reptile": (_THREE_STEPS, 0.15),
     "minibatch_prox": (_THREE_STEPS, 0.15),
