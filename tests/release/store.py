@@ -1,10 +1,9 @@
 """Stores what this version writes, with the answers that it gives.
 
-    python tests/release/store.py runs tests/release/stored/v2.zip
-    python tests/release/store.py tables tests/release/stored/tables-v3.zip
+    python tests/release/store.py PART tests/release/stored/NAME.zip
 
-`runs` has run folders, a sweep and a dataset cache. `tables` has a learned prior's run, pickled
-estimators and an export.
+The part `runs` has run folders, a sweep and a dataset cache. `tables` has a learned prior's run,
+pickled estimators and an export. `others` has runs on encoders with their vector cache, and a policy.
 
 Add a zip whenever a format's version rises. Never change or remove one.
 """
@@ -16,6 +15,7 @@ import pickle
 import shutil
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import jax
@@ -92,13 +92,36 @@ def store_tables():
     estimators["y"].predictor_.adapt(known).export("line.jax")
 
 
+def store_others():
+    with zipfile.ZipFile(Path(__file__).parents[1] / "encoders/reference.zip") as tiny:
+        tiny.extractall(members=[x for x in tiny.namelist() if x.startswith(("bert/", "vit/"))])
+    letters = np.random.default_rng(0).choice(list("abcdef"), (100, 9))
+    texts = pd.DataFrame({"text": map("".join, letters), "label": np.arange(100) // 5})
+    texts.to_csv("texts.csv", index=False)
+    texts[:15].to_csv("examples.csv", index=False)
+    runs = {
+        "text": ("text:3w1s", {"data.path": "texts.csv", "model.encoder": "bert"}),
+        "photos": ("images:maml,3w1s", {"data.path": "shapes", "model.encoder": "vit"}),
+    }
+    questions = {"text": ("examples.csv", "examples.csv"), "photos": QUESTIONS["stochastic"]}
+    episodes = {"train.ways": 3, "train.shots": 1, "train.queries": 1, "eval.queries": 1}
+    for name, (preset, settings) in runs.items():
+        config = metaprox.load_config(preset, SMALL | episodes | {"model.widths": (4,)} | settings)
+        metaprox.train(config, f"runs/{name}")
+        answer = metaprox.load_predictor(f"runs/{name}").predict(*questions[name])
+        answer.to_csv(f"{name}-answers.csv", index=False)
+    Path("questions.json").write_text(json.dumps(questions))
+    policy = metaprox.load_config("navigation:minibatch_prox", SMALL | {"model.widths": (4,)})
+    metaprox.train(policy, "runs/policy")
+
+
 def main(part, archive):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["METAPROX_CACHE"] = "cache"
         # An export would otherwise hold the paths of the source files.
         jax.config.update("jax_traceback_in_locations_limit", 0)
         write_data()
-        {"runs": store_runs, "tables": store_tables}[part]()
+        {"runs": store_runs, "tables": store_tables, "others": store_others}[part]()
         for plots in list(Path().rglob("plots")):
             shutil.rmtree(plots)
         # Absolute paths are stored too. Nothing is there on another machine.
