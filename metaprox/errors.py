@@ -12,13 +12,6 @@ class RunError(RuntimeError):
     """A run that could not go on: it diverged, or its folder cannot be written. Exit status 1."""
 
 
-def write_error(path: object, error: OSError) -> Exception:
-    """A path that cannot name a file is the user's mistake. A full or locked disk is not."""
-    misnamed = isinstance(error, IsADirectoryError | NotADirectoryError | FileExistsError)
-    message = f"Cannot write {path}: {error.strerror or error}."
-    return InputError(message) if misnamed else RunError(message)
-
-
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuses a `value` of `name` that is not among `choices`."""
     if value not in choices:

@@ -189,7 +189,7 @@ def _print_results(results: dict[str, Any]) -> None:
     by_task = any("ci95_over_tasks" in score for score in results["baselines"].values())
     note = " (± over episodes)" if results.get("ci95_over_tasks") and not by_task else ""
     print(f"On the same episodes{note}: {', '.join(scores)}")
-    if winners := results.get("beaten_by"):
+    if winners := results["beaten_by"]:
         print(f"{results['method']} lost to {' and '.join(winners)} on these episodes.")
 
 

@@ -2,23 +2,9 @@
 
 import dataclasses
 
-from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
-
+from metaprox.configs import keys
 from metaprox.configs.family import Family
 from metaprox.configs.settings import Settings, learner, model, section, train
-
-
-def add_policy_keys(config: ConfigDict) -> None:
-    """Adds the keys of policies."""
-    config.policy = policy = ConfigDict()
-    policy.initial_std = 1.0  # Of a Gaussian policy's actions.
-    policy.discount = 0.99  # γ in the policy gradient. Scores are undiscounted.
-    policy.memory = 1.0  # λ of `PolicyGradient`. At 1, MAML's second derivative is unbiased.
-    policy.step_decay = 1.0  # Each adaptation step's rate, as a share of the one before.
-    train = config.train
-    train.max_kl = placeholder(float)  # Shorten an outer step to this KL between the policies.
-
 
 _ONE_STEP = learner(inner_steps=1) | train(steps=300, tasks=20, max_kl=0.02)
 _THREE_STEPS = learner(inner_steps=3) | train(steps=600, tasks=5, queries=0)
@@ -47,7 +33,7 @@ def _cart_pole(method: str, ways: int, shots: int) -> Settings | None:
 
 NAVIGATION = Family(
     kind="environments",
-    add_keys=add_policy_keys,
+    keys=keys.POLICIES,
     best="maml",
     common={"data.shots": 20, "eval.queries": 20, "eval.episodes": 200, "eval.curve_episodes": 200}
     | model(widths=(100, 100))

@@ -3,8 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 
-from ml_collections import ConfigDict
-
+from metaprox.configs.key import Keys
 from metaprox.configs.settings import Settings
 
 
@@ -14,7 +13,7 @@ class Family:
 
     Attributes:
         kind: The file in `metaprox/kinds` that loads its data.
-        add_keys: Adds the dataset's own keys to a config.
+        keys: Those that it adds to every run's.
         best: The method that runs when none is named.
         common: Settings for every method.
         laptop: `(method, ways, shots)` to the settings sized for a laptop CPU. All methods get the
@@ -28,7 +27,7 @@ class Family:
     """
 
     kind: str
-    add_keys: Callable[[ConfigDict], None]
+    keys: Keys
     best: str
     common: Settings
     laptop: Callable[[str, int, int], Settings | None]

@@ -9,15 +9,19 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check, with_queries
+from metaprox.configs.edits import edits_of, preset_of, put
+from metaprox.configs.idle import check_idle, parameters_of
 from metaprox.configs.methods import METHODS
 from metaprox.configs.overrides import override, override_all
 from metaprox.configs.own_modules import load_module
 from metaprox.configs.own_sources import source_file
-from metaprox.configs.presets import preset
-from metaprox.configs.switching import with_method
-from metaprox.configs.unused import check_unused
-from metaprox.configs.user_code import blaming, own_files
+from metaprox.configs.presets import preset, shipped_keys
+from metaprox.configs.settings import Settings
+from metaprox.configs.user_code import blaming, is_own, own_files
 from metaprox.errors import InputError
+
+# A preset's other settings depend on these, and on the method.
+_SHAPING = ("data.ways", "data.shots", "data.task_column", "model.encoder")
 
 
 def load_config(
@@ -28,42 +32,59 @@ def load_config(
 ) -> ConfigDict:
     """The checked config of a preset, or of `FILE.py[:ARGUMENT]`, which defines `get_config`.
 
+    A config is a preset and the edits that were made to it. An override of the method, the ways,
+    the shots or the encoder selects the preset for that, and makes the same edits again.
+
     Args:
         source: What `--config` takes, or a config to copy.
-        overrides: Values, or their text, by dotted key. A shipped method as `learner.name` selects
-            that method's preset, since each has its own keys and settings. Of a file or a config,
-            what it changed in its own preset is kept.
-        swept: The keys that a sweep varies. A key may then suit only some of its members.
+        overrides: Values, or their text, by dotted key.
+        swept: The keys that a sweep varies. An edit may then suit only some of its members.
     """
     overrides = dict(overrides or {})
     if not isinstance(source, str):
-        config = with_method(copy.deepcopy(source), overrides.get("learner.name"))
+        config = _adjusted(copy.deepcopy(source), overrides)
     elif file := re.fullmatch(r"(.*?\.py)(?::(.*))?", source):
-        config = _from_file(Path(file[1]).expanduser(), file[2] or "")
-        config = with_method(config, overrides.get("learner.name"))
+        config = _adjusted(_from_file(Path(file[1]).expanduser(), file[2] or ""), overrides)
     else:
-        config = _from_preset(source, overrides)
+        config = _from_preset({"name": source}, {}, overrides)
     override_all(config, overrides)
     check(config)
-    check_unused(config, overrides, swept=swept, warns_of_depths=bool(swept))  # Else `train` does.
+    check_idle(config, overrides, swept)
     return with_queries(config)
 
 
-def _from_preset(name: str, overrides: Mapping[str, Any]) -> ConfigDict:
-    method = overrides.get("learner.name")
-    method = method if method in METHODS else None
-    encoder = overrides.get("model.encoder")
-    encoder = None if encoder in (None, "None") else str(encoder)
-    config = preset(name, method=method, encoder=encoder)
-    # A preset's settings depend on the episode's shape, however that is given.
-    shape = [n for n in ("ways", "shots") if f"data.{n}" in overrides and n in config.data]
-    if not shape:
-        return config
-    for size in shape:
-        override(config, f"data.{size}", overrides[f"data.{size}"])
-    check(config)
-    sizes = {size: config.data[size] for size in shape}
-    return preset(name, method=method, encoder=encoder, **sizes)
+def _adjusted(config: ConfigDict, overrides: Settings) -> ConfigDict:
+    """`config`, on the preset that the `overrides` call for."""
+    method, arguments = overrides.get("learner.name"), preset_of(config)
+    is_other = method not in (None, config.get("learner.name"))
+    if is_other and method in METHODS and not arguments:
+        raise InputError("To change its method, start the config from `metaprox.preset(...)`.")
+    if arguments and ((is_other and method in METHODS) or overrides.keys() & _SHAPING):
+        config = _from_preset(arguments, edits_of(config), overrides)
+    if is_other and is_own(str(method)):  # The keys of another own learner are not for this one.
+        for key in set(config.learner) - set(parameters_of(str(method))) - {"name"}:
+            if f"learner.{key}" not in shipped_keys():
+                with config.unlocked():
+                    del config.learner[key]
+    return config
+
+
+def _from_preset(arguments: Settings, edits: Settings, overrides: Settings) -> ConfigDict:
+    given, arguments = {**edits, **overrides}, dict(arguments)
+    if (method := overrides.get("learner.name")) in METHODS:
+        arguments["method"], its_keys = method, METHODS[method].keys
+        edits = {k: v for k, v in edits.items() if k[:8] != "learner." or k[8:] in its_keys}
+    encoder = given.get("model.encoder", arguments.get("encoder"))
+    arguments["encoder"] = None if encoder in (None, "None") else str(encoder)
+    config = preset(**arguments)
+    if sizes := [n for n in ("ways", "shots") if f"data.{n}" in given and n in config.data]:
+        for size in sizes:
+            override(config, f"data.{size}", given[f"data.{size}"])
+        check(config)
+        config = preset(**arguments | {size: config.data[size] for size in sizes})
+    for key, value in edits.items():
+        put(config, key, value)
+    return config
 
 
 def _from_file(path: Path, argument: str) -> ConfigDict:

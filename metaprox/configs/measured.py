@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.overrides import flatten
+from metaprox.configs.edits import flatten
 from metaprox.configs.presets import default_config
 
 
@@ -17,7 +17,7 @@ def config_digest(config: ConfigDict) -> str:
     It leaves out the keys that are at their defaults, so that adding a key changes no digest.
     """
     defaults = flatten(default_config(config.data.name, config.learner.name))
-    defaults |= {"data.path": config.data.get("path"), "learner.name": None}
+    defaults |= {"data.path": config.data.get("path"), "data.name": None, "learner.name": None}
     settings = {key: value for key, value in flatten(config).items() if value != defaults.get(key)}
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -1,8 +1,7 @@
 """Presets for Omniglot."""
 
-from metaprox.configs.encoders import on_image_encoder
+from metaprox.configs.classes import IMAGE_KEYS, classification, on_image_encoder
 from metaprox.configs.family import Family
-from metaprox.configs.images import add_image_keys, classification
 from metaprox.configs.settings import (
     Settings,
     inner,
@@ -62,7 +61,7 @@ _RECORD = (
 
 OMNIGLOT = Family(
     kind="images",
-    add_keys=add_image_keys,
+    keys=IMAGE_KEYS,
     best="prox_head",
     common={"data.split": "vinyals", "augment.rotated_classes": True}
     | model(name="conv4", widths=(32,) * 4),

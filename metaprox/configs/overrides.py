@@ -7,6 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from metaprox.configs.edits import flatten, put
 from metaprox.configs.methods import METHODS
 from metaprox.configs.settings import section
 from metaprox.configs.user_code import own_sections
@@ -14,17 +15,6 @@ from metaprox.errors import InputError, did_you_mean
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", tuple: "a list"}
-
-
-def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
-    """The config's values by dotted key."""
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        if isinstance(value, ConfigDict | Mapping):
-            flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value).items()}
-        else:
-            flat[key] = value
-    return flat
 
 
 def override(config: ConfigDict, key: str, value: Any) -> None:
@@ -55,18 +45,6 @@ def override_all(config: ConfigDict, overrides: Mapping[str, Any]) -> None:
     """`override` with each key and value, names first, since those decide which keys exist."""
     for key in sorted(overrides, key=lambda key: not key.endswith(".name")):
         override(config, key, overrides[key])
-
-
-def put(config: ConfigDict, key: str, value: Any) -> None:
-    """Sets a dotted `key`, whether or not `config` has it, and whatever its type was."""
-    owner, _, rest = key.partition(".")
-    with config.unlocked(), config.ignore_type():
-        if not rest:
-            config[key] = value
-            return
-        if owner not in config:
-            config[owner] = ConfigDict()
-        put(config[owner], rest, value)
 
 
 def _parse(text: str, kind: type) -> Any:

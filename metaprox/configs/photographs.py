@@ -4,9 +4,8 @@ import dataclasses
 import functools
 from typing import Any
 
-from metaprox.configs.encoders import on_image_encoder
+from metaprox.configs.classes import IMAGE_KEYS, classification, on_image_encoder
 from metaprox.configs.family import Family
-from metaprox.configs.images import add_image_keys, classification
 from metaprox.configs.methods import METHODS
 from metaprox.configs.settings import (
     Settings,
@@ -149,7 +148,7 @@ def _own_images(name: str, ways: int, shots: int) -> Settings:
 
 CIFAR = Family(
     kind="images",
-    add_keys=add_image_keys,
+    keys=IMAGE_KEYS,
     best="prox_head",
     common={"eval.queries": 15, "augment.flip": True, "augment.shift": 4}
     | model(name="conv4", widths=(32,) * 4, downsample="max_pool")
@@ -173,7 +172,7 @@ TIERED = dataclasses.replace(
 )
 IMAGES = Family(
     kind="images",
-    add_keys=add_image_keys,
+    keys=IMAGE_KEYS,
     best="prox_head",
     common={
         **CIFAR.common,

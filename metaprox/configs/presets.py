@@ -2,14 +2,19 @@
 
 import functools
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
 
 from metaprox.configs import environments, omniglot, photographs, sinusoid, table, text
-from metaprox.configs.base import base_config
+from metaprox.configs.edits import Config, flatten, mark_start, put
 from metaprox.configs.family import Family
+from metaprox.configs.key import Key, Role
+from metaprox.configs.keys import EVERY_RUN
 from metaprox.configs.methods import METHODS, method_of
-from metaprox.configs.overrides import flatten
+from metaprox.configs.settings import section
 from metaprox.configs.user_code import is_own
 from metaprox.errors import InputError, did_you_mean
 
@@ -27,7 +32,7 @@ FAMILIES = {
     "cart_pole": environments.CART_POLE,
 }
 # Your own tasks have no presets: they replace the data of any other.
-_OWN = Family(kind="own", add_keys=lambda _: None, best="", common={}, laptop=lambda *_: None)
+_OWN = Family(kind="own", keys={}, best="", common={}, laptop=lambda *_: None)
 _SCHEDULES = ("paper", "record")
 _SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
 
@@ -52,6 +57,7 @@ def preset(
         shots: Replaces its shots.
         encoder: A pretrained model, on whose vectors an adapter replaces the preset's network.
     """
+    arguments = {"name": name, "method": method, "ways": ways, "shots": shots, "encoder": encoder}
     dataset, _, options = name.partition(":")
     family = family_of(dataset)
     chosen = _parse_options(options)
@@ -60,8 +66,7 @@ def preset(
         schedule = "record"
     method = method or chosen.get("method", family.best)
 
-    config = default_config(dataset, method).lock()
-    config.data.name = dataset
+    config = default_config(dataset, method)
     config.update_from_flattened_dict(family.common)
     if shape := _SHAPE.fullmatch(chosen.get("episode shape", "")):
         if 0 in map(int, filter(None, shape.groups())):
@@ -93,7 +98,7 @@ def preset(
             )
         settings = {**settings, **family.records[method](config.data.get("ways", 0))}
     config.update_from_flattened_dict(settings)
-    return config
+    return mark_start(config, arguments)
 
 
 def is_record(name: str) -> bool:
@@ -104,20 +109,39 @@ def is_record(name: str) -> bool:
     return unnamed and family.best in family.records
 
 
+def declared_keys(dataset: str, method: str) -> dict[str, Key]:
+    """The keys of this dataset and method, by dotted name, less `learner.name`."""
+    return {**EVERY_RUN, **family_of(dataset).keys, **section("learner", method_of(method).keys)}
+
+
 def default_config(dataset: str, method: str) -> ConfigDict:
     """Every key of this dataset and method, at the value that it has before any preset."""
-    config = base_config()
-    family_of(dataset).add_keys(config)
-    config.learner = method_of(method).section()
-    config.learner.name = method
-    return config
+    keys = declared_keys(dataset, method).items()
+    values = {name: placeholder(k.default) if k.value is None else k.value for name, k in keys}
+    config = Config()
+    for name, value in (values | {"data.name": dataset, "learner.name": method}).items():
+        put(config, name, value)
+    return mark_start(config)
+
+
+def restored_config(stored: Mapping[str, Any]) -> ConfigDict:
+    """From JSON. The defaults give the types of unset keys, and the keys that it lacks."""
+    config = default_config(stored["data"]["name"], stored["learner"]["name"])
+    for name, value in flatten(stored).items():
+        put(config, name, _with_tuples(value))
+    return mark_start(config)
 
 
 @functools.cache
-def shipped_keys() -> frozenset[str]:
+def shipped_keys() -> dict[str, Key]:
     """The keys of all shipped datasets and methods. Any other key is a user's own."""
-    of_data = (key for dataset in FAMILIES for key in flatten(default_config(dataset, "")))
-    return frozenset([*of_data, *(f"learner.{key}" for m in METHODS.values() for key in m.keys)])
+    pairs = [*((name, "") for name in FAMILIES), *(("sinusoid", name) for name in METHODS)]
+    return {name: key for pair in pairs for name, key in declared_keys(*pair).items()}
+
+
+def keys_with(role: Role) -> list[str]:
+    """The shipped keys that have this role."""
+    return [name for name, key in shipped_keys().items() if role in key.role]
 
 
 def family_of(dataset: str) -> Family:
@@ -137,6 +161,10 @@ def kind_name(config: ConfigDict) -> str:
     """The file in `metaprox/kinds` that loads the config's data."""
     hosts = (family for family in FAMILIES.values() if (family.takes_own or "") in config)
     return (next(hosts, _OWN) if is_own(config.data.name) else family_of(config.data.name)).kind
+
+
+def _with_tuples(value: Any) -> Any:
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value
 
 
 def _parse_options(options: str) -> dict[str, str]:

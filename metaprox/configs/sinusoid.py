@@ -1,8 +1,6 @@
 """Presets for sinusoid regression."""
 
-from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
-
+from metaprox.configs import keys
 from metaprox.configs.family import Family
 from metaprox.configs.methods import METHODS
 from metaprox.configs.settings import (
@@ -15,14 +13,6 @@ from metaprox.configs.settings import (
     published_stoch_lwta_ml,
     train,
 )
-
-
-def add_sinusoid_keys(config: ConfigDict) -> None:
-    """Adds the keys of sinusoids."""
-    data = config.data
-    data.family = "full_phase"  # Or `finn` or `challenging`.
-    data.pool = placeholder(int)  # Train on this many fixed tasks rather than a stream.
-
 
 # Four layers and 12 tasks per step halve the validation error. Width does not lower it.
 _RECORD = model(widths=(32,) * 4) | train(steps=12_000, tasks=12)
@@ -58,7 +48,7 @@ def _paper(method: str, ways: int, shots: int) -> Settings | None:
 
 SINUSOID = Family(
     kind="sinusoid",
-    add_keys=add_sinusoid_keys,
+    keys=keys.SINUSOIDS,
     best="prox_head",
     common={"data.shots": 10, "eval.queries": 200, "eval.episodes": 2000}
     | model(activation="tanh")

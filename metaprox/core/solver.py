@@ -161,7 +161,7 @@ def _starting_state(fresh: optax.OptState, earlier: optax.OptState | None) -> op
         # Adam takes the root of ν, whose slope is infinite where the gradient has always been 0.
         return old._replace(nu=jax.tree.map(lambda nu: nu + 1e-30, old.nu))
 
-    fits = jax.tree.structure(earlier) == jax.tree.structure(fresh)
+    fits = len({jax.tree.structure(earlier), jax.tree.structure(fresh)}) == 1
     return jax.tree.map(choose, fresh, earlier if fits else fresh, is_leaf=has_moments)
 
 

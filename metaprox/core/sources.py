@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,7 +32,8 @@ def traceable(source: TaskSource) -> TaskSource:
     leaves = jax.tree.leaves(source)
     if all(isinstance(leaf, _ARRAY | float) for leaf in leaves):
         return source
+    arrays: dict[int, Any] = {i: x for i, x in enumerate(leaves) if isinstance(x, _ARRAY)}
     return _ArraysOf(
-        {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, _ARRAY)},
+        arrays,
         lambda new: with_leaves(source, [new.get(i, leaf) for i, leaf in enumerate(leaves)]),
     )

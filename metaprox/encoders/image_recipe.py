@@ -16,7 +16,12 @@ _MAX_ASPECT = 100
 _SQUASHED_FROM = 384
 # What each of transformers' processor classes assumes where its file is silent. A plain number as
 # `size` is both sides if `default_to_square`, and otherwise the shorter.
-_COMMON = {"size": 224, "default_to_square": True, "do_center_crop": False, "resample": 3}
+_COMMON: dict[str, Any] = {
+    "size": 224,
+    "default_to_square": True,
+    "do_center_crop": False,
+    "resample": 3,
+}
 _COMMON |= {"do_rescale": True, "rescale_factor": 1 / 255, "do_normalize": True}
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _CLIP = {"default_to_square": False, "do_center_crop": True, "crop_size": 224}

@@ -182,7 +182,7 @@ class TextEncoder(Encoder):
                     entering[index] = np.asarray(before)[owners == index][:: strides[index]].copy()
         results = []
         for own in np.split(np.arange(len(windows)), np.cumsum([len(x) for x in by_text])[:-1]):
-            counts = np.float32([max(len(windows[i]) - sum(self._margins), 1) for i in own])
+            counts = np.array([max(len(windows[i]) - sum(self._margins), 1) for i in own], "f")
             whole = counts / counts.sum() @ np.stack([pooled[i] for i in own])
             results.append(
                 np.vstack([*(entering[i] for i in own), whole])

@@ -7,8 +7,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox import reinforcement
-from metaprox.configs.overrides import flatten
-from metaprox.configs.presets import default_config, shipped_keys
+from metaprox.configs.key import Role
+from metaprox.configs.presets import keys_with, shipped_keys
 from metaprox.configs.user_code import call, find_function, short_name, source_file
 from metaprox.errors import InputError
 from metaprox.evaluation import FixedEpisodes
@@ -17,12 +17,6 @@ from metaprox.kinds.kind import Scoring
 from metaprox.reinforcement import Environment, EnvironmentTasks, check_environment, scoring
 
 _SHIPPED = {name: f"metaprox.reinforcement:{name}" for name in ("navigation", "cart_pole")}
-_FOR_ROWS = (
-    *("data.min_shots", "data.unlabelled", "eval.protocol", "eval.samples", "model.center"),
-    *("learner.inner_batch_size", "learner.test_batch_size", "learner.balanced_batches"),
-    *("learner.learn_rates", "learner.multi_step_until", "learner.transductive", "learner.samples"),
-    "learner.running_statistics",
-)
 
 
 def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
@@ -50,8 +44,8 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
 
 
 def _refuse_unusable(config: ConfigDict) -> None:
-    given, usual = flatten(config), flatten(default_config("navigation", config.learner.name))
-    if idle := [key for key in _FOR_ROWS if given.get(key) not in (usual.get(key), None, 0)]:
+    keys = shipped_keys()
+    if idle := [x for x in keys_with(Role.ROWS) if config.get(x) not in (keys[x].value, None, 0)]:
         raise InputError(f"{idle[0]} does not apply to reinforcement learning.")
 
 

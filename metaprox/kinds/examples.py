@@ -70,7 +70,7 @@ class PhotoReader:
         return None
 
     def thumbnails(self, items: Sequence[Any]) -> np.ndarray | None:
-        """`[n, d]`: how they look, whatever their size, brightness and direction."""
+        """`[n, side, side]`: how they look, whatever their size and brightness."""
         return np.stack([checked(x) for x in try_shaping(items, Shaping(_SIDE, _thumbnail))])
 
     def _examples(self, pictures: Sequence[Any], labels: Sequence[str]) -> Examples:
@@ -122,7 +122,7 @@ class TextReader:
 
 def _thumbnail(image: Image.Image) -> np.ndarray:
     grey = np.asarray(image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BOX), float)
-    return (grey + grey[:, ::-1] - 2 * grey.mean()).ravel()
+    return grey - grey.mean()
 
 
 Reader = PhotoReader | TextReader

@@ -94,6 +94,3 @@ def check_unseen_classes(run: FilePath, trained_on: set[str], data: Data) -> Non
             "classes out of one dataset. If only the names are the same, rename them."
         )
     logging.getLogger(__name__).warning(f"{overlap} If they are the same, the score flatters it.")
-
-
-warn_of_seen_classes = check_unseen_classes

@@ -1,6 +1,9 @@
 """How right a table of predictions is, where its queries came with their true answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -23,7 +26,7 @@ def describe_scores(
     The truth is in the query's own column for that target, or for a photo in its folder's name.
     """
     by_key = {header_key(str(name)): name for name in reversed(frame.columns)}
-    lines = []
+    lines: list[str] = []
     for name in map(str, frame.columns):
         prefix, target = name.removesuffix("prediction"), name.removesuffix("_mean")
         if name.endswith("prediction") and f"{prefix}probability" in frame:
@@ -48,20 +51,24 @@ def by_class(shares: Mapping[str, float]) -> str:
 def _true_labels(frame: pd.DataFrame, column: object, classes: Sequence[str]) -> list[str | None]:
     """Empty unless some query's label is one of the `classes`."""
 
-    def folder(file: str) -> str | None:
-        path = f"/{PurePath(file).parent.as_posix()}/"
-        named = [name for name in classes if f"/{name}/" in path]
-        return max(
-            named, key=lambda name: (path.rfind(f"/{name}/") + len(name), len(name)), default=None
-        )
-
-    if column is not None:
-        truth = match_labels(frame[column], classes)
-    else:
-        truth = [folder(str(file)) for file in frame.get("file", ())]
-        # Photos that all lie below one folder were not sorted, whatever it is called.
-        truth *= len(set(truth)) > 1
+    written = frame[column] if column is not None else _folders(frame.get("file", ()), classes)
+    truth = match_labels(written, classes)
     return truth if set(truth) & set(classes) else []
+
+
+def _folders(files: Iterable[str], classes: Sequence[str]) -> list[str]:
+    """Each photo's folder, below the one that holds them all, or the part that names a class."""
+    parents = [PurePath(file).parent.parts for file in files]
+    shared = len(os.path.commonprefix(parents))
+
+    @functools.cache
+    def name(parts: tuple[str, ...]) -> str:
+        ends = itertools.combinations(range(len(parts) + 1), 2)
+        runs = ["/".join(parts[start:stop]) for start, stop in ends]
+        named = [label for label in match_labels(runs, classes) if label in classes]
+        return max(filter(None, named), key=len, default="/".join(parts))
+
+    return [name(parts[shared:]) for parts in parents]
 
 
 def _class_scores(

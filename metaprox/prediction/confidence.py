@@ -76,7 +76,8 @@ class Confidence:
             self._least_score = _BELOW_STRANGERS * np.quantile(head.stranger_scores(), 0.25)
 
         self._scale = USUAL_SCALE * math.log2(len(counts)) ** 0.7
-        self.accuracy, self._trust = None, _UNCHECKED_TRUST
+        self.accuracy: Accuracy | None = None
+        self._trust = _UNCHECKED_TRUST
         self.recalls = np.full(len(counts), np.nan)
         if checked.any():
             growth = sizes[checked] / (sizes[checked] - 1)

@@ -16,7 +16,7 @@ _LEAST_DIFFERENCE_IN_MEANING = 0.2
 
 
 def merge_copies(
-    points: Points, labels: np.ndarray, pixels: np.ndarray | None = None
+    points: Points, labels: np.ndarray, thumbnails: np.ndarray | None = None
 ) -> tuple[Points, np.ndarray]:
     """Replaces each group of copies within a class by its mean.
 
@@ -27,25 +27,27 @@ def merge_copies(
     Args:
         points: `n` examples.
         labels: `[n]`, their classes.
-        pixels: `[n, d]`, thumbnails, for examples that have no texts to give their looks.
+        thumbnails: `[n, side, side]`, for photos, which may be turned or mirrored. Texts look
+            like their wording, and anything else like its vector.
 
     Returns:
         The merged examples, and the row of one member of each. Their order depends on their
         content alone, so that the order of the rows changes nothing.
     """
     vectors = unit(points.vectors)
-    looks = wording().fit_transform(points.texts) if pixels is None else unit(pixels)
-    ordered = np.lexsort(vectors[:, :8].T)
-    repeats = np.linalg.norm(np.diff(vectors[ordered], axis=0), axis=-1) < 1e-5
-    repeats &= np.diff(labels[ordered]) == 0
-    repeats &= np.asarray(abs(looks[ordered[1:]] - looks[ordered[:-1]]).sum(-1)).ravel() == 0
-    rows = ordered[np.append(True, ~repeats)]
-    usual_meaning, usual_look = mean_distance(vectors[rows]), mean_distance(looks[rows])
+    if thumbnails is None:
+        views = [wording().fit_transform(points.texts) if points.texts else vectors]
+    else:
+        turns = (np.rot90(x, k, (1, 2)) for x in (thumbnails, thumbnails.mT) for k in range(4))
+        views = [unit(turn.reshape(len(turn), -1)) for turn in turns]
+    rows = _distinct(vectors, views[0], labels)
+    usual_meaning, usual_look = mean_distance(vectors[rows]), mean_distance(views[0][rows])
     groups = []
     for label in np.unique(labels):
         own = rows[labels[rows] == label]
-        gaps = (_distances(vectors[own]) / usual_meaning).clip(_LEAST_DIFFERENCE_IN_MEANING)
-        gaps *= _distances(looks[own]) / usual_look
+        gaps = _distances(vectors[own], vectors[own]) / usual_meaning
+        looks = np.min([_distances(views[0][own], view[own]) for view in views], axis=0)
+        gaps = gaps.clip(_LEAST_DIFFERENCE_IN_MEANING) * looks / usual_look
         found = np.ones(1)
         if len(own) > 1:
             found = hierarchy.fcluster(hierarchy.linkage(gaps, "average"), _NEAR, "distance")
@@ -56,7 +58,22 @@ def merge_copies(
     return points.take(members)._replace(vectors=means[order]), members
 
 
-def _distances(rows: Any) -> np.ndarray:
+def _distinct(vectors: np.ndarray, looks: Any, labels: np.ndarray) -> np.ndarray:
+    """One row of each example. If its copies differ in label, it gets their commonest."""
+    ordered = np.lexsort(vectors[:, :8].T)
+    repeats = np.linalg.norm(np.diff(vectors[ordered], axis=0), axis=-1) < 1e-5
+    repeats &= np.asarray(abs(looks[ordered[1:]] - looks[ordered[:-1]]).sum(-1)).ravel() < 1e-5
+    examples = np.append(0, np.cumsum(~repeats))
+    _, first, votes = np.unique(
+        examples * len(labels) + labels[ordered], return_index=True, return_counts=True
+    )
+    most = np.zeros(len(labels), int)
+    np.maximum.at(most, examples[first], votes)
+    rows, wins = ordered[first], votes == most[examples[first]]
+    return rows[wins | ~np.isin(labels[rows], labels[rows[wins]])]  # No class loses all its rows.
+
+
+def _distances(left: Any, right: Any) -> np.ndarray:
     """1 − cos for each pair of unit rows, in SciPy's condensed form."""
-    cosines = squareform(safe_sparse_dot(rows, rows.T, dense_output=True), checks=False)
+    cosines = squareform(safe_sparse_dot(left, right.T, dense_output=True), checks=False)
     return (1 - cosines).clip(0)

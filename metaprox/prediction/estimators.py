@@ -2,8 +2,6 @@
 
 # ruff: noqa: N803
 
-import dataclasses
-import functools
 import numbers
 import unicodedata
 from collections.abc import Sequence
@@ -13,7 +11,6 @@ import numpy as np
 import numpy.typing as npt
 import pandas as pd
 from matplotlib.axes import Axes
-from ml_collections import ConfigDict
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import check_array, check_random_state
@@ -21,48 +18,17 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from metaprox.configs import load_config
-from metaprox.configs.methods import options_of
-from metaprox.core import Learner, Meta
 from metaprox.datasets.tables import load_table
 from metaprox.datasets.tables.cells import header_key
 from metaprox.errors import InputError
-from metaprox.evaluation import Intervals, Temperature
-from metaprox.kinds import DataCard
 from metaprox.kinds.loading import load_data
-from metaprox.learners import learned_prior
+from metaprox.prediction.fitted import Fitted
 from metaprox.prediction.group_plot import plot_group
 from metaprox.prediction.predictor import Predictor
-from metaprox.prediction.task_rows import name_digest
 from metaprox.runs import fitting
 
 Labelled: TypeAlias = pd.DataFrame | tuple[Any, ...] | None
-# Estimators with the same settings share a learner, and so its compilations.
-_learner = functools.cache(learned_prior)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class _Fitted:
-    """What a `Predictor` needs of a run, in memory."""
-
-    config: ConfigDict
-    card: DataCard
-    final_meta: Meta
-    calibration: Temperature | Intervals
-    known_tasks: fitting.Arrays
-    withheld_tasks: frozenset[str] = frozenset()
-    pickle_rows: bool = False
-
-    def __getstate__(self) -> dict[str, Any]:
-        if self.pickle_rows or not self.known_tasks:
-            return vars(self)
-        withheld = frozenset(map(name_digest, self.known_tasks["names"]))
-        return vars(self) | {"known_tasks": {}, "withheld_tasks": withheld}
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self  # Nothing changes it, and a copy in memory should keep the rows.
-
-    def learner_for(self, classes: int) -> Learner:
-        return _learner(**options_of(self.config.learner))
+_Fitted = Fitted  # Version 1 of the pickle looks for it here.
 
 
 class _GroupEstimator(BaseEstimator):
@@ -72,7 +38,7 @@ class _GroupEstimator(BaseEstimator):
     __metadata_request__fit: ClassVar = {"groups": True}
     __metadata_request__predict: ClassVar = {"groups": True}
     __metadata_request__score: ClassVar = {"groups": True}
-    pickle_rows = False  # For pickles that are older than the argument.
+    pickle_rows = False  # Version 1 of the pickle lacks it.
 
     def __init__(
         self,
@@ -97,7 +63,7 @@ class _GroupEstimator(BaseEstimator):
             raise InputError("fit needs rows of several groups, and X has 1 sample.")
         y = y if isinstance(y, pd.Series | pd.DataFrame) else np.asarray(y)
         for name in ("model_", "feature_names_in_"):  # Those of an earlier fit.
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.n_features_in_, self.target_names_ = features.shape[1], _target_names(y)
         if isinstance(X, pd.DataFrame):
             self.feature_names_in_ = features.columns.to_numpy(object)
@@ -123,7 +89,7 @@ class _GroupEstimator(BaseEstimator):
         )
         data = load_data(config, dataset)
         meta, calibration = fitting.fit(config, data)
-        self.model_ = _Fitted(
+        self.model_ = Fitted(
             config=config,
             card=data.card,
             final_meta=meta,

@@ -7,7 +7,9 @@ import json
 from pathlib import Path
 from typing import Literal
 
-from metaprox.configs.overrides import flatten
+from metaprox.configs.edits import flatten
+from metaprox.configs.key import Role
+from metaprox.configs.presets import keys_with
 from metaprox.errors import InputError
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.metrics import read_rows
@@ -16,13 +18,7 @@ from metaprox.store.sweep_folder import SweepFolder
 
 Status = Literal["finished", "diverged", "missing"]
 
-# These change neither what is learned nor how it is tested.
-INCIDENTAL_KEYS = {
-    *("seed", "data.path", "data.stream", "train.log_every", "train.checkpoint_every"),
-    *("train.devices", "train.task_chunk", "train.member_chunk", "eval.curve_episodes"),
-}
-# These say which episodes a test has, and not how the model meets them.
-EPISODE_KEYS = {f"eval.{k}" for k in ("episodes", "seed", "ways", "shots", "queries", "protocol")}
+INCIDENTAL_KEYS, EPISODE_KEYS = set(keys_with(Role.INCIDENTAL)), set(keys_with(Role.EPISODES))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -80,10 +76,8 @@ class Run:
 
     @property
     def options(self) -> Json:
-        """What else sets its episodes apart. Older runs have `ordered` in their config alone."""
-        data = self.config["data"]
-        older = {"ordered": True} if data.get("ordered") or data.get("order_column") else {}
-        return dict(self.results.get("episode_options", older))
+        """What else sets its episodes apart."""
+        return dict(self.results["episode_options"])
 
     @property
     def conditions(self) -> Json:

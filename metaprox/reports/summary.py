@@ -117,7 +117,7 @@ def _validation_table(contest: Contest) -> Table:
 def _budget(winner: Setting) -> str:
     results = winner.finished[0].results
     seconds = statistics.fmean(run.results["train_seconds"] for run in winner.finished)
-    steps, views = results["adaptation_steps"], results.get("views", 1)
+    steps, views = results["adaptation_steps"], results["views"]
     return (
         f"{results['parameters']:,} parameters; {results['step']:,} training steps in "
         f"{number(seconds, 3)} s on {results['device']}; "
@@ -132,7 +132,7 @@ def _warnings(contest: Contest, winner: Setting) -> list[str]:
         "and a better one may lie beyond."
         for key, side in contest.edges.items()
     ]
-    if better := {name for run in winner.finished for name in run.results.get("beaten_by", ())}:
+    if better := {name for run in winner.finished for name in run.results["beaten_by"]}:
         warnings.append(f"On test episodes, it lost to {' and '.join(sorted(better))}.")
     if diverged := winner.having("diverged"):
         warnings.append(

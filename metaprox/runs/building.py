@@ -11,10 +11,9 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from metaprox import learners, models
-from metaprox.configs.base import base_config
-from metaprox.configs.methods import METHODS, method_of, options_of
+from metaprox.configs.keys import EVERY_RUN
+from metaprox.configs.methods import METHODS, method_of
 from metaprox.configs.presets import shipped_keys
-from metaprox.configs.unused import has_stray_depths
 from metaprox.configs.user_code import call, find_function, short_name
 from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
 from metaprox.core.types import PyTree
@@ -43,7 +42,8 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
         card: What the run knows of its data.
         outputs: The number of classes it will be used on, if not that of training.
     """
-    options, function = options_of(config.learner), _method(config, card)
+    options, function = config.learner.to_dict(), _method(config, card)
+    del options["name"]
     accepted = inspect.signature(function).parameters
     outputs = outputs or card.outputs
     if not _head_fits(outputs, card, accepted, config.learner):
@@ -139,16 +139,14 @@ def build_model(config: ConfigDict, outputs: int | None, card: DataCard | None =
         kl=config.kl,
         kl_weight=config.winner_kl_weight,
     )
-    standard = base_config().model.keys()
-    offered = {key: config[key] for key in standard}
+    own = {key: value for key, value in config.items() if f"model.{key}" not in EVERY_RUN}
+    offered = {key: value for key, value in config.items() if key not in own}
     offered |= {
         "activation": activation,
-        "depths": () if has_stray_depths(config) else config.depths,
         "dtype": None if config.dtype == "float32" else config.dtype,
     }
-    own = {key: value for key, value in config.items() if key not in standard}
     model = _call(find_function(config.name, _MODELS), offered, own, Model)
-    if config.get("tuned_blocks") and card:
+    if config.tuned_blocks and card:
         model = after_tuned_blocks(model, card, rate=config.tuned_rate)
     if config.center:
         model = models.centered(model)

@@ -9,7 +9,7 @@ import optax
 from jax.sharding import NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
-from metaprox.configs.methods import Method, solver_keys
+from metaprox.configs.methods import SOLVER
 from metaprox.core import Solver
 from metaprox.core.types import Scalar
 from metaprox.layers import rows
@@ -39,8 +39,7 @@ def build_solvers(
 
     With a `decay`, step k of each task has the rate times decayᵏ.
     """
-    defaults = Method(keys=solver_keys()).section()
-    keys = {key: options.pop(key, default) for key, default in defaults.items()}
+    keys = {name: options.pop(name, key.value) for name, key in SOLVER.items()}
 
     def first(*values: Any) -> Any:
         return next(value for value in values if value is not None)

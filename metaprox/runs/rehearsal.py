@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check, with_queries
-from metaprox.configs.unused import check_unused
+from metaprox.configs.idle import check_idle
 from metaprox.evaluation import Evaluation
 from metaprox.kinds.loading import load_data
 from metaprox.runs.scoring import Scorer
@@ -41,7 +41,7 @@ def rehearse(config: ConfigDict, *, steps: int = 10, dataset: Any = None) -> Reh
         dataset: Data already in memory, in place of `data.path`.
     """
     check(config)
-    check_unused(config)
+    check_idle(config)
     config = with_queries(config)
     data, steps = load_data(config, dataset), min(steps, config.train.log_every)
     scorer, stepper = Scorer(config, data), Stepper([config], data)

@@ -154,10 +154,8 @@ def describe(results: Json) -> str:
         ways = f"{sizes['ways']}-way " if "ways" in sizes else ""
         return f"{ways}{sizes['shots']}-shot"
 
-    steps, views = results["adaptation_steps"], results.get("views", 1)
-    options = "".join(
-        f", {key}={value}" for key, value in results.get("episode_options", {}).items()
-    )
+    steps, views = results["adaptation_steps"], results["views"]
+    options = "".join(f", {key}={value}" for key, value in results["episode_options"].items())
     elsewhere = f" of {results['dataset']}" if "trained_on" in results else ""
     source = f" on {results['trained_on']}" if elsewhere else ""
     over = f" over {results['test_tasks']} tasks" if results.get("ci95_over_tasks") else ""

@@ -15,7 +15,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox.configs import load_config
-from metaprox.configs.overrides import flatten
+from metaprox.configs.edits import flatten
 from metaprox.configs.own_sources import holding_sources
 from metaprox.errors import InputError
 from metaprox.kinds.loading import Data, load_data

@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from metaprox.configs.switching import on_dataset
-from metaprox.configs.user_code import blaming, own_code
+from ml_collections import ConfigDict
+
+from metaprox.configs.edits import flatten, put
+from metaprox.configs.presets import default_config, family_of
+from metaprox.configs.user_code import blaming, is_own, own_code, short_name
 from metaprox.errors import InputError
 from metaprox.kinds import Data, DataCard
 from metaprox.kinds.loading import check_unseen_classes, load_data
@@ -19,6 +22,8 @@ from metaprox.runs.results import (
 from metaprox.runs.scoring import Scorer
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.run_folder import RunFolder, details_name, other_details_name, summary
+
+_EPISODE_KEYS = ("ways", "shots", "min_ways", "min_shots", "unlabelled")
 
 
 def evaluate_run(
@@ -59,7 +64,7 @@ def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset
         raise InputError(f"{folder.path} has not finished. Repeat its `metaprox train` command.")
     # `results.json` may be of other episodes by now, and runs are chosen on like ones.
     own = folder.read(details_name(folder.config(), own["step"])) or own
-    config = changed_for_testing(on_dataset(folder.config(), name), overrides, also=("data.",))
+    config = changed_for_testing(_on_dataset(folder.config(), name), overrides, also=("data.",))
     data = _fitting(load_data(config, dataset, like=card), card, name)
     check_unseen_classes(folder.path, folder.seen_classes(), data)
     with folder.locked():
@@ -81,6 +86,24 @@ def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset
         }
         folder.write(details["details"], details)
     return summary(details)
+
+
+def _on_dataset(config: ConfigDict, dataset: str) -> ConfigDict:
+    """A run's `config` for testing on `dataset`, in episodes of the same shape."""
+    other = default_config(dataset, config.learner.name)
+    settings = {k: v for k, v in family_of(dataset).common.items() if k.startswith("data.")}
+    for key, value in flatten(config).items():
+        owner, _, option = key.partition(".")
+        shapes = option in _EPISODE_KEYS and (option in other.data or is_own(dataset))
+        if owner != "data" or shapes or short_name(dataset) == short_name(config.data.name):
+            settings[key] = value
+    # Nothing is trained, so the dataset need not have room for the episodes of training.
+    untrained = {"train.steps": 0, "train.queries": config.eval.queries, "data.name": dataset}
+    untrained |= {"train.ways": None, "train.shots": None, "train.validation_ways": 2}
+    untrained |= {"data.mix": (), "data.mix_weights": ()}
+    for key, value in settings.items():
+        put(other, key, untrained.get(key, value))
+    return other
 
 
 def _fitting(data: Data, card: DataCard, name: str) -> Data:

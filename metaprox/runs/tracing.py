@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox.configs.base import base_config
-from metaprox.configs.overrides import flatten
+from metaprox.configs.edits import flatten
+from metaprox.configs.key import Role
+from metaprox.configs.presets import keys_with, shipped_keys
 from metaprox.core import Learner, TaskSource
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
@@ -20,23 +21,6 @@ from metaprox.training import Trainer
 
 Traced = dict[str, Any]
 
-_SHIPPED_MODEL_KEYS = frozenset(flatten({"model": base_config().model}))
-_UNCOMPILED_KEYS = (
-    "data.path",
-    "eval.checkpoint",
-    "eval.curve_episodes",
-    "eval.episodes",
-    "eval.protocol",
-    "eval.seed",
-    "train.callback",
-    "train.checkpoint_every",
-    "train.devices",
-    "train.init_from",
-    "train.member_chunk",
-    "train.validate_every",
-    "train.validation_episodes",
-)
-
 
 def traced_values(config: ConfigDict) -> Traced:
     """The values that reach a program as arguments: the floats, the seed and the run's length."""
@@ -45,7 +29,7 @@ def traced_values(config: ConfigDict) -> Traced:
         for key, value in flatten(config).items()
         if isinstance(value, float) and not key.startswith("data.")
         # Flax modules branch on their options, as `nn.Dropout` does on its rate.
-        if not key.startswith("model.") or key in _SHIPPED_MODEL_KEYS
+        if not key.startswith("model.") or key in shipped_keys()
     }
     return floats | {"seed": np.int32(config.seed), "train.steps": np.int32(config.train.steps)}
 
@@ -68,7 +52,7 @@ class StaticConfig:
     @classmethod
     def of(cls, config: ConfigDict, card: DataCard, *, ways: int | None = None) -> Self:
         """The static part of `config` as it is now, for evaluating on so many `ways`."""
-        static = _without(config, *traced_values(config), *_UNCOMPILED_KEYS)
+        static = _without(config, *traced_values(config), *keys_with(Role.ON_HOST))
         # Fine-tuning compiles an encoder's weights into the program.
         tuned = config.model.get("tuned_blocks") and json.dumps(card.encoding)
         identity = (static, named_functions(config, card), card.outputs, card.pooled_classes, tuned)

@@ -10,9 +10,9 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check, with_queries
-from metaprox.configs.overrides import flatten
+from metaprox.configs.edits import flatten
+from metaprox.configs.idle import check_idle
 from metaprox.configs.own_sources import holding_sources
-from metaprox.configs.unused import check_unused
 from metaprox.configs.user_code import blaming, find_function, own_code
 from metaprox.core import Meta
 from metaprox.errors import InputError
@@ -61,7 +61,7 @@ def train(
     folder = RunFolder(workdir)
     is_new = not (folder.path / "config.json").exists()  # A stored run goes on as it began.
     if is_new:
-        check_unused(config)
+        check_idle(config)
     if is_new or not folder.read("run.json") or folder.config().train.queries:
         config = with_queries(config)
     data = on_each_host(data_of, folder, config, dataset)

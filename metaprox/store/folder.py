@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 
 from metaprox.errors import InputError, RunError
+from metaprox.store.migrations import migrate
 from metaprox.store.replacing import replace_files
 
 FORMAT_VERSION = 1
@@ -46,7 +47,7 @@ class Folder:
         self.path = Path(path).expanduser().resolve()
 
     def read(self, name: str) -> Any:
-        """The contents of a JSON file, or `None` if there is none. It refuses a newer format."""
+        """A JSON file in today's form, or `None` if there is none. It refuses a newer format."""
         file = self.path / name
         if not file.is_file():
             return None
@@ -61,7 +62,7 @@ class Folder:
                 f"{file} has format version {version}, and this metaprox reads version "
                 f"{FORMAT_VERSION}. Upgrade metaprox."
             )
-        return stored
+        return migrate(name, stored, self.path, self.read)
 
     def read_versioned(self, name: str) -> Any:
         """Likewise, for a file that marks the folder as metaprox's."""

@@ -12,9 +12,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.overrides import flatten, put
+from metaprox.configs.edits import flatten, put
+from metaprox.configs.key import Role
 from metaprox.configs.own_sources import ENTRY, IMPORTS_SUFFIX, read_source, source_file
-from metaprox.configs.presets import default_config
+from metaprox.configs.presets import keys_with, restored_config
 from metaprox.configs.user_code import (
     own_files,
     own_names,
@@ -28,20 +29,6 @@ from metaprox.store.card import DataCard
 from metaprox.store.folder import FORMAT_VERSION, FilePath, Folder, Json
 from metaprox.store.trust import add_trust, is_trusted
 
-# These may change when a run resumes. The data's fingerprints stand in for its paths.
-_FREE_KEYS = (
-    "data.path",
-    "data.mix",
-    "data.stream",
-    "eval.episodes",
-    "eval.curve_episodes",
-    "train.steps",
-    "train.callback",
-    "train.checkpoint_every",
-    "train.devices",
-    "train.task_chunk",
-    "train.member_chunk",
-)
 _WRITTEN = (
     "calibration.json",
     "checkpoints",
@@ -81,14 +68,9 @@ class RunFolder(Folder):
                 put(config, key, withheld(name, self._objection(name, trained_with)))
         return config
 
-    def announce_code(self, *keys: str) -> None:
-        """Does nothing."""
-
     def code_fingerprints(self) -> dict[str, str]:
         """By section, a hash of the own code that the run was trained with."""
-        if recorded := (self.read("run.json") or {}).get("code"):
-            return dict(recorded)
-        return {f.stem: read_source(f"{f}:").fingerprint for f in self.path.glob("code/*.py")}
+        return dict((self.read("run.json") or {}).get("code", {}))
 
     def former_ends(self) -> list[int]:
         """The values that `train.steps` had before the run was extended."""
@@ -123,9 +105,9 @@ class RunFolder(Folder):
         """Makes this the folder of a run. Call it while locked, after `check_fits`."""
         if not (self.path / "config.json").exists():
             version = importlib.metadata.version("metaprox")
-            identity: Json = {"format_version": FORMAT_VERSION, "metaprox": version}
-            identity |= {"code": code} if (code := _fingerprints(config)) else {}
-            self.write("run.json", identity | {"data": dataclasses.asdict(card)})
+            identity = {"format_version": FORMAT_VERSION, "metaprox": version}
+            about = {"code": _fingerprints(config), "data": dataclasses.asdict(card)}
+            self.write("run.json", identity | about)
             for section in own_files(config):
                 for path, text in read_source(config[section].name).files.items():
                     place = ".py" if path == ENTRY else f"{IMPORTS_SUFFIX}/{path}"
@@ -153,7 +135,7 @@ class RunFolder(Folder):
         differences = [
             f"{key} was {stored.get(key)!r} and is now {wanted.get(key)!r}"
             for key in sorted(stored | wanted, key=lambda key: (not key.endswith(".name"), key))
-            if key not in _FREE_KEYS and stored.get(key) != wanted.get(key)
+            if key not in keys_with(Role.RESUMABLE) and stored.get(key) != wanted.get(key)
         ]
         if config.train.steps < stored["train.steps"]:
             differences.append(f"train.steps was {stored['train.steps']}, and can only be raised")
@@ -208,13 +190,11 @@ class RunFolder(Folder):
 
     def _stored_config(self) -> ConfigDict:
         self.card()
-        stored = self.read("config.json")
-        # The defaults supply the types of unset keys, and the keys that are newer than the run.
-        config = default_config(stored["data"]["name"], stored["learner"]["name"])
-        config.update(_with_tuples(stored))
+        config = restored_config(self.read("config.json"))
         for section in own_files(config):
-            config[section].name = f"{self.path}/{_copy_name(config, section)}"
-        return config.lock()
+            name = f"{self.path}/{_copy_name(config, section)}"
+            put(config, f"{section}.name", name, is_edit=False)
+        return config
 
     def _code(self, config: ConfigDict) -> dict[str, tuple[str, str | None]]:
         return _with_fingerprints(config, self.code_fingerprints())
@@ -306,9 +286,3 @@ def _portable(config: ConfigDict) -> dict[str, Any]:
 
 def _absolute(path: str) -> str:
     return str(Path(path).expanduser().resolve())
-
-
-def _with_tuples(value: Any) -> Any:
-    if isinstance(value, dict):
-        return ConfigDict({key: _with_tuples(inner) for key, inner in value.items()})
-    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -2,7 +2,7 @@ import pytest
 
 import metaprox
 from metaprox import InputError
-from metaprox.configs.overrides import flatten
+from metaprox.configs.edits import flatten
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from metaprox.configs.overrides import flatten
     ],
 )
 def test_text_is_read_as_the_keys_type(key, text, value):
-    loaded = flatten(metaprox.load_config("table", {key: text}))[key]
+    loaded = flatten(metaprox.load_config("table:prox_head", {key: text}))[key]
     assert (loaded, type(loaded)) == (value, type(value))
 
 
@@ -40,8 +40,11 @@ def test_text_is_read_as_the_keys_type(key, text, value):
         ({"learner.frozen": "("}, "not a regular expression"),
         ({"learner.name": "mamal"}, "Did you mean maml"),
         ({"learner.name": "maml", "train.queries": "0"}, "learns from queries"),
-        ({"learner.name": "imaml", "learner.prox_strength": "0"}, "divides by"),
-        ({"train.weight_decay": "0.1", "train.optimizer": "sgd"}, "needs train.optimizer=adamw"),
+        (
+            {"learner.name": "imaml", "learner.prox_strength": "0"},
+            "prox_strength must be more than 0",
+        ),
+        ({"train.weight_decay": "0.1", "train.optimizer": "sgd"}, "unless train.optimizer"),
         ({"train": "1"}, "no key 'train'"),
     ],
 )
@@ -91,7 +94,6 @@ def test_a_shape_means_the_same_as_an_option_and_as_keys():
     [
         ("images", "data.ways", "None", "data.ways needs a value"),
         ("omniglot:bmaml", "data.shots", "0", "data.shots must be more than 0"),
-        ("sinusoid", "data.name", "table", "lacks data."),
         ("sinusoid", "model.activation", "rleu", "must be one of relu"),
         ("sinusoid", "learner.inner_learning_rate", "0.1", "prox_head has no key .* do: .*maml"),
     ],

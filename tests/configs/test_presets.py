@@ -6,8 +6,8 @@ import metaprox
 from metaprox import InputError
 from metaprox.configs import config_digest
 from metaprox.configs.checks import check
+from metaprox.configs.edits import flatten
 from metaprox.configs.methods import METHODS
-from metaprox.configs.overrides import flatten
 from metaprox.configs.presets import FAMILIES
 from metaprox.kinds.kind import DataCard, episode_shape
 from metaprox.runs.building import build_learner

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from metaprox.datasets.tables.labels import match_labels
-from metaprox.datasets.tables.writing import write_csv
+from metaprox.datasets.tables.writing import csv_bytes
 from metaprox.datasets.text.reading import read_texts
 from metaprox.errors import InputError
 
@@ -78,7 +78,7 @@ def test_a_missing_label_is_no_class(gap, caplog):
 
 def test_our_own_output_reads_back_as_it_was(tmp_path):
     rows = pd.DataFrame({"text": ["@jo hi", "- a list", "'tis", "'-'"], "label": ["-ve", "=1"] * 2})
-    write_csv(rows, tmp_path / "out.csv")
+    (tmp_path / "out.csv").write_bytes(csv_bytes(rows))
     found = read_texts(tmp_path / "out.csv", "text", "label")
     assert (found.texts, found.labels) == (list(rows.text), list(rows.label))
 

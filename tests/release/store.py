@@ -3,7 +3,8 @@
     python tests/release/store.py PART tests/release/stored/NAME.zip
 
 The part `runs` has run folders, a sweep and a dataset cache. `tables` has a learned prior's run,
-pickled estimators and an export. `others` has runs on encoders with their vector cache, and a policy.
+pickled estimators and an export. `others` has runs on encoders with their vector cache, and a
+policy.
 
 Add a zip whenever a format's version rises. Never change or remove one.
 """

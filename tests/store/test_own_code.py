@@ -10,7 +10,7 @@ import pytest
 import metaprox
 from metaprox import InputError, trust
 from metaprox.cli.main import main
-from metaprox.configs.overrides import put
+from metaprox.configs.edits import put
 from metaprox.configs.user_code import find_function
 from metaprox.store.card import DataCard
 from metaprox.store.run_folder import RunFolder

@@ -61,7 +61,7 @@ def as_pictures(source: Any, role: str) -> list[Picture]:
     """From a file, a folder or zip, or paths, arrays or Pillow images, which `role` names."""
     if isinstance(source, str | os.PathLike):
         return unlabelled_pictures(source)
-    shape = getattr(source, "shape", ())
+    shape: tuple[int, ...] = getattr(source, "shape", ())
     if isinstance(source, Image.Image) or (
         len(shape) == 3 and shape[2] in (1, 3, 4) and shape[1] > 4
     ):

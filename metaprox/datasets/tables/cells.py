@@ -66,12 +66,14 @@ class Table:
         columns: Text as written for CSV and TSV; the stored types otherwise.
         rows: The number of each row as a spreadsheet shows it, [rows].
         separator: The field separator of a text file.
+        index: The columns that were a DataFrame's index.
     """
 
     source: str
     columns: dict[str, pa.ChunkedArray]
     rows: np.ndarray
     separator: str | None = None
+    index: tuple[str, ...] = ()
 
     @functools.cached_property
     def _names_by_key(self) -> dict[str, list[str]]:
@@ -104,6 +106,11 @@ class Table:
     def text(self, name: str) -> pa.ChunkedArray:
         """A column as text without padding or an escaping apostrophe; a missing cell is empty."""
         column = self.columns[self.find(name)]
+        if pa.types.is_duration(column.type):  # As numbers, they would be in any unit.
+            raise InputError(
+                f"{self.source}, column {name!r} holds durations. Give them as numbers, of days or "
+                "of seconds."
+            )
         try:
             text = pc.utf8_trim(column.cast(pa.large_string()).fill_null(""), PADDING)
         except pa.ArrowException:

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 import numpy.typing as npt
 import pandas as pd
+import pyarrow as pa
 
 from metaprox.datasets.tables import inference, rows
 from metaprox.datasets.tables.cells import listing
@@ -102,6 +103,7 @@ def load_table(
     else:
         table = read_table(path, expected=(task_column, *targets, *features))
     as_written = {table.find(name) for name in _names(categorical_columns)}
+    as_written |= {name for name, cells in table.columns.items() if _are_codes(cells.type)}
     fitted = schema or inference.outline(
         table, task_column, targets, features, classify=classify, as_written=as_written
     )
@@ -222,6 +224,11 @@ def _fingerprint(schema: Schema, splits: list[TaskRows]) -> str:
         digest.update(np.ascontiguousarray(split.inputs).data)
         digest.update(np.ascontiguousarray(split.targets).data)
     return digest.hexdigest()[:16]
+
+
+def _are_codes(cells: pa.DataType) -> bool:
+    """Whether they are whole numbers that pandas or Parquet holds as categories."""
+    return pa.types.is_dictionary(cells) and pa.types.is_integer(cells.value_type)
 
 
 def _names(columns: Sequence[str]) -> tuple[str, ...]:

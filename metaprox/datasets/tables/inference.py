@@ -43,7 +43,9 @@ def outline(
     uses = collections.Counter(map(table.find, (task, *targets, *features)))
     if repeated := [name for name, count in uses.items() if count > 1]:
         raise InputError(f"Name {listing(repeated)} only once as the task, a target or a feature.")
-    features = features or tuple(n for n in table.columns if n not in uses and n != ROW_INDEX)
+    # An index numbers the rows, and so may give away the order of their targets.
+    not_features = {*uses, *table.index, ROW_INDEX}
+    features = features or tuple(name for name in table.columns if name not in not_features)
     if not features:
         raise InputError(f"{table.source} has no feature column beside {listing(uses)}.")
     verbatim = table.find(targets[0]) in as_written

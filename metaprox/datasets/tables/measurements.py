@@ -129,6 +129,10 @@ class Measurements:
         column = self._table.columns[self._table.find(name)]
         column = column if _is_numeric(column) else self._numbers(name)
         values = column.cast(pa.float64(), safe=False).to_numpy()
+        if (self._known_units or {}).get(name) == "%" and name not in self.units:
+            fractions = (abs(values) < 1) & (values != 0) & ~(abs(values) > 1).any()
+            advice = "Training had percentages, and this may be a fraction. Write it with its %."
+            self._table.refuse(name, fractions, advice)
         return np.where(np.abs(values) <= np.finfo(np.float32).max, values, np.nan)
 
     def _numbers(self, name: str) -> pa.ChunkedArray:

@@ -4,8 +4,10 @@ import codecs
 import collections
 import contextlib
 import csv
+import dataclasses
 import functools
 import io
+import logging
 import os
 import re
 import statistics
@@ -75,7 +77,8 @@ def table_from_frame(frame: pd.DataFrame) -> Table:
     # A column of Python objects may mix numbers with text.
     typed = (x.astype("string") if x.dtype == object else x for _, x in frame.items())
     columns = [pa.table({"cells": column})["cells"] for column in typed]
-    return _named("The DataFrame", list(map(str, frame)), columns, np.arange(1, len(frame) + 1))
+    table = _named("The DataFrame", list(map(str, frame)), columns, np.arange(1, len(frame) + 1))
+    return dataclasses.replace(table, index=tuple(map(str, levels)))
 
 
 def _read_parquet(path: Path) -> Table:
@@ -207,6 +210,12 @@ def _refuse_stray_quotes(source: str, data: bytes, layout: _Layout, read: pa.Tab
     # Among many texts of several lines, one may look like rows by chance.
     if 2 * len(like_rows) > long_cells:
         raise refusal(*like_rows[0])
+    if (
+        read.num_columns == 1 and long_cells
+    ):  # No other cell can tell a stray quote from a true one.
+        logging.getLogger(__name__).warning(
+            f"{source}: {long_cells:,} quoted cells have several lines, and each is read as one row."
+        )
 
 
 def _shape(cell: str) -> str:

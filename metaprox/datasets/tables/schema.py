@@ -8,9 +8,9 @@ import numpy as np
 from metaprox.datasets.tables.cells import check_limit
 from metaprox.datasets.tables.measurements import Kind
 from metaprox.errors import InputError
+from metaprox.store.migrations import migrate
 
-_VERSION = 2
-_SINCE_2 = ("gaps", "seasons", "units", "answers", "never_negative")
+_VERSION = 3
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -64,13 +64,11 @@ class Schema:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """The inverse of `to_json`."""
-        if stored.get("version") not in (1, _VERSION):
+        if (stored := migrate("schema", stored)).get("version") != _VERSION:
             raise InputError(
                 f"The table schema has format version {stored.get('version')}, and this metaprox "
                 f"reads up to version {_VERSION}. Use the metaprox that trained the run."
             )
-        stored = dict.fromkeys(_SINCE_2 if stored["version"] == 1 else (), ()) | stored
-        stored = {"replicates": True} | stored
         try:
             return cls(**{f.name: _nested(tuple, stored[f.name]) for f in dataclasses.fields(cls)})
         except KeyError as error:

@@ -1,15 +1,10 @@
 """Writes CSV files that are safe to open in a spreadsheet."""
 
-import contextlib
 import re
-import uuid
-from pathlib import Path
 
 import pandas as pd
 
 from metaprox.datasets.tables.measurements import ANY_NUMBER
-from metaprox.datasets.tables.reading import FilePath
-from metaprox.errors import write_error
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
 _NUMBER = re.compile(rf"\s*(?:{ANY_NUMBER})%?\s*")
@@ -29,21 +24,6 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
     # With CRLF as the line end, a cell that holds either character is quoted.
     text = safe.to_csv(header=header, index=False, lineterminator="\r\n")
     return text.encode(errors="backslashreplace")
-
-
-def write_csv(frame: pd.DataFrame, path: FilePath) -> None:
-    """Writes that file: whole, or else not at all."""
-    path = Path(path).expanduser()
-    partial = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(csv_bytes(frame))
-        partial.replace(path)
-    except OSError as error:
-        raise write_error(path, error) from None
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
 
 
 def _as_text(cell: object) -> str:

@@ -18,7 +18,7 @@ _CLIMBED_SLABS = 10
 _MOST_ROWS = 30_000
 _SWEEPS = 4
 _RATE = 0.15
-_BLENDED_ROWS = 5
+_BLENDED_TASKS = 5
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -104,17 +104,20 @@ class Fitter:
         ]
 
 
-def spread_out(inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Landmarks among `inputs`, each drawn by its squared distance from the others (k-means++).
+def spread_out(groups: Groups, rng: np.random.Generator) -> np.ndarray:
+    """Landmarks among the inputs, each drawn by its squared distance from the others (k-means++).
 
-    They are stored with the model, so each is the mean of a few nearby rows and not a row itself.
+    They are stored with the model, so each is the mean of nearby rows of several tasks. The rows of
+    one task would give away whatever is constant in it.
     """
-    rows = rng.integers(len(inputs), size=1024)
-    points, distinct = inputs[rows].astype(float), np.unique(rows, return_index=True)[1]
+    rows = rng.integers(len(groups.inputs), size=1024)
+    points, tasks = groups.inputs[rows].astype(float), groups.counts.cumsum().searchsorted(rows + 1)
     distances, chosen = np.full(len(points), 1e9), []
     for _ in range(process.LANDMARKS):
         drawn = points[np.argmax(distances / rng.exponential(size=len(points)))]
         own = np.square(points - drawn).sum(-1)
-        chosen.append(points[distinct[own[distinct].argsort()[:_BLENDED_ROWS]]].mean(0))
+        nearest = own.argsort()
+        first_of_each = np.sort(np.unique(tasks[nearest], return_index=True)[1])
+        chosen.append(points[nearest[first_of_each[:_BLENDED_TASKS]]].mean(0))
         distances = np.minimum(distances, own)
     return np.stack(chosen)

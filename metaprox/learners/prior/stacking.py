@@ -66,7 +66,7 @@ def fit_stack(
     x, y = groups.inputs[folds.rows].astype(float), groups.targets[folds.rows, 0].astype(float)
     mask, count, shots, fits, forecasts = folds.rows >= 0, len(folds.fitted), groups.shots, [], []
     for fold, (terms, start) in zip(itertools.cycle(range(count)), starts):
-        start = start | {"landmarks": spread_out(groups.inputs, rng)}
+        start = start | {"landmarks": spread_out(groups, rng)}
         fitter = Fitter(groups=groups, setting=setting, terms=terms, start=start, rng=rng)
         prior = fitter.fit(folds.fitted[fold], steps=steps)
         posterior = process.condition(prior, setting, *(a[fold, :, :shots] for a in (x, y, mask)))

@@ -132,7 +132,7 @@ def test_the_schema_survives_json_and_checks_its_version(load, text):
     stored = json.loads(json.dumps(schema.to_json()))
     assert Schema.from_json(stored) == schema
     with pytest.raises(InputError, match="version 3"):
-        Schema.from_json(stored | {"version": 3})
+        Schema.from_json(stored | {"version": 4})
     with pytest.raises(InputError, match="lacks 'task_column'"):
         Schema.from_json({"version": 1})
 

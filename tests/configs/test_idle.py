@@ -4,7 +4,7 @@ import pytest
 
 import metaprox
 from metaprox import models
-from metaprox.configs import unused
+from metaprox.configs.keys import EVERY_RUN
 from metaprox.runs.sweeps import plan_sweep
 
 
@@ -13,37 +13,43 @@ from metaprox.runs.sweeps import plan_sweep
     [
         ("cifar_fs:maml", {"model.name": "resnet12", "model.depths": (1, 1, 1, 1)}),
         ("cifar_fs", {"model.name": "resnet12", "model.depths": (0, 1, 1, 0)}),
+        ("sinusoid:maml", {"train.weight_decay": 0.1}),
         ("sinusoid", {"model.average_pool": True}),
         ("omniglot:maml", {"model.input_scaling": True}),
     ],
 )
 def test_a_key_that_the_network_ignores_is_refused(preset, changes):
-    with pytest.raises(metaprox.InputError, match=f"{list(changes)[-1]} is set, but"):
+    with pytest.raises(metaprox.InputError, match=f"{list(changes)[-1]} has no effect unless"):
         metaprox.load_config(preset, changes)
 
 
 def test_so_is_one_that_was_set_on_a_config(tmp_path):
     config = metaprox.preset("sinusoid:maml")
     config.model.depths = (1, 1)
-    with pytest.raises(metaprox.InputError, match="mlp has no use for it"):
+    with pytest.raises(metaprox.InputError, match="unless model.name is one of conv4"):
         metaprox.train(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 
 def test_what_a_preset_set_for_its_own_network_is_let_be():
     assert metaprox.load_config("cifar_fs", {"model.name": "resnet12"}).model.depths
+    assert metaprox.load_config("mini_imagenet", {"train.optimizer": "adam"}).train.weight_decay
 
 
-def test_depths_that_were_given_must_fit_the_widths():
+def test_an_override_may_switch_off_what_an_edit_tuned():
+    config = metaprox.load_config("sinusoid:stoch_lwta_ml", {"model.temperature": 0.5})
+    plain = metaprox.load_config(config, {"model.activation": "relu"})
+    assert metaprox.load_config(plain).model.activation == "relu"
+
+
+def test_a_method_without_a_network_refuses_its_keys():
+    with pytest.raises(metaprox.InputError, match=r"learned_prior has no use for model\.widths"):
+        metaprox.load_config("table", {"model.widths": (8,)})
+
+
+def test_depths_must_fit_the_widths():
     with pytest.raises(metaprox.InputError, match="one entry for each of the widths"):
-        metaprox.load_config("cifar_fs", {"model.widths": (8, 8), "model.depths": (0, 1, 1, 0)})
-
-
-def test_a_weight_decay_that_no_preset_has_is_refused_with_adam():
-    config = metaprox.preset("sinusoid:maml")
-    config.train.weight_decay = 0.123
-    with pytest.raises(metaprox.InputError, match=r"needs train\.optimizer=adamw"):
-        unused.check_unused(config)
+        metaprox.load_config("cifar_fs", {"model.widths": (8, 8)})
 
 
 def test_a_sweep_over_networks_may_set_a_key_for_one_of_them():
@@ -54,7 +60,7 @@ def test_a_sweep_over_networks_may_set_a_key_for_one_of_them():
 
 def test_a_key_that_waits_on_another_is_refused_unless_a_sweep_may_set_that():
     idle = {"model.temperature": 0.5}
-    with pytest.raises(metaprox.InputError, match="has no effect without stochastic_lwta"):
+    with pytest.raises(metaprox.InputError, match="has no effect unless model.activation"):
         metaprox.load_config("sinusoid:maml", idle)
     plan_sweep("sinusoid:maml", {"model.activation": ["relu", "stochastic_lwta"]}, idle)
 
@@ -86,13 +92,8 @@ def test_an_own_learner_must_take_the_keys_that_are_set(own, key):
         metaprox.load_config("sinusoid:maml", {"learner.name": own("rule"), key: 3})
 
 
-def test_dropped_residual_layers_are_mentioned_once(caplog):
-    unused.check_unused(metaprox.load_config("cifar_fs", {"model.widths": (8, 8)}))
-    assert caplog.text.count("no residual layers") == 1
-
-
-def test_the_listed_networks_are_those_that_take_each_key():
-    for key, listed in unused._NETWORKS.items():
-        names = ("mlp", "conv4", "resnet12", "adapter")
-        taking = [n for n in names if key in inspect.signature(getattr(models, n)).parameters]
-        assert tuple(taking) == listed
+@pytest.mark.parametrize("key", ["depths", "downsample", "average_pool", "input_scaling", "dtype"])
+def test_a_key_needs_the_networks_that_take_it(key):
+    _, rule = EVERY_RUN[f"model.{key}"].needs
+    for name in ("mlp", "conv4", "resnet12", "adapter"):
+        assert rule.holds(name) == (key in inspect.signature(getattr(models, name)).parameters)

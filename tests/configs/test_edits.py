@@ -1,8 +1,11 @@
 """A config file or object changes its method as a preset's name does."""
 
+import copy
+import pickle
 from pathlib import Path
 
 import pytest
+from ml_collections import ConfigDict
 
 import metaprox
 from metaprox.cli.main import main
@@ -59,7 +62,7 @@ def project(tmp_path, monkeypatch):
     ],
 )
 def test_an_object_gets_the_methods_preset_with_its_own_changes(preset, method):
-    changes = {"train.steps": 7, "model.widths": (4,) * 3, "eval.seed": 3}
+    changes = {"train.steps": 7, "model.widths": (4,) * 3, "model.depths": (), "eval.seed": 3}
     config = metaprox.load_config(preset, changes)
     before = config.to_dict()
     switched = metaprox.load_config(config, {"learner.name": method})
@@ -117,3 +120,25 @@ def test_a_shape_that_was_set_by_hand_carries_none_of_the_old_methods_settings()
     config.data.ways, config.data.shots = 30, 5
     switched = metaprox.load_config(config, {"learner.name": "maml"})
     assert switched.to_dict() == metaprox.preset("omniglot:maml,30w5s").to_dict()
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_an_edit_to_the_presets_own_value_outlasts_a_change_of_method(copied):
+    config = metaprox.preset("sinusoid:maml")
+    config.train.steps = config.train.steps
+    switched = metaprox.load_config(copied(config), {"learner.name": "minibatch_prox"})
+    expected = metaprox.load_config("sinusoid:minibatch_prox", {"train.steps": 5000})
+    assert switched.to_dict() == expected.to_dict()
+
+
+def test_a_section_may_be_replaced_whole():
+    config = metaprox.preset("sinusoid:maml")
+    config.model = ConfigDict(config.model.to_dict() | {"widths": (3,)})
+    assert metaprox.load_config(config, {"learner.name": "reptile"}).model.widths == (3,)
+
+
+def test_a_config_without_a_preset_cannot_change_its_method():
+    plain = ConfigDict(metaprox.preset("sinusoid:maml").to_dict())
+    assert metaprox.load_config(plain, {"seed": 3}).seed == 3
+    with pytest.raises(metaprox.InputError, match="start the config from"):
+        metaprox.load_config(plain, {"learner.name": "reptile"})
