@@ -38,8 +38,11 @@ def penalty_on(output: Output, rows: Batch) -> Scalar:
 def batch_loss(model: Model, params: PyTree, key: jax.Array, batch: Batch) -> jax.Array:
     """The mean loss over the real rows of `batch`, plus the model's penalty.
 
-    For a stochastic model this is the negative evidence lower bound.
+    For a stochastic model this is the negative evidence lower bound. A model's own `objective`
+    takes its place.
     """
+    if model.objective:
+        return model.objective(params, key, batch)
     output = model.apply(params, key, batch.inputs, train=True, context=batch.mask)
     return batch.mean(model.row_losses(output.value, batch)) + output.penalty
 
@@ -47,5 +50,7 @@ def batch_loss(model: Model, params: PyTree, key: jax.Array, batch: Batch) -> ja
 def query_loss(model: Model, params: PyTree, key: jax.Array, episode: Episode) -> jax.Array:
     """`batch_loss` on the queries, normalised by the support set as they will be at test time."""
     query = episode.query
+    if model.objective:
+        return model.objective(params, key, query)
     output = apply_in_context(model, params, key, query.inputs, episode.support, train=True)
     return query.mean(model.row_losses(output.value, query)) + penalty_on(output, query)

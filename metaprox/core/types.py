@@ -170,11 +170,14 @@ class Model:
         init: `(key, inputs) -> params`.
         apply: `(params, key, inputs, *, train, context=None) -> Output`.
         loss: `(outputs, targets) -> [n]`, what learners minimise on each row.
+        objective: For tasks that are not labelled rows, `(params, key, support or query) ->
+            scalar`. Methods that adapt by gradient steps then minimise that.
     """
 
     init: Callable[[jax.Array, jax.Array], PyTree]
     apply: Apply
     loss: Loss = row_loss
+    objective: Callable[[PyTree, jax.Array, Any], jax.Array] | None = None
 
     def row_losses(self, outputs: jax.Array, batch: Batch) -> jax.Array:
         """The `loss` `[n]` of `outputs` on `batch`, among the classes that its task has."""

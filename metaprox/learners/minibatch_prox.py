@@ -3,13 +3,12 @@
 import functools
 
 import jax
-from jax.lax import stop_gradient
 
 from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.objectives import batch_loss
 from metaprox.core.regularizers import Regularizer, squared_l2
 from metaprox.core.types import MetaLossResult, Observe, PyTree, Scalar
-from metaprox.learners.stepwise import gradient_learner, solution_metrics
+from metaprox.learners.stepwise import gradient_learner, solved_apart
 
 
 def minibatch_prox(
@@ -41,11 +40,11 @@ def minibatch_prox(
     test_solver = test_solver or solver
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
-        solve_key, query_key = jax.random.split(key)
-        solution = solve(solver, stop_gradient(meta), solve_key, episode.support)
+        in_training = functools.partial(solve, solver)
+        solution, metrics = solved_apart(model, in_training, meta, key, episode)
         distance = regularizer(solution.params, meta.params)
         loss = distance if divide_by_strength else prox_strength * distance
-        return loss, (solution.state, solution_metrics(model, solution, query_key, episode))
+        return loss, (solution.state, metrics)
 
     return gradient_learner(
         model, test_solver, meta_loss, solve=functools.partial(solve, test_solver), samples=samples

@@ -1,12 +1,13 @@
 """Reptile (Nichol, Achiam and Schulman, 2018)."""
 
+import functools
+
 import jax
-from jax.lax import stop_gradient
 
 from metaprox.core.regularizers import squared_l2
 from metaprox.core.solver import Solver
 from metaprox.core.types import Episode, Learner, Meta, MetaLossResult, Model
-from metaprox.learners.stepwise import descend, gradient_learner, solution_metrics
+from metaprox.learners.stepwise import descend, gradient_learner, solved_apart
 
 
 def reptile(
@@ -24,9 +25,8 @@ def reptile(
     """
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
-        solve_key, query_key = jax.random.split(key)
-        solution = descend(model, solver, stop_gradient(meta), solve_key, episode.support)
-        metrics = solution_metrics(model, solution, query_key, episode)
+        solve = functools.partial(descend, model, solver)
+        solution, metrics = solved_apart(model, solve, meta, key, episode)
         return squared_l2(solution.params, meta.params), (solution.state, metrics)
 
     return gradient_learner(model, test_solver or solver, meta_loss, samples=samples)

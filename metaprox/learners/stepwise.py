@@ -132,9 +132,17 @@ def predict_samples(model: Model, samples: int, *, stacked: bool = False) -> Pre
     return predict
 
 
-def solution_metrics(model: Model, solution: Solution, key: jax.Array, episode: Episode) -> Metrics:
-    """The losses to log for a rule that needs no queries; the query loss only if there are some."""
+def solved_apart(
+    model: Model, solve: Solve, meta: Meta, key: jax.Array, episode: Episode
+) -> tuple[Solution, Metrics]:
+    """A task's solution, through which no gradient passes, and the losses to log.
+
+    A rule that rests on it needs no queries. Their loss is logged if they are rows that exist.
+    """
+    has_rows = isinstance(episode.query, Batch)
+    solve_key, query_key = jax.random.split(key) if has_rows else (key, key)
+    solution = solve(jax.lax.stop_gradient(meta), solve_key, episode.support, None)
     metrics = {"support_loss": solution.loss, "inner_steps": solution.steps.astype(float)}
-    if episode.query.mask.size:
-        metrics["query_loss"] = query_loss(model, solution.params, key, episode)
-    return metrics
+    if has_rows and episode.query.mask.size:
+        metrics["query_loss"] = query_loss(model, solution.params, query_key, episode)
+    return solution, metrics

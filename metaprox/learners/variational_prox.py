@@ -13,7 +13,7 @@ from metaprox.learners.posteriors import variational
 from metaprox.learners.stepwise import (
     gradient_init,
     predict_samples,
-    solution_metrics,
+    solved_apart,
     stepwise_learner,
 )
 
@@ -65,10 +65,9 @@ def variational_prox(
         )
 
     def meta_loss(meta: Meta, key: jax.Array, episode: Episode) -> MetaLossResult:
-        solve_key, query_key = jax.random.split(key)
-        solution = solve(solver, stop_gradient(meta), solve_key, episode.support)
+        in_training = functools.partial(solve, solver)
+        solution, metrics = solved_apart(posterior, in_training, meta, key, episode)
         prior = jax.tree.map(precondition, meta.params, is_leaf=is_gaussian)
-        metrics = solution_metrics(posterior, solution, query_key, episode)
         return kl_divergence(solution.params, prior), (solution.state, metrics)
 
     return stepwise_learner(

@@ -9,7 +9,14 @@ from metaprox.reinforcement.environment import (
     from_gymnax,
 )
 from metaprox.reinforcement.gradients import PolicyGradient
-from metaprox.reinforcement.learners import finetune, fomaml, maml, minibatch_prox, reptile
+from metaprox.reinforcement.learners import (
+    finetune,
+    fomaml,
+    maml,
+    minibatch_prox,
+    on_policy,
+    reptile,
+)
 from metaprox.reinforcement.policies import Policy, categorical_policy, gaussian_policy
 from metaprox.reinforcement.rollouts import Trajectories, rollout
 from metaprox.reinforcement.scoring import Returns, evaluate, evaluate_steps
@@ -36,6 +43,7 @@ __all__ = [
     "maml",
     "minibatch_prox",
     "navigation",
+    "on_policy",
     "reptile",
     "rollout",
 ]

@@ -15,7 +15,8 @@ from metaprox.core import Meta
 from metaprox.core.paths import by_path, with_leaves
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
-from metaprox.store.folder import writing
+from metaprox.store.folder import Folder, writing
+from metaprox.store.migrations import migrate
 from metaprox.training import TrainState
 
 _VERSION = 1
@@ -111,6 +112,7 @@ class Checkpoints:
                     )
                 _logger.warning("The checkpoint %s is damaged. Using that of step %d.", path, step)
                 path.rename(path.with_name(f"{path.name}.damaged-{path.stat().st_mtime_ns}"))
+            arrays = migrate("checkpoint", arrays, read=Folder(self._folder.parent).read)
             last, best = _from_paths(like, arrays["last"]), _from_paths(like.meta, arrays["best"])
             return Checkpoint(last=last, best=best, progress=progress)
         if damaged:

@@ -20,7 +20,8 @@ def migrate(name: str, stored: Json, folder: Path = Path(), read: Read = lambda 
     """`stored`, in today's form.
 
     Args:
-        name: A JSON file of a run folder, `schema` for a table's, or `estimator` for a pickle.
+        name: A JSON file of a run folder, `checkpoint` for its arrays, `schema` for a table's, or
+            `estimator` for a pickle.
         stored: What it holds.
         folder: The run's folder.
         read: Gives another file of that folder.
@@ -32,6 +33,8 @@ def migrate(name: str, stored: Json, folder: Path = Path(), read: Read = lambda 
             return _config(stored)
         case "results.json" if "metric" in stored:
             return _results(stored, (read("config.json") or {}).get("data", {}))
+        case "checkpoint":
+            return _arrays(stored, read("config.json") or {})
         case "schema":
             return _schema(stored)
         case "estimator":
@@ -72,6 +75,19 @@ def _config(config: Json) -> Json:
 def _results(results: Json, data: Json) -> Json:
     options = {"ordered": True} if data.get("ordered") or data.get("order_column") else {}
     return {"episode_options": options, "views": 1, "beaten_by": []} | results
+
+
+def _arrays(arrays: Json, config: Json) -> Json:
+    """MAML on a policy had only its solver's state, where MAML on rows also counts its steps."""
+    is_of_policy = "policy" in config and config["learner"]["name"] == "maml"
+    if not is_of_policy or "state:step" in arrays["best"]:
+        return arrays
+
+    def renamed(own: Json, state: str) -> Json:
+        moved = {re.sub(f"^{state}", f"{state}solver:", path): x for path, x in own.items()}
+        return moved | {f"{state}step": arrays["last"]["step"]}
+
+    return {"last": renamed(arrays["last"], "meta:state:"), "best": renamed(arrays["best"], "state:")}
 
 
 def _estimator(state: Json) -> Json:

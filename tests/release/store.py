@@ -112,7 +112,7 @@ def store_others():
         answer = metaprox.load_predictor(f"runs/{name}").predict(*questions[name])
         answer.to_csv(f"{name}-answers.csv", index=False)
     Path("questions.json").write_text(json.dumps(questions))
-    policy = metaprox.load_config("navigation:minibatch_prox", SMALL | {"model.widths": (4,)})
+    policy = metaprox.load_config("navigation:maml", SMALL | {"model.widths": (4,)})
     metaprox.train(policy, "runs/policy")
 
 
