@@ -2,6 +2,9 @@
 
 import difflib
 from collections.abc import Collection, Sequence
+from typing import TypeVar
+
+_Sound = TypeVar("_Sound")
 
 
 class InputError(ValueError):
@@ -10,6 +13,13 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that could not go on: it diverged, or its folder cannot be written. Exit status 1."""
+
+
+def checked(result: _Sound | InputError) -> _Sound:
+    """One of a stream of results that may be errors, which is raised if it is one."""
+    if isinstance(result, InputError):
+        raise result
+    return result
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.edits import flatten, put
+from metaprox.configs.edits import flatten, preset_of, put
 from metaprox.configs.key import POSITIVE, Key, Role
 from metaprox.configs.keys import EVERY_RUN
 from metaprox.configs.methods import METHODS, method_of
@@ -80,6 +80,10 @@ def _check_combination(config: ConfigDict, method: str) -> None:
             f"model.depths {model.depths} needs one entry for each of the widths {model.widths}. "
             "For no residual layers, set model.depths=()."
         )
+    started = preset_of(config)
+    is_grouped = config.data.get("task_column") and family_of(config.data.name).grouped
+    if is_grouped and started and not started["task_column"]:
+        raise InputError("Tasks by group need other settings. Use `preset(NAME, task_column=...)`.")
     if record.needs_queries and not config.train.queries:
         raise InputError(f"{method} learns from queries, so train.queries must be at least 1.")
     for size in ("ways", "shots"):

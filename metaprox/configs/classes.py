@@ -3,7 +3,7 @@
 from metaprox.configs import keys
 from metaprox.configs.key import Role
 from metaprox.configs.methods import METHODS
-from metaprox.configs.settings import Settings, model, train
+from metaprox.configs.settings import Settings, learner, model, train
 
 IMAGE_KEYS = keys.FILES | keys.CLASSES | keys.IMAGES
 
@@ -41,3 +41,25 @@ def on_image_encoder(method: str, ways: int, shots: int) -> Settings:
     """The same for a preset of images."""
     off = {name: key.value for name, key in IMAGE_KEYS.items() if Role.PIXELS in key.role}
     return {**on_encoder(method, ways, shots), **off}
+
+
+def in_groups(name: str) -> Settings:
+    """What a method needs when labels mean the same in every task, so that it can learn a head.
+
+    A support set is then a few rows of any classes, whose mean says little.
+    """
+    method = METHODS[name]
+    settings = model(center=False) | {"eval.queries": 32}
+    settings |= train(
+        ways=None, shots=None, frozen=None, tasks=8, queries=16 * method.needs_queries
+    )
+    settings |= train(validate_every=100, validation_episodes=400)
+    if "balanced_batches" in method.keys:
+        settings |= learner(balanced_batches=False, inner_batch_size=None)
+    return {**settings, **_IN_GROUPS.get(name, {})}
+
+
+_IN_GROUPS: dict[str, Settings] = {
+    "prox_head": learner(learn_anchor=True),
+    "learned_prior": train(steps=0),
+}

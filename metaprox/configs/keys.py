@@ -18,6 +18,7 @@ _WIDTHS = Rule("positive whole numbers", lambda xs: all(type(x) is int and x > 0
 _DEPTHS = Rule("whole numbers from 0", lambda xs: all(type(x) is int and x >= 0 for x in xs))
 _CURVE = Rule("0, or at least 2", lambda x: x == 0 or x >= 2)
 _CONV4 = "model.name", one_of("conv4")
+_BY_CLASS = "data.task_column", Rule("unset", lambda column: not column)
 _WITH_KL = "model.kl", one_of("closed_form", "sampled")
 # Such a key says only where or how fast the work is done.
 _PLACING = Role.RESUMABLE | Role.INCIDENTAL
@@ -159,7 +160,10 @@ SINUSOIDS = {
 FILES = {
     "data.path": Key(str, "The folder, archive or table.", role=_PLACING | Role.ON_HOST),
     "data.split_seed": Key(0, "Picks the held-out classes or tasks, if no list does.", INT32),
-    "data.task_column": Key("", "The column that names each row's task."),
+}
+GROUPS = {"data.task_column": Key("", "The column that names each row's task.")}
+LABELS = {
+    "data.label_column": Key("label", "In a table of texts or photos, the column of classes.")
 }
 TABLES = {
     "data.feature_columns": Key((), "The inputs; by default all the other columns."),
@@ -172,14 +176,17 @@ TABLES = {
     "data.seasons": Key(False, "Also encode where in the year, week and day a date falls."),
 }
 CLASSES = {
-    "data.label_column": Key("label", "In a table of texts or photos, the column of classes."),
-    "data.ways": Key(5, "Classes in an episode.", SEVERAL),
-    "data.stream": Key(
-        bool, "Keep inputs on the host; by default if they are large.", role=_PLACING
-    ),
-    "train.ways": Key(int, "Ways in training; by default `data.ways`.", SEVERAL),
+    "data.ways": Key(5, "Classes in an episode.", SEVERAL, needs=_BY_CLASS),
+    "data.stream": Key(bool, "Keep inputs on the host; by default if large.", role=_PLACING),
+    "train.ways": Key(int, "Ways in training; by default `data.ways`.", SEVERAL, needs=_BY_CLASS),
     "train.validation_ways": Key(int, "The most ways, if validation has few classes.", SEVERAL),
-    "eval.ways": Key(int, "Ways in testing; by default `data.ways`.", SEVERAL, role=Role.EPISODES),
+    "eval.ways": Key(
+        int,
+        "Ways in testing; by default `data.ways`.",
+        SEVERAL,
+        role=Role.EPISODES,
+        needs=_BY_CLASS,
+    ),
 }
 TEXTS = {"data.text_column": Key("text", "The column of texts.")}
 IMAGES = {

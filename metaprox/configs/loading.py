@@ -33,7 +33,7 @@ def load_config(
     """The checked config of a preset, or of `FILE.py[:ARGUMENT]`, which defines `get_config`.
 
     A config is a preset and the edits that were made to it. An override of the method, the ways,
-    the shots or the encoder selects the preset for that, and makes the same edits again.
+    the shots, the task column or the encoder selects the preset for that, and repeats the edits.
 
     Args:
         source: What `--config` takes, or a config to copy.
@@ -74,8 +74,9 @@ def _from_preset(arguments: Settings, edits: Settings, overrides: Settings) -> C
     if (method := overrides.get("learner.name")) in METHODS:
         arguments["method"], its_keys = method, METHODS[method].keys
         edits = {k: v for k, v in edits.items() if k[:8] != "learner." or k[8:] in its_keys}
-    encoder = given.get("model.encoder", arguments.get("encoder"))
-    arguments["encoder"] = None if encoder in (None, "None") else str(encoder)
+    for name, key in (("encoder", "model.encoder"), ("task_column", "data.task_column")):
+        value = given.get(key, arguments.get(name))
+        arguments[name] = None if value in (None, "None") else str(value)
     config = preset(**arguments)
     if sizes := [n for n in ("ways", "shots") if f"data.{n}" in given and n in config.data]:
         for size in sizes:

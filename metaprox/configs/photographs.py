@@ -4,7 +4,8 @@ import dataclasses
 import functools
 from typing import Any
 
-from metaprox.configs.classes import IMAGE_KEYS, classification, on_image_encoder
+from metaprox.configs import keys
+from metaprox.configs.classes import IMAGE_KEYS, classification, in_groups, on_image_encoder
 from metaprox.configs.family import Family
 from metaprox.configs.methods import METHODS
 from metaprox.configs.settings import (
@@ -172,7 +173,7 @@ TIERED = dataclasses.replace(
 )
 IMAGES = Family(
     kind="images",
-    keys=IMAGE_KEYS,
+    keys=IMAGE_KEYS | keys.GROUPS | keys.LABELS,
     best="prox_head",
     common={
         **CIFAR.common,
@@ -183,5 +184,6 @@ IMAGES = Family(
         "augment.shift": 2,
     },
     laptop=_own_images,
+    grouped=in_groups,
     encoded=on_image_encoder,
 )

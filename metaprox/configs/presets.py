@@ -33,6 +33,7 @@ FAMILIES = {
 }
 # Your own tasks have no presets: they replace the data of any other.
 _OWN = Family(kind="own", keys={}, best="", common={}, laptop=lambda *_: None)
+_GROUP_SHOTS = 10
 _SCHEDULES = ("paper", "record")
 _SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
 
@@ -44,6 +45,7 @@ def preset(
     ways: int | None = None,
     shots: int | None = None,
     encoder: str | None = None,
+    task_column: str | None = None,
 ) -> ConfigDict:
     """The locked config of `DATASET[:OPTION,...]`, such as `omniglot:minibatch_prox,5w1s`.
 
@@ -56,8 +58,11 @@ def preset(
         ways: Replaces its ways.
         shots: Replaces its shots.
         encoder: A pretrained model, on whose vectors an adapter replaces the preset's network.
+        task_column: The column that names each row's task. Texts and photos then have tasks that
+            share their labels, in place of tasks of new classes.
     """
     arguments = {"name": name, "method": method, "ways": ways, "shots": shots, "encoder": encoder}
+    arguments["task_column"] = task_column
     dataset, _, options = name.partition(":")
     family = family_of(dataset)
     chosen = _parse_options(options)
@@ -68,6 +73,11 @@ def preset(
 
     config = default_config(dataset, method)
     config.update_from_flattened_dict(family.common)
+    if task_column and "task_column" not in config.data:
+        raise InputError(f"{dataset} has no task column. These do: table, text and images.")
+    if task_column:
+        config.data.task_column = task_column
+        config.data.shots = _GROUP_SHOTS if family.grouped else config.data.shots
     if shape := _SHAPE.fullmatch(chosen.get("episode shape", "")):
         if 0 in map(int, filter(None, shape.groups())):
             raise InputError(f"In {shape[0]}, ways and shots must be more than 0.")
@@ -97,6 +107,8 @@ def preset(
                 + f" These have one: {', '.join(family.records)}." * bool(family.records)
             )
         settings = {**settings, **family.records[method](config.data.get("ways", 0))}
+    if task_column and family.grouped:
+        settings = {**settings, **family.grouped(method)}
     config.update_from_flattened_dict(settings)
     return mark_start(config, arguments)
 

@@ -18,7 +18,7 @@ def _laptop(method: str, ways: int, shots: int) -> Settings:
 
 TABLE = Family(
     kind="table",
-    keys=keys.FILES | keys.TABLES,
+    keys=keys.FILES | keys.GROUPS | keys.TABLES,
     best="learned_prior",
     common={"data.shots": 3, "data.seasons": True, "eval.queries": 32, "eval.episodes": 2000}
     | model(widths=(64, 64), activation="tanh")

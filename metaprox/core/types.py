@@ -234,6 +234,8 @@ class Learner:
             the doubt about them `[n, 1]`, in nats. It is used in place of pooling samples.
         fit: For methods that can be solved on whole tasks, `(seed, groups)` gives `Meta` and
             cross-validated predictions, on the host. A run on a table starts from that.
+        features: For methods with a fixed body, `(meta, key, support, inputs)` gives its features
+            `[n, f]`, by which prediction tells a query that is unlike every example.
         divergence: For policies, `(old params, new params, key, episode)` gives the KL divergence
             between the two, which `trust_region` bounds.
     """
@@ -249,6 +251,7 @@ class Learner:
         None
     )
     fit: Callable[[int, Groups], tuple[Meta, HeldOut]] | None = None
+    features: Callable[[Meta, jax.Array, Batch, jax.Array], jax.Array] | None = None
     divergence: Callable[[PyTree, PyTree, jax.Array, Episode], jax.Array] | None = None
 
 

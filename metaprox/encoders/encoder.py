@@ -6,7 +6,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -14,10 +14,9 @@ import numpy as np
 from metaprox.encoders.cache import ArrayCache
 from metaprox.encoders.files import ModelFiles
 from metaprox.encoders.network import Stage
-from metaprox.errors import InputError
+from metaprox.errors import InputError, checked
 
 Content = bytes | np.ndarray
-_Sound = TypeVar("_Sound")
 
 
 class Encoder(abc.ABC):
@@ -154,13 +153,6 @@ class Encoder(abc.ABC):
     @abc.abstractmethod
     def _compute(self, read: list[tuple[Any, Any]], stop_before: int) -> list[Any]:
         """The result for each pair of an item and its content."""
-
-
-def checked(result: _Sound | InputError) -> _Sound:
-    """One of the results of `Encoder.stream`, which is raised if it is an error."""
-    if isinstance(result, InputError):
-        raise result
-    return result
 
 
 def _key(content: Content) -> bytes:

@@ -2,18 +2,21 @@
 
 import collections
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 import scipy.special
 from numpy.typing import ArrayLike
 
+from metaprox.core.groups import Groups
 from metaprox.core.types import Episode
 from metaprox.evaluation.episodes import FixedEpisodes
 from metaprox.evaluation.scoring import Evaluation
 
 _RIDGE_STRENGTHS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
 _LOGISTIC_STRENGTHS = (1.0, 0.1, 1e-2, 1e-3, 1e-4)
+_MOST_POOLED_VALUES = 20_000_000
 
 
 def nearest_centroid(test: FixedEpisodes) -> Evaluation:
@@ -33,7 +36,7 @@ def nearest_centroid(test: FixedEpisodes) -> Evaluation:
 def logistic_regression(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
     """Fits softmax regression to each support set, with the penalty that is best on `validation`.
 
-    Inputs are vectors, which are scaled to unit length.
+    Inputs are flattened, and scaled to unit length.
     """
 
     def with_strength(episodes: FixedEpisodes, strength: float) -> Evaluation:
@@ -41,6 +44,41 @@ def logistic_regression(validation: FixedEpisodes, test: FixedEpisodes) -> Evalu
 
     best = max(_LOGISTIC_STRENGTHS, key=lambda x: with_strength(validation, x).score.mean)
     return with_strength(test, best)
+
+
+def pooled_logistic(
+    train: Groups, validation: FixedEpisodes, test: FixedEpisodes
+) -> dict[str, Evaluation]:
+    """One softmax regression on all the training rows, as it is and fine-tuned on each support set.
+
+    Fine-tuning pulls towards the pooled weights. Both penalties are the best on `validation`.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    step = 1 + len(train.inputs) * train.inputs[0].size // _MOST_POOLED_VALUES
+    rows, labels = _unit_rows(train.inputs[None, ::step])[0], train.targets[::step].argmax(-1)
+
+    def fitted(strength: float) -> Callable[[np.ndarray], np.ndarray]:
+        weights, bias = (
+            np.zeros((rows.shape[1], train.targets.shape[1])),
+            np.full(train.targets.shape[1], -9.0),
+        )
+        if len(present := np.unique(labels)) > 1:
+            model = LogisticRegression(C=1 / strength, max_iter=500).fit(rows, labels)
+            # Of two classes, scikit-learn gives only the second's logit.
+            bias[present], given = 0, present[-len(model.coef_) :]
+            weights[:, given], bias[given] = model.coef_.T, model.intercept_
+        return lambda inputs: _unit_rows(inputs) @ weights + bias
+
+    def untuned(episodes: FixedEpisodes, prior: Callable[[np.ndarray], np.ndarray]) -> Evaluation:
+        return _evaluate(episodes, lambda block: prior(np.asarray(block.query.inputs)))
+
+    def tuned(episodes: FixedEpisodes, strength: float) -> Evaluation:
+        return _evaluate(episodes, lambda block: _logistic(block, strength, best))
+
+    best = max(map(fitted, (1.0, 0.1, 0.01)), key=lambda x: untuned(validation, x).score.mean)
+    strength = max((10.0, 1.0, 0.1, 0.01), key=lambda x: tuned(validation, x).score.mean)
+    return {"pooled": untuned(test, best), "pooled_fine_tuned": tuned(test, strength)}
 
 
 def per_task_ridge(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
@@ -94,32 +132,43 @@ def _ridge(
     return lambda new: (np.asarray(new) - x_mean) @ weights + y_mean
 
 
-def _logistic(block: Episode, strength: float) -> np.ndarray:
-    """The queries' logits under argmin Σ cross-entropy + (strength/2)‖W‖², and a free bias."""
+def _unit_rows(inputs: ArrayLike) -> np.ndarray:
+    """`[episodes, n, ...]` as vectors of length 1."""
+    rows = np.asarray(inputs, np.float64).reshape(*np.shape(inputs)[:2], -1)
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-12)
+
+
+def _logistic(
+    block: Episode, strength: float, prior: Callable[[Any], np.ndarray] | None = None
+) -> np.ndarray:
+    """The queries' logits under argmin Σ cross-entropy + (strength/2)‖W‖².
+
+    W adds to the logits of the `prior`. Without one, the bias is free and an absent class is out.
+    """
     from scipy.optimize import minimize
 
-    known, asked = (np.asarray(x.inputs, np.float64) for x in (block.support, block.query))
-    known, asked = (
-        x / np.linalg.norm(x, axis=-1, keepdims=True).clip(1e-12) for x in (known, asked)
-    )
+    known, asked = (_unit_rows(x.inputs) for x in (block.support, block.query))
     # W lies in the span of the support rows, which is far smaller than the vectors' space.
     span = np.linalg.qr(known.mT)[0]
     known, asked = (np.insert(x @ span, 0, 1, axis=-1) for x in (known, asked))
     real = np.asarray(block.support.mask)[..., None]
     targets = block.support.targets & real
     absent = np.where(targets.any(1, keepdims=True), 0, -np.inf)
+    offset, asked_offset = (
+        prior(x.inputs) if prior else absent for x in (block.support, block.query)
+    )
     shape = (len(known), known.shape[-1], targets.shape[-1])
-    penalty = strength * (np.arange(shape[1]) > 0)[:, None]
+    penalty = strength * (np.arange(shape[1]) >= (0 if prior else 1))[:, None]
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(shape)
-        logs = scipy.special.log_softmax(known @ weights + absent, axis=-1)
+        logs = scipy.special.log_softmax(known @ weights + offset, axis=-1)
         gradient = known.mT @ (real * np.exp(logs) - targets) + penalty * weights
         return np.sum(penalty * weights**2) / 2 - logs[targets].sum(), gradient.ravel()
 
     # The episodes' problems are independent, so the block's are solved as one.
     solved = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B")
-    return asked @ solved.x.reshape(shape) + absent
+    return asked @ solved.x.reshape(shape) + asked_offset
 
 
 def _evaluate(episodes: FixedEpisodes, predict: Callable[[Episode], np.ndarray]) -> Evaluation:

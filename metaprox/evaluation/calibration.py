@@ -162,6 +162,13 @@ def calibrate(validation: Evaluation, *, with_noise: bool = False) -> Temperatur
     return Intervals.fit(validation, with_noise=with_noise)
 
 
+def least_plausible(probabilities: np.ndarray, level: float) -> np.ndarray:
+    """`[n, 1]`: the least probability among the fewest classes that add up to `level`."""
+    ordered = -np.sort(-probabilities)
+    last = (ordered.cumsum(-1)[:, :-1] < level).sum(-1, keepdims=True)
+    return np.take_along_axis(ordered, last, -1)
+
+
 def restored_calibration(stored: dict[str, Any], targets: int | None) -> Temperature | Intervals:
     """From the fields of a `Temperature`, or of the `Intervals` of so many `targets`.
 

@@ -13,7 +13,7 @@ import pandas as pd
 from metaprox.datasets.tables.rows import Rows, read_rows
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard, Queries, Support
-from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch
+from metaprox.kinds.codec import Answers, Columns, calibrated_columns, host_batch
 from metaprox.kinds.row_codec import RowCodec
 
 
@@ -79,7 +79,7 @@ class ArrayCodec:
     ) -> Columns:
         """The class and the probability of each, or each target's mean and interval."""
         if support.classes:
-            return class_columns(answers, support.classes, calibration)
+            return calibrated_columns(answers, support.classes, calibration, **level)
         return self._rows.columns(answers, support, calibration, **level)
 
     def _table(

@@ -13,6 +13,8 @@ import scipy.special
 from metaprox.core import Batch
 from metaprox.errors import InputError
 from metaprox.evaluation import Temperature
+from metaprox.evaluation.calibration import least_plausible
+from metaprox.kinds.examples import Examples
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +35,7 @@ class Support:
         blank: A batch of only padding, if a task without examples can still be answered.
         spare_columns: If a table has no task column, the cells of those that could name tasks.
         new_categories: By task, marks the features in which it has one that training lacked.
+        items: For photos or texts in one task, the item of each of its batch's rows.
     """
 
     tasks: dict[str | None, Batch]
@@ -40,6 +43,7 @@ class Support:
     blank: Batch | None = None
     spare_columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     new_categories: dict[str | None, np.ndarray] = dataclasses.field(default_factory=dict)
+    items: Sequence[Any] = ()
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,6 +58,7 @@ class Queries:
         spare_columns: As in `Support`.
         unfamiliar: For a table, marks the cells `[n, columns]` that training had nothing like.
         errors: By position, why a query is in no task.
+        examples: The photos or texts, if that is what they are.
     """
 
     frame: pd.DataFrame
@@ -62,6 +67,7 @@ class Queries:
     spare_columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     unfamiliar: np.ndarray | None = None
     errors: dict[int, str] = dataclasses.field(default_factory=dict)
+    examples: Examples | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -98,15 +104,40 @@ class Codec(Protocol):
         ...
 
 
-def class_columns(answers: Answers, classes: Sequence[str], calibration: Temperature) -> Columns:
-    """The likeliest class and its probability, two measures of doubt in nats, and every class."""
-    probabilities = np.exp(calibration.log_probabilities(answers.outputs))
+def class_columns(
+    probabilities: np.ndarray,
+    classes: Sequence[str],
+    plausible: np.ndarray,
+    disagreement: np.ndarray,
+) -> Columns:
+    """From `probabilities` and `plausible` marks `[n, classes]`, and a doubt `[n]` in nats."""
+    names, sets = np.array(classes, object), zip(probabilities, plausible, strict=True)
+    listed = [" | ".join(names[kept][np.argsort(-own[kept])]) for own, kept in sets]
     return {
-        "prediction": np.array(classes, object)[probabilities.argmax(-1)],
+        "prediction": names[probabilities.argmax(-1)],
         "probability": probabilities.max(-1),
+        "label_set": np.array(listed, object),
         "entropy": scipy.special.entr(probabilities).sum(-1),
-        "disagreement": answers.spread[:, 0],
+        "disagreement": disagreement,
     } | {f"p_{name}": column for name, column in zip(classes, probabilities.T, strict=True)}
+
+
+def calibrated_columns(
+    answers: Answers, classes: Sequence[str], calibration: Temperature, *, level: float
+) -> Columns:
+    """The `class_columns` of a learner's answers. A label set's chances add up to `level`."""
+    probabilities = np.exp(calibration.log_probabilities(answers.outputs))
+    plausible = probabilities >= least_plausible(probabilities, level)
+    return class_columns(probabilities, classes, plausible, answers.spread[:, 0])
+
+
+def rows_by_task(tasks: np.ndarray | None, kept: np.ndarray) -> dict[str | None, np.ndarray]:
+    """The `kept` positions, by their names in `tasks`. Without names they are all under `None`."""
+    if tasks is None:
+        return {None: kept}
+    names, codes, counts = np.unique(tasks[kept], return_inverse=True, return_counts=True)
+    parts = np.split(kept[np.argsort(codes, kind="stable")], counts.cumsum()[:-1])
+    return dict(zip(names.tolist(), parts, strict=False))
 
 
 def support_limit(inputs: np.ndarray | jax.Array) -> int:

@@ -85,11 +85,6 @@ def keeping(classes: ImageClasses, mask: np.ndarray) -> ImageClasses:
     )
 
 
-def count_dropped(masks: Mapping[str, np.ndarray]) -> dict[str, int]:
-    """The episode option that sets such a test apart from one on all the images."""
-    return {"copies_dropped": int(np.sum(~masks["test"]))}
-
-
 def on_disk(rows: Iterable[np.ndarray], dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
     """Rows of one `shape` in a memory map that goes with its last user: they can be many GB."""
     with _scratch_file() as file:

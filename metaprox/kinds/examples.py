@@ -1,11 +1,14 @@
-"""A user's photos or texts, listed for an encoder but not yet embedded."""
+"""A user's photos or texts, listed but not yet turned into a network's inputs."""
 
 from __future__ import annotations
 
+import abc
 import collections
 import dataclasses
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,9 +16,9 @@ from PIL import Image
 
 from metaprox.datasets.images.decoding import Shaping, try_shaping
 from metaprox.datasets.images.examples import as_labelled, as_pictures
-from metaprox.encoders import Encoder
-from metaprox.encoders.encoder import checked
-from metaprox.errors import InputError
+from metaprox.datasets.images.files import existing, is_folder_or_zip, single_file
+from metaprox.datasets.images.types import Picture
+from metaprox.errors import InputError, checked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,12 +35,16 @@ class Examples:
         items: What `Encoder.stream` takes.
         names: What messages call each.
         labels: The class of each, if they are labelled.
+        tasks: The task of each, if a table names them.
+        spare_columns: If it should have and does not, the cells of columns that could name tasks.
     """
 
     frame: pd.DataFrame
     items: Sequence[Any]
     names: Sequence[str]
     labels: Sequence[str] = ()
+    tasks: np.ndarray | None = None
+    spare_columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def classes(self) -> list[str]:
         """The labels, once each and sorted. There must be two."""
@@ -49,17 +56,16 @@ class Examples:
         return classes
 
 
-class PhotoReader:
-    """Reads folders, zips, paths and arrays."""
+@dataclasses.dataclass(frozen=True)
+class Reader(abc.ABC):
+    """Lists one sort of example. A table has its classes and any tasks in the named columns."""
 
-    def labelled(self, source: Any) -> Examples:
-        """From a folder of classes, or `(images, labels)`."""
-        known = as_labelled(source)
-        return self._examples(list(known.pictures), known.labels)
+    label_column: str = "label"
+    task_column: str = ""
 
-    def unlabelled(self, source: Any) -> Examples:
-        """From a file, a folder or a sequence."""
-        return self._examples(as_pictures(source, "query"), ())
+    @abc.abstractmethod
+    def read(self, source: Any, *, labelled: bool) -> Examples:
+        """From a file, a folder, a DataFrame, a sequence, or `(items, labels)`."""
 
     def name_examples(self, classes: Sequence[str]) -> dict[str, Any]:
         """By class, an example that its name gives for free."""
@@ -70,32 +76,34 @@ class PhotoReader:
         return None
 
     def thumbnails(self, items: Sequence[Any]) -> np.ndarray | None:
-        """`[n, side, side]`: how they look, whatever their size and brightness."""
-        return np.stack([checked(x) for x in try_shaping(items, Shaping(_SIDE, _thumbnail))])
+        """`[n, side, side]`: how they look, whatever their size and brightness, if they do."""
+        return None
 
-    def _examples(self, pictures: Sequence[Any], labels: Sequence[str]) -> Examples:
-        import pandas as pd  # Slow to import, and training does without it.
+    def _from_table(self, source: Any, column: str, *, labelled: bool) -> Examples:
+        """Its items are the cells of `column`."""
+        from metaprox.datasets.text.reading import read_texts  # Training may do without pandas.
 
-        names = [picture.name for picture in pictures]
-        # As objects, because a file's name need not be valid text.
-        frame = pd.DataFrame({"file": names}, dtype=object)
-        return Examples(frame=frame, items=pictures, names=names, labels=labels)
+        label_column = self.label_column if labelled else None
+        table = read_texts(source, column, label_column, task_column=self.task_column)
+        return Examples(
+            frame=table.frame,
+            items=table.texts,
+            names=[f"row {n}: {x[:80]}" for n, x in zip(table.rows, table.texts, strict=True)],
+            labels=table.labels,
+            tasks=table.tasks,
+            spare_columns=table.spare_columns,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
-class TextReader:
-    """Reads tables and sequences, with the methods of `PhotoReader`."""
+class TextReader(Reader):
+    """Reads tables and sequences of texts."""
 
-    text_column: str
-    label_column: str
+    text_column: str = "text"
 
-    def labelled(self, source: Any) -> Examples:
-        """From a table, or `(texts, labels)`."""
-        return self._examples(source, self.label_column)
-
-    def unlabelled(self, source: Any) -> Examples:
-        """From a table, or a sequence of texts."""
-        return self._examples(source, None)
+    def read(self, source: Any, *, labelled: bool) -> Examples:
+        """From a table, a sequence of texts, or `(texts, labels)`."""
+        return self._from_table(source, self.text_column, labelled=labelled)
 
     def name_examples(self, classes: Sequence[str]) -> dict[str, Any]:
         """`lost_card` and `LostCard` read as "lost card". `7`, `B` and `class_2` say nothing."""
@@ -104,20 +112,53 @@ class TextReader:
         uses = collections.Counter(words.values())
         return {name: spaced[name] for name, own in words.items() if own and uses[own] == 1}
 
-    def texts(self, items: Sequence[Any]) -> Sequence[str] | None:
+    def texts(self, items: Sequence[Any]) -> Sequence[str]:
         """They are their own wording."""
         return items
 
-    def thumbnails(self, items: Sequence[Any]) -> np.ndarray | None:
-        """They have none."""
-        return None
 
-    def _examples(self, source: Any, label_column: str | None) -> Examples:
-        from metaprox.datasets.text.reading import read_texts  # Imports pandas.
+class PhotoReader(Reader):
+    """Reads folders, zips, paths and arrays, and tables whose column `file` has paths."""
 
-        table = read_texts(source, self.text_column, label_column)
-        names = [f"row {n}: {text[:80]}" for n, text in zip(table.rows, table.texts, strict=True)]
-        return Examples(frame=table.frame, items=table.texts, names=names, labels=table.labels)
+    def read(self, source: Any, *, labelled: bool) -> Examples:
+        """A table's paths start from its own folder."""
+        import pandas as pd
+
+        if isinstance(source, pd.DataFrame) or lists_photos(source):
+            listed = self._from_table(source, "file", labelled=labelled)
+            folder = Path() if isinstance(source, pd.DataFrame) else existing(source).parent
+            pictures = [Picture(str(folder / x), _reading(folder, x)) for x in listed.items]
+            return dataclasses.replace(listed, items=pictures, names=[x.name for x in pictures])
+        known = as_labelled(source) if labelled else None
+        pictures = list(known.pictures) if known else as_pictures(source, "query")
+        names = [picture.name for picture in pictures]
+        # As objects, because a file's name need not be valid text.
+        frame = pd.DataFrame({"file": names}, dtype=object)
+        return Examples(
+            frame=frame, items=pictures, names=names, labels=known.labels if known else ()
+        )
+
+    def thumbnails(self, items: Sequence[Any]) -> np.ndarray:
+        """Grey, less their mean."""
+        return np.stack([checked(x) for x in try_shaping(items, Shaping(_SIDE, _thumbnail))])
+
+
+def lists_photos(source: Any) -> bool:
+    """Whether it is a table's file, and neither a photo nor a folder or zip of them."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    return not (is_folder_or_zip(path := existing(source)) or single_file(path).is_image)
+
+
+def _reading(folder: Path, cell: str) -> Callable[[], Any]:
+    """A missing file is its row's error, so it is looked for only when it is read."""
+
+    def read() -> Any:
+        if not (path := folder / Path(cell).expanduser()).is_file():
+            raise InputError(f"{path} is not a file." if cell else "The row names no file.")
+        return single_file(path).picture().read()
+
+    return read
 
 
 def _thumbnail(image: Image.Image) -> np.ndarray:
@@ -125,9 +166,9 @@ def _thumbnail(image: Image.Image) -> np.ndarray:
     return grey - grey.mean()
 
 
-Reader = PhotoReader | TextReader
-
-
-def reader_for(encoder: Encoder, text_column: str = "text", label_column: str = "label") -> Reader:
-    """What reads this encoder's inputs."""
-    return TextReader(text_column, label_column) if encoder.reads == "text" else PhotoReader()
+def reader_for(reads: str, columns: dict[str, str]) -> Reader:
+    """The reader of `text` or of `images`, with those of the `columns` that it has a use for."""
+    reader = TextReader if reads == "text" else PhotoReader
+    return reader(
+        **{f.name: columns[f.name] for f in dataclasses.fields(reader) if f.name in columns}
+    )

@@ -1,65 +1,96 @@
-"""Images, in classes: a benchmark, or a folder for each class."""
+"""Images, as pixels or as an encoder's vectors: a benchmark, class folders, or a table of files."""
 
-import contextlib
 import dataclasses
 import itertools
 import logging
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox.core import TaskSource
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing, load_images
+from metaprox.datasets.images.examples import as_pictures
+from metaprox.datasets.images.files import existing
+from metaprox.datasets.images.folders import read_classes
+from metaprox.datasets.images.loading import preprocessing_of
 from metaprox.errors import InputError, list_some
-from metaprox.kinds import Data, DataCard, Kind, load_splits
-from metaprox.kinds.classes import tasks_of
-from metaprox.kinds.copies import count_dropped, find_originals, keeping
-from metaprox.kinds.image_codec import ImageCodec
-from metaprox.kinds.kind import SPLITS, episode_shape
-from metaprox.tasks import Mixture
+from metaprox.kinds import Data, DataCard, Kind, by_class, by_group
+from metaprox.kinds.examples import lists_photos
+from metaprox.kinds.item_codec import ItemCodec
+from metaprox.kinds.items import item_baselines, load_classes, load_table_of
+from metaprox.kinds.kind import SPLITS
+from metaprox.kinds.pixels import Pixels
+from metaprox.kinds.vectors import Vectors
+
+# A benchmark's images reach the encoder as they were published, which for the rest is the default.
+_AS_PUBLISHED: dict[str, dict[str, Any]] = {
+    "omniglot": {"size": 105, "invert": False},
+    "tfds": {"size": 256},
+}
+_PIXELS = (
+    "uint8 from 0 to 255, [size, size, channels]: upright, grey or RGB, resized whole to the "
+    "square by Lanczos, and then 255 - value if `invert`"
+)
 
 
 def _load(config: ConfigDict, dataset: ImageDataset | None, like: DataCard | None) -> Data:
     data = config.data
+    vectors = config.model.encoder and Vectors.of_config(config, like, reads="images")
     given = {"size": data.image_size, "channels": data.channels, "invert": data.invert}
-    encoding = (like and like.encoding) or {}
-    options = encoding | {key: value for key, value in given.items() if value is not None}
-    options |= {key: data[key] for key in ("path", "split", "channel_order", "split_seed")}
-    dataset = dataset or load_images(data.name, min_classes=data.ways, **options)
-    originals = find_originals(config, {split: getattr(dataset, split) for split in SPLITS})
-    own = {split: keeping(getattr(dataset, split), mask) for split, mask in originals.items()}
-    held_out = {split: own[split].names for split in ("validation", "test")}
-    others = [_further(str(entry), config, dataset.preprocessing) for entry in data.mix]
-    trained = [own["train"], *(_without(other.train, held_out) for other in others)]
-    weights = _mix_weights(data)
+    shaping = _shaping(like) | {key: value for key, value in given.items() if value is not None}
+    if data.name == "images" and not dataset and lists_photos(data.path):
+        if data.mix:
+            raise InputError("data.mix needs a dataset of class folders, and not a table.")
+        return load_table_of(config, vectors or Pixels(preprocessing_of("images", **shaping)), like)
+    if data.get("task_column"):
+        raise InputError("With data.task_column, data.path must be a table with a column `file`.")
+    if vectors:
+        return load_classes(config, vectors, _pictures(data, dataset), columns={})
+    return _load_pixels(config, dataset or _open(data, shaping))
 
-    def tasks(split: str, **shape: Any) -> TaskSource:
-        if split != "train":
-            # Rotated test classes are part of Vinyals's protocol, and of no other.
-            rotated = data.split == "vinyals"
-            return tasks_of(own[split], data, rotated=rotated, **shape)
-        augment = config.augment
-        shape |= {"rotated": augment.rotated_classes, "mirrored": augment.mirrored_classes}
-        sources = [tasks_of(each, data, outliers=data.outliers, **shape) for each in trained]
-        return Mixture(sources=sources, weights=weights) if others else sources[0]
 
-    splits = load_splits(config, tasks)
+def _open(data: ConfigDict, shaping: Mapping[str, Any]) -> ImageDataset:
+    options = {key: data[key] for key in ("path", "split", "channel_order", "split_seed")}
+    return load_images(data.name, min_classes=data.ways, **options, **shaping)
+
+
+def _shaping(card: DataCard | None) -> dict[str, Any]:
+    """The fields of a run's `Preprocessing`, if it is one on pixels."""
+    about = (card and card.encoding) or {}
+    return {key: about[key] for key in ("size", "channels", "invert") if key in about}
+
+
+def _pictures(data: ConfigDict, dataset: ImageDataset | None) -> dict[str, dict[str, Any]]:
+    """By split and class, the images for an encoder."""
+    if data.name == "images" and data.path and not dataset:
+        # One's own files go to the encoder whole, exactly as they do in prediction.
+        options = {"split_seed": data.split_seed, "min_classes": data.ways}
+        layout, names = read_classes(existing(data.path), **options)
+        pictures = layout.pictures()
+        return {split: {name: pictures[name] for name in names[split]} for split in SPLITS}
+
+    def by_name(classes: ImageClasses) -> dict[str, Any]:
+        parts = np.split(np.asarray(classes.images), np.cumsum(classes.counts)[:-1])
+        return {name: as_pictures(x, name) for name, x in zip(classes.names, parts, strict=True)}
+
+    dataset = dataset or _open(data, _AS_PUBLISHED.get(data.name.partition("/")[0], {}))
+    return {split: by_name(getattr(dataset, split)) for split in SPLITS}
+
+
+def _load_pixels(config: ConfigDict, dataset: ImageDataset) -> Data:
+    others = [_further(str(entry), config, dataset.preprocessing) for entry in config.data.mix]
     card = DataCard(
         kind="images",
         fingerprint=dataset.fingerprint,
         input_shape=list(dataset.preprocessing.shape),
-        outputs=episode_shape(config, "train")["ways"],
+        outputs=0,
         categorical=True,
-        pooled_classes=splits["train"].classes,
         encoding=dataclasses.asdict(dataset.preprocessing),
-        training_classes=[name for classes in trained for name in classes.names],
         mixed_fingerprints=[other.fingerprint for other in others],
     )
-    unusual = {"within_alphabet": data.within_alphabet, **count_dropped(originals)}
-    return Data(card=card, options=unusual, held_out=held_out, **splits)
+    mixed = [_without(x.train, [*dataset.validation.names, *dataset.test.names]) for x in others]
+    return by_class.data_of(config, card, {s: getattr(dataset, s) for s in SPLITS}, mixed=mixed)
 
 
 def _further(entry: str, config: ConfigDict, preprocessing: Preprocessing) -> ImageDataset:
@@ -72,9 +103,9 @@ def _further(entry: str, config: ConfigDict, preprocessing: Preprocessing) -> Im
         raise InputError(f"In data.mix, whose entries are NAME or NAME=PATH: {error}") from None
 
 
-def _without(classes: ImageClasses, held_out: Mapping[str, Sequence[str]]) -> ImageClasses:
+def _without(classes: ImageClasses, held_out: list[str]) -> ImageClasses:
     """Benchmarks that are cut from one source, as CIFAR-FS and FC100 are, share classes."""
-    kept = ~np.isin(classes.names, [name for names in held_out.values() for name in names])
+    kept = ~np.isin(classes.names, held_out)
     if kept.all():
         return classes
     logging.getLogger(__name__).warning(
@@ -89,25 +120,19 @@ def _without(classes: ImageClasses, held_out: Mapping[str, Sequence[str]]) -> Im
     )
 
 
-def _mix_weights(data: ConfigDict) -> list[float]:
-    count = 1 + len(data.mix)
-    with contextlib.suppress(ValueError):
-        weights = [float(weight) for weight in data.mix_weights] or [1.0] * count
-        if len(weights) == count and all(0 < weight < math.inf for weight in weights):
-            return weights
-    raise InputError(
-        f"data.mix_weights must be {count} positive numbers, one for data.name and one for each "
-        f"of data.mix, not {data.mix_weights}."
+def _codec(card: DataCard) -> ItemCodec:
+    shaping = _shaping(card)
+    return ItemCodec.of_run(
+        Pixels(Preprocessing(**shaping)) if shaping else Vectors.of_run(card), card
     )
 
 
-_PIXELS = (
-    "uint8 from 0 to 255, [size, size, channels]: upright, grey or RGB, resized whole to the "
-    "square by Lanczos, and then 255 - value if `invert`"
-)
 KIND = Kind(
     load=_load,
-    codec=ImageCodec,
-    preprocessing=lambda card: {**(card.encoding or {}), "pixels": _PIXELS},
-    with_encoder="embedded_images",
+    codec=_codec,
+    baselines=item_baselines,
+    groups=by_group.task_of,
+    preprocessing=lambda card: (
+        (card.encoding or {}) | ({"pixels": _PIXELS} if _shaping(card) else {})
+    ),
 )

@@ -39,6 +39,7 @@ class Data:
         options: What else sets these episodes apart. Results are compared only on equal ones.
         held_out: The names of the validation and the test classes, by split, where they have any.
         whole: By split, all the rows of its tasks, where there are finitely many.
+        frozen: Under an encoder, the same episodes as its untouched vectors, if they are not those.
         source: The `data.name` and absolute `data.path` that it was read from, unless given whole.
         reshape: Gives a source the config's variable ways and shots, and its unlabelled rows.
     """
@@ -51,6 +52,7 @@ class Data:
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     held_out: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
     whole: Mapping[str, Groups] = dataclasses.field(default_factory=dict)
+    frozen: Data | None = None
     source: tuple[str, object] | None = None
     reshape: Callable[[TaskSource], TaskSource] = lambda source: source
 
@@ -109,7 +111,6 @@ class Kind:
         units: From a run's card, what to multiply each target by to give it its own units.
         preprocessing: From a run's card, as JSON, how to make an exported predictor's inputs.
         draws_fits: Whether inputs are single numbers, in order, to draw a fit against.
-        with_encoder: The file of the kind that takes its place when `model.encoder` is set.
         scoring: How its learners are tested.
         learners: The module that has its form of each shipped method, with `{}` for the name.
         remedy: What to tell the user of a run that diverges.
@@ -122,7 +123,6 @@ class Kind:
     units: Callable[[DataCard], list[float] | None] = lambda _: None
     preprocessing: Callable[[DataCard], dict[str, Any]] = lambda card: card.encoding or {}
     draws_fits: bool = False
-    with_encoder: str | None = None
     scoring: Scoring = dataclasses.field(default_factory=Scoring)
     learners: str = "metaprox.learners.{}"
     remedy: str = "Lower the learning rates, or set train.clip_norm."
@@ -131,7 +131,8 @@ class Kind:
 def episode_shape(config: ConfigDict, split: str) -> dict[str, int]:
     """The ways, shots and queries of a split. `train` and `eval` inherit those of `data`."""
     own = config.train if split == "train" else config.eval
-    shape = {n: own.get(n) or config.data[n] for n in ("ways", "shots") if n in config.data}
+    sizes = ("shots",) if config.data.get("task_column") else ("ways", "shots")
+    shape = {size: own.get(size) or config.data[size] for size in sizes if size in config.data}
     if split == "validation" and "ways" in shape and (most := config.train.get("validation_ways")):
         shape["ways"] = min(shape["ways"], most)
     return shape | {"queries": own.queries}

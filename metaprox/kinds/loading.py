@@ -23,14 +23,10 @@ def kind_of(config: ConfigDict, card: DataCard | None = None) -> Kind:
     """The kind that `data.name` has or is. A run's `card` spares opening a file of own tasks."""
     name, shipped = config.data.name, kind_name(config)
     named = find_function(name) if is_own(name) and not (card and card.kind == shipped) else None
-    kind = named if isinstance(named, Kind) else _shipped_kind(shipped)
-    is_replaced = kind.with_encoder and config.model.get("encoder")
-    return _shipped_kind(str(kind.with_encoder)) if is_replaced else kind
-
-
-def _shipped_kind(file: str) -> Kind:
+    if isinstance(named, Kind):
+        return named
     # Only this kind's file is imported: a table's needs pandas, which is slow.
-    return importlib.import_module(f"metaprox.kinds.{file}").KIND
+    return importlib.import_module(f"metaprox.kinds.{shipped}").KIND
 
 
 def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None = None) -> Data:

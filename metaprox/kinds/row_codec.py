@@ -15,7 +15,14 @@ from metaprox.datasets.tables.schema import encode_inputs
 from metaprox.errors import InputError, list_some
 from metaprox.evaluation import Intervals, Temperature
 from metaprox.kinds import Queries, Support
-from metaprox.kinds.codec import Answers, Columns, class_columns, host_batch, padded_size
+from metaprox.kinds.codec import (
+    Answers,
+    Columns,
+    calibrated_columns,
+    host_batch,
+    padded_size,
+    rows_by_task,
+)
 
 _KINDS = {
     "number": "as it is in the table, less any unit; NaN if it is missing",
@@ -72,7 +79,7 @@ class RowCodec:
         if not schema.replicates:
             cells = pd.DataFrame(np.hstack([known.inputs, targets])).assign(task=known.tasks)
             kept = ~cells.duplicated().to_numpy()
-        tasks = _by_task(known, np.flatnonzero(kept))
+        tasks = rows_by_task(known.tasks, np.flatnonzero(kept))
         is_new = known.unfamiliar & (np.array(schema.feature_kinds) == "text")
         return Support(
             tasks={
@@ -88,7 +95,9 @@ class RowCodec:
     def queries(self, source: Any, *, decimal: str | None) -> Queries:
         """The rows of each task, behind their own columns."""
         asked = _read(source, self.schema, labelled=False, decimal=decimal)
-        tasks = _by_task(asked, np.delete(np.arange(len(asked.inputs)), list(asked.errors)))
+        tasks = rows_by_task(
+            asked.tasks, np.delete(np.arange(len(asked.inputs)), list(asked.errors))
+        )
         return Queries(
             frame=asked.frame,
             tasks={task: (rows, asked.inputs[rows]) for task, rows in tasks.items()},
@@ -104,9 +113,10 @@ class RowCodec:
         """Each target's class, or its mean and interval in its own units."""
         schema, targets = self.schema, self.schema.target_columns
         if support.classes:
-            return _prefixed(targets[0], class_columns(answers, support.classes, calibration))
+            columns = calibrated_columns(answers, support.classes, calibration, level=level)
+            return _prefixed(targets[0], columns)
         if schema.answers:
-            return self._yes_or_no(answers)
+            return self._yes_or_no(answers, level)
         parts = self.numbers(answers, calibration, level=level)
         return {
             f"{target}_{part}": values[:, index]
@@ -144,27 +154,20 @@ class RowCodec:
         about = {"inputs": inputs, "kinds": _KINDS, "targets": schema.target_columns}
         return about | ({"answers": schema.answers} if schema.answers else {})
 
-    def _yes_or_no(self, answers: Answers) -> Columns:
+    def _yes_or_no(self, answers: Answers, level: float) -> Columns:
         """Several such targets are learned as numbers, whose means are the chances of a 1."""
         columns: Columns = {}
         chances = answers.outputs.clip(1e-4, 1 - 1e-4).T
         named = zip(self.schema.target_columns, self.schema.answers, chances, strict=True)
         for target, names, chance in named:
             own = dataclasses.replace(answers, outputs=np.log([1 - chance, chance]).T)
-            columns |= _prefixed(target, class_columns(own, names, Temperature()))
+            columns |= _prefixed(target, calibrated_columns(own, names, Temperature(), level=level))
             del columns[f"{target}_disagreement"]
         return columns
 
 
 def _prefixed(target: str, columns: Columns) -> Columns:
     return {f"{target}_{name}": values for name, values in columns.items()}
-
-
-def _by_task(rows: Rows, kept: np.ndarray) -> dict[str | None, np.ndarray]:
-    if rows.tasks is None:
-        return {None: kept}
-    groups = pd.Series(kept).groupby(rows.tasks[kept]).indices
-    return {str(task): kept[own] for task, own in groups.items()}
 
 
 def _read(source: Any, schema: Schema, *, labelled: bool, decimal: str | None) -> Rows:

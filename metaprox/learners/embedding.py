@@ -73,10 +73,10 @@ def embedding_learner(
     def init(key: jax.Array, support: Batch) -> Meta:
         body_key, head_key = jax.random.split(key)
         params = body.init(body_key, support.inputs)
-        features = feature_count(body, params, support.inputs)
-        heads = {"head": init_head(head_key, features, support)}
+        width = feature_count(body, params, support.inputs)
+        heads = {"head": init_head(head_key, width, support)}
         if pooled:
-            heads["pooled"] = zero_head(features, pooled[0])
+            heads["pooled"] = zero_head(width, pooled[0])
         state = ()
         if running_statistics:
             first = body.apply(params, key, support.inputs, train=True, context=support.mask)
@@ -130,7 +130,13 @@ def embedding_learner(
     def refine(adapted: Adapted, key: jax.Array, unlabelled: Batch) -> Adapted:
         return Adapted(adapted.params, adapted.support.join(unlabelled))
 
-    learner = Learner(init=init, adapt=adapt, predict=predict, meta_loss=meta_loss)
+    def features(meta: Meta, key: jax.Array, support: Batch, inputs: jax.Array) -> jax.Array:
+        fixed = body.normalized_by(meta.state)
+        return apply_in_context(fixed, meta.params["body"], key, inputs, support, train=False).value
+
+    learner = Learner(
+        init=init, adapt=adapt, predict=predict, meta_loss=meta_loss, features=features
+    )
     return dataclasses.replace(learner, refine=refine) if semi_supervised else learner
 
 

@@ -6,8 +6,9 @@ from jax.lax import stop_gradient
 
 from metaprox.core.heads import unit_length
 from metaprox.core.linear_systems import solve_symmetric
+from metaprox.core.ridge import Ridge, mean_distance, rbf
 from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
-from metaprox.errors import InputError
+from metaprox.errors import InputError, require_choice
 from metaprox.learners.embedding import embedding_learner
 
 _INITIAL_LOGIT_SCALE = 20.0
@@ -18,6 +19,7 @@ def prox_head(
     *,
     prox_strength: Scalar = 1.0,
     learn_anchor: bool = False,
+    kernel: str = "linear",
     folds: int | None = None,
     running_statistics: bool = False,
     samples: int = 1,
@@ -36,6 +38,8 @@ def prox_head(
         body: From inputs to features.
         prox_strength: Where λ > 0 starts.
         learn_anchor: Learn W₀. Without it W₀ = 0, and any number of classes works at test time.
+        kernel: `linear`, or `rbf` for the head of `metaprox.fit_classifier`, which only classifies,
+            has no W₀, and is blind to how many examples each class has.
         folds: In training, cut an episode's rows into so many equal runs and predict each from the
             others, so that one pass through the body serves every row as a query. With as many
             folds as rows per class, each fold has one row of every class.
@@ -46,6 +50,7 @@ def prox_head(
             row among all the training classes. That pre-trains the body while it is meta-trained.
         pooled_classes: How many of those there are. Episodes say which is which by their `origin`.
     """
+    require_choice("kernel", kernel, ("linear", "rbf"))
     pooled = None
     if pooled_weight is not None:
         if not pooled_classes:
@@ -53,6 +58,8 @@ def prox_head(
         pooled = pooled_classes, pooled_weight
 
     def init_head(key: jax.Array, features: int, support: Batch) -> PyTree:
+        if kernel == "rbf" and (learn_anchor or not support.categorical):
+            raise InputError("prox_head's rbf kernel only classifies, and has no anchor to learn.")
         outputs = support.targets.shape[-1]
         head = {"log_strength": jnp.log(prox_strength) + jnp.zeros(())}
         if learn_anchor:
@@ -62,6 +69,9 @@ def prox_head(
         return head | {"log_noise": jnp.zeros(outputs)}
 
     def readout(head: PyTree, support: Batch, queries: jax.Array) -> jax.Array:
+        if kernel == "rbf":
+            scores = _rbf_scores(support, queries, jnp.exp(head["log_strength"]))
+            return jnp.exp(head["log_scale"]) * scores[None]
         known = _basis(support.inputs, support) * support.mask[:, None]
         asked = _basis(queries, support)
         targets = support.targets.astype(known.dtype)
@@ -75,7 +85,7 @@ def prox_head(
         return jnp.stack([mean - std, mean + std])
 
     def cross_validate(head: PyTree, rows: Batch, folds: int) -> jax.Array | None:
-        if learn_anchor or not rows.categorical:
+        if learn_anchor or kernel == "rbf" or not rows.categorical:
             return None
         basis, strength = (
             _basis(rows.inputs, rows) * rows.mask[:, None],
@@ -111,18 +121,27 @@ def _basis(features: jax.Array, task: Batch) -> jax.Array:
     return jnp.pad(features, ((0, 0), (0, 1)), constant_values=1)
 
 
+@jax.default_matmul_precision("highest")
 def _held_out_fits(
     basis: jax.Array, targets: jax.Array, strength: jax.Array, folds: int
 ) -> jax.Array:
-    """Each fold F fitted on the others, from one A = (ΦΦᵀ + λI)⁻¹: Y_F − (A_FF)⁻¹ (AY)_F."""
-    identity, size = jnp.eye(len(basis)), len(basis) // folds
-    with jax.default_matmul_precision("highest"):
-        inverse = solve_symmetric(basis @ basis.T + strength * identity, identity)
-        own = jnp.stack(
-            [inverse[at : at + size, at : at + size] for at in range(0, len(basis), size)]
-        )
-        residuals = jax.vmap(solve_symmetric)(own, (inverse @ targets).reshape(folds, size, -1))
-    return targets - residuals.reshape(targets.shape)
+    """Each fold's fit from the others, all from one inverse."""
+    ridge, size = Ridge.fit(basis @ basis.T, targets, strength), len(basis) // folds
+    # Slices, since a CPU takes the gradient of a gather one row at a time.
+    own = [ridge.inverse[at : at + size, at : at + size] for at in range(0, len(basis), size)]
+    errors = jax.vmap(solve_symmetric)(jnp.stack(own), ridge.weights.reshape(folds, size, -1))
+    return targets - errors.reshape(targets.shape)
+
+
+@jax.default_matmul_precision("highest")
+def _rbf_scores(support: Batch, queries: jax.Array, strength: jax.Array) -> jax.Array:
+    """The head of `metaprox.fit_classifier`, on features."""
+    known, real = unit_length(support.inputs), support.mask.astype(float)
+    spread = mean_distance(real @ known, real.sum())
+    gram = rbf(known, known, spread) * real * real[:, None]
+    ridge = Ridge.fit(gram, support.targets * real[:, None], strength)
+    scores = rbf(unit_length(queries), known, spread) @ ridge.weights
+    return ridge.evened(scores, stop_gradient(ridge.class_noise()))
 
 
 def _ridge(known: jax.Array, asked: jax.Array, strength: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -2,11 +2,13 @@
 
 from metaprox.prediction.classifier import Classifier, fit_classifier
 from metaprox.prediction.confidence import Accuracy
-from metaprox.prediction.predictor import AdaptedPredictor, Predictor, load_predictor
+from metaprox.prediction.predictor import AdaptedPredictor
+from metaprox.prediction.trained import AdaptedRun, Predictor, load_predictor
 
 __all__ = [
     "Accuracy",
     "AdaptedPredictor",
+    "AdaptedRun",
     "Classifier",
     "Predictor",
     "fit_classifier",

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -51,6 +51,7 @@ class AdaptedTask:
             batch = host_batch(further, no_labels, rows=len(further))
             adapted = _refine(learner, adapted, seed, batch)
         self.example, self.support = support.inputs[0], support
+        self._features = learner.features and functools.partial(_features, learner, meta, support)
         self.knows_noise = learner.distribution is not None
         self.predict_chunk = functools.partial(
             _predict, learner, adapted, seed, support.categorical
@@ -58,17 +59,21 @@ class AdaptedTask:
         # The support set passes through the network with every chunk, so few are better.
         self._size = np.clip(len(support.mask), *_CHUNK_ROWS)
 
-    def answer(self, queries: Iterable[np.ndarray]) -> Answers:
-        """Predicts inputs, which are read only as they are needed, by the support protocol.
+    def answer(self, inputs: np.ndarray) -> Answers:
+        """The answers for `inputs` `[n, ...]`, none of which depends on the others."""
+        return self.answers(*self._in_chunks(self.predict_chunk, inputs))
 
-        The chunk's size and the noise depend only on the support set, so a query's answer does
-        not depend on the other queries.
-        """
-        remaining, parts = iter(queries), list[Any]()
-        while chunk := list(itertools.islice(remaining, self._size)):
-            pooled = self.predict_chunk(padded(np.array(chunk), self._size))
-            parts.append([np.asarray(x, np.float64)[: len(chunk)] for x in pooled])
-        return self.answers(*map(np.concatenate, zip(*parts or [np.zeros((2, 0, 1))], strict=True)))
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        """`[n, f]`: what the learner's body makes of them, or else the inputs themselves."""
+        if not self._features:
+            return inputs.reshape(len(inputs), -1)
+        return self._in_chunks(self._features, inputs)[0]
+
+    def _in_chunks(self, function: Callable[..., Any], inputs: np.ndarray) -> list[np.ndarray]:
+        """The chunks' size and their noise depend only on the support set."""
+        starts = range(0, len(inputs), self._size)
+        parts = [function(padded(inputs[at : at + self._size], self._size)) for at in starts]
+        return [np.concatenate(x, dtype=float)[: len(inputs)] for x in zip(*parts, strict=True)]
 
     def answers(self, outputs: np.ndarray, spread: np.ndarray) -> Answers:
         """What `predict_chunk` gave, with what the support set says of it."""
@@ -89,6 +94,13 @@ def _refine(learner: Learner, adapted: PyTree, seed: int, unlabelled: Batch) -> 
     assert learner.refine
     unlabelled = dataclasses.replace(unlabelled, inputs=to_inputs(unlabelled.inputs))
     return learner.refine(adapted, jax.random.key(seed), unlabelled)
+
+
+@jax.jit
+def _features(learner: Learner, meta: Meta, support: Batch, inputs: jax.Array) -> tuple[jax.Array]:
+    assert learner.features
+    support = dataclasses.replace(support, inputs=to_inputs(support.inputs))
+    return (learner.features(meta, jax.random.key(0), support, to_inputs(inputs)),)
 
 
 @jax.jit(static_argnames="categorical")

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
 
@@ -59,7 +58,8 @@ def _true_labels(frame: pd.DataFrame, column: object, classes: Sequence[str]) ->
 def _folders(files: Iterable[str], classes: Sequence[str]) -> list[str]:
     """Each photo's folder, below the one that holds them all, or the part that names a class."""
     parents = [PurePath(file).parent.parts for file in files]
-    shared = len(os.path.commonprefix(parents))
+    levels = map(set, zip(*parents, strict=False))
+    shared = len(list(itertools.takewhile(lambda names: len(names) == 1, levels)))
 
     @functools.cache
     def name(parts: tuple[str, ...]) -> str:

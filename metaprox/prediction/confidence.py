@@ -7,11 +7,12 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
+from metaprox.evaluation.calibration import least_plausible
 from metaprox.prediction.folds import hold_out
 from metaprox.prediction.kernel_head import KernelHead
 from metaprox.prediction.similarity import Points
 
-# docs/few-examples.md says on which data these were chosen.
+# docs/predicting.md says on which data these were chosen.
 # The scale of the logits before any example is seen, for two classes, and its log's spread.
 USUAL_SCALE, SCALE_SPREAD = 7.0, 0.7
 # Left out, an example meets classes that are one short. With n examples a class, the odds of
@@ -121,9 +122,7 @@ class Confidence:
         if held.size:
             least = least.clip(max=held.floor(held.own(self._held_probabilities()), 1 - level))
         if (held.size + 1) * (1 - level) < 1 - 1e-9 or np.isnan(self.recalls).any():
-            ordered = -np.sort(-probabilities)
-            last = (ordered.cumsum(-1)[:, :-1] < level).sum(-1, keepdims=True)
-            least = least.clip(max=np.take_along_axis(ordered, last, -1))
+            least = least.clip(max=least_plausible(probabilities, level))
         return probabilities >= least
 
     def suspects(self) -> list[tuple[int, int, float]]:

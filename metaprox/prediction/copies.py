@@ -7,9 +7,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 from sklearn.utils.extmath import safe_sparse_dot
 
-from metaprox.prediction.similarity import Points, mean_distance, unit, wording
+from metaprox.prediction.similarity import Points, spread, unit, wording
 
-# docs/few-examples.md says on which data these were chosen.
+# docs/predicting.md says on which data these were chosen.
 _NEAR = 0.06
 # However alike an encoder finds two examples, they are copies only if they also look alike.
 _LEAST_DIFFERENCE_IN_MEANING = 0.2
@@ -41,7 +41,7 @@ def merge_copies(
         turns = (np.rot90(x, k, (1, 2)) for x in (thumbnails, thumbnails.mT) for k in range(4))
         views = [unit(turn.reshape(len(turn), -1)) for turn in turns]
     rows = _distinct(vectors, views[0], labels)
-    usual_meaning, usual_look = mean_distance(vectors[rows]), mean_distance(views[0][rows])
+    usual_meaning, usual_look = spread(vectors[rows]), spread(views[0][rows])
     groups = []
     for label in np.unique(labels):
         own = rows[labels[rows] == label]

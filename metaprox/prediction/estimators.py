@@ -24,7 +24,7 @@ from metaprox.errors import InputError
 from metaprox.kinds.loading import load_data
 from metaprox.prediction.fitted import Fitted
 from metaprox.prediction.group_plot import plot_group
-from metaprox.prediction.predictor import Predictor
+from metaprox.prediction.trained import Predictor
 from metaprox.runs import fitting
 
 Labelled: TypeAlias = pd.DataFrame | tuple[Any, ...] | None

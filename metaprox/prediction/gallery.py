@@ -19,9 +19,9 @@ _SIDE = 144
 
 
 def gallery(asked: Examples, answers: pd.DataFrame, notes: list[str]) -> bytes:
-    """The page of `Classifier.predict`'s `answers`, whose row i is that of query i."""
+    """The page of `predict`'s `answers`, whose row i is that of query i."""
     answered = answers.dropna(subset="prediction").sort_values("probability", kind="stable")
-    unknown = answered.none_of_these.astype(bool)
+    unknown = answered.none_of_these.fillna(False).astype(bool)
     groups = [
         ("Label these next", answered.dropna(subset="label_next").sort_values("label_next")),
         ("None of these", answered[unknown]),

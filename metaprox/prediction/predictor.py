@@ -1,245 +1,184 @@
-"""A finished run, ready to adapt to new examples."""
+"""From queries to a table of answers. A trained run and a bare encoder both go through here."""
 
-from __future__ import annotations
-
+import abc
 import dataclasses
-import functools
+import itertools
 import logging
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from metaprox.encoders.encoder import checked
+from metaprox.datasets.tables.writing import csv_bytes
 from metaprox.errors import InputError, RunError
-from metaprox.kinds.codec import Codec, Columns, Queries, Support
-from metaprox.kinds.loading import kind_of
-from metaprox.kinds.row_codec import RowCodec
-from metaprox.prediction.adaptation import AdaptedTask
-from metaprox.prediction.export import export_task
-from metaprox.prediction.task_rows import TaskRows
-from metaprox.runs import Run, load_run
+from metaprox.kinds.codec import Codec, Columns, Queries
+from metaprox.kinds.item_codec import ItemCodec
+from metaprox.prediction.gallery import gallery
+from metaprox.prediction.judge import Judge, Review
+from metaprox.prediction.similarity import Points
 from metaprox.store.folder import FilePath
+from metaprox.store.outputs import check_outputs, write_outputs
 
+_CHUNK = 256
 _DIVERGED = (
     "The prediction is not finite: adaptation diverged. Look for values far outside the range of "
     "the training data."
 )
 
 
-def load_predictor(workdir: FilePath) -> Predictor:
-    """Opens a run folder for prediction. It needs none of the data that the run was trained on.
+class Chunk(NamedTuple):
+    """Some queries of one task: their positions and inputs, and how any judge sees them."""
 
-    Args:
-        workdir: The folder of a finished run.
-
-    Raises:
-        InputError: The folder is not a run, is damaged, or has not been tested as it is now.
-
-    Example:
-        >>> predictor = metaprox.load_predictor("runs/omniglot")
-        >>> predictor.predict("labelled", "unlabelled")[["file", "prediction", "probability"]]
-    """
-    return Predictor(load_run(workdir))
+    rows: np.ndarray
+    inputs: np.ndarray
+    points: Points | None = None
+    scores: np.ndarray | None = None
 
 
-class Predictor:
-    """The checkpoint that a run tested, with its preprocessing and its calibration.
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Those of `AdaptedPredictor.predict` that bear on the answers."""
 
-    Get one from `load_predictor`.
+    level: float = 0.9
+    label_next: int = 10
+    transductive: bool = False
 
-    Attributes:
-        config: The run's config.
-    """
-
-    def __init__(self, run: Run) -> None:
-        self._codec = kind_of(run.config, run.card).codec(run.card)
-        self.config, self._run = run.config, run
-        _ = run.calibration  # A damaged run is refused before any examples are read.
-
-    def adapt(
-        self, support: Any, *, unlabelled: Any = None, decimal: str | None = None
-    ) -> AdaptedPredictor:
-        """Adapts on `support` once, to predict many times. The arguments are as for `predict`."""
-        known, further = self._codec.support(support, decimal=decimal), None
-        if unlabelled is not None:
-            if not self._run.learner_for(self._run.card.outputs).refine:
-                raise InputError(f"This run's {self.config.learner.name} uses no unlabelled rows.")
-            further = self._codec.queries(unlabelled, decimal=decimal)
-        return AdaptedPredictor(self._run, self._codec, known, further)
-
-    def predict(
-        self,
-        support: Any,
-        query: Any,
-        *,
-        level: float = 0.9,
-        decimal: str | None = None,
-        unlabelled: Any = None,
-    ) -> pd.DataFrame:
-        """Adapts on `support`, and predicts each query as if it were the only one.
-
-        Args:
-            support: For images, a folder or zip with a subfolder per class, or `(images, labels)`.
-                For a table or sinusoids, a file, a DataFrame, or `(inputs, targets)` with shapes
-                `[n, features]` and `[n, targets]`, in the original units. A table's task
-                also uses the rows that it had in training, so this may be `None`.
-            query: For images, a file, a folder or zip, or a sequence of paths or of uint8 arrays
-                `[height, width]` or `[height, width, channels]`. Otherwise a file, a DataFrame
-                or `[m, features]`.
-            level: The fraction of targets that a regression's intervals should hold.
-            decimal: The decimal mark, for a table whose numbers leave it open.
-            unlabelled: Further examples, given like `query`, for a semi-supervised learner.
-
-        Returns:
-            A row for each query, in order. For images: `file`, `prediction`, `probability`,
-            `entropy`, `disagreement` and `p_CLASS`. For a table: the query's columns, then
-            `TARGET_mean`, `TARGET_lower` and `TARGET_upper`, or the columns of classes with the
-            prefix `TARGET_`. Last comes `error`, which is all that a query has if it cannot be
-            read or answered.
-
-        Raises:
-            InputError: The support set cannot be read, or no query can be answered.
-            RunError: Adaptation diverged for every query.
-        """
-        check_level(level)
-        asked = self._codec.queries(query, decimal=decimal)  # Its faults need not wait.
-        return self.adapt(support, unlabelled=unlabelled, decimal=decimal)._answer(asked, level)
+    def __post_init__(self) -> None:
+        if not 0 < self.level < 1:
+            raise InputError(
+                f"The level must lie between 0 and 1, as 0.9 does, not {self.level:g}."
+            )
+        if self.label_next < 0:
+            raise InputError(f"label_next must be 0 or more, not {self.label_next}.")
 
 
-class AdaptedPredictor:
-    """A run that is adapted to a support set. Get one from `Predictor.adapt`.
+Solved = Callable[[Chunk], Columns]
+"""One task, ready for its queries. It raises `InputError` if it cannot be trusted with any."""
+
+
+class AdaptedPredictor(abc.ABC):
+    """A predictor with its support set. Get one from `Predictor.adapt` or `fit_classifier`.
 
     Attributes:
         classes: The names of the classes, if it classifies.
+        has_page: Whether its queries are photos or texts, which a page can show.
     """
 
-    def __init__(self, run: Run, codec: Codec, support: Support, further: Queries | None) -> None:
-        self._run, self._codec, self._support = run, codec, support
-        self.classes, self._rows = list(support.classes), TaskRows(run, support)
-        self._unlabelled: dict[str | None, list[np.ndarray]] = {}
-        if further:
-            for error in further.errors.values():
-                raise InputError(error)
-            pairs = zip(self._rows.paired(further), further.tasks.values(), strict=True)
-            for task, (_, inputs) in pairs:
-                self._unlabelled.setdefault(task, []).extend(map(checked, inputs))
-        self._adapted_to = functools.cache(self._adapt)
-        # Of several tasks, each waits for its first query: most may never have one.
-        if len(support.tasks) == 1:
-            self._adapted_to(self._rows.only_task())
+    def __init__(self, codec: Codec, classes: Sequence[str]) -> None:
+        self._codec, self.classes = codec, list(classes)
+        self.has_page = isinstance(codec, ItemCodec)
 
     def predict(
-        self, query: Any, *, level: float = 0.9, decimal: str | None = None
-    ) -> pd.DataFrame:
-        """What `Predictor.predict` gives, without adapting again."""
-        check_level(level)
-        return self._answer(self._codec.queries(query, decimal=decimal), level)
-
-    def export(
         self,
-        path: FilePath,
+        query: Any,
         *,
-        task: str | None = None,
         level: float = 0.9,
-        training_rows: bool = False,
-    ) -> None:
-        """Writes a `jax.export` file, and beside it `PATH.json`, which describes its inputs.
-
-        The function takes any number of rows, a table's in their own units, and gives their
-        calibrated `probabilities`, or their `mean`, `lower` and `upper` in the targets' units.
+        label_next: int = 10,
+        transductive: bool = False,
+        decimal: str | None = None,
+        output: FilePath | None = None,
+        page: FilePath | None = None,
+    ) -> pd.DataFrame:
+        """Answers each query as if it were the only one, unless `transductive`.
 
         Args:
-            path: Ends in `.jax`.
-            task: Which task of a table, unless the support set has only one.
-            level: The fraction of targets that the intervals should hold.
-            training_rows: Also adapt on the rows that the task had in training, as `predict` does.
-                The file then holds them.
+            query: For photos, a file, a folder or zip, a table of files, or a sequence of paths or
+                uint8 arrays. Otherwise a table, a DataFrame, or a sequence of texts or of rows.
+            level: The fraction of targets that the intervals or the label sets should hold.
+            label_next: For photos and texts, how many queries to suggest for labelling.
+            transductive: For a classifier on a bare encoder, learn from the queries too.
+            decimal: The decimal mark, `.` or `,`, for a file whose numbers are ambiguous.
+            output: A CSV file to write.
+            page: For photos and texts, an HTML file to write, with the queries under their classes.
+
+        Returns:
+            A row for each query, in order: its own columns, and then its answer. For a class that
+            is `prediction`, `probability`, `label_set`, `entropy`, `disagreement` and `p_CLASS`,
+            which in a table have the prefix `TARGET_`. Photos and texts also get `none_of_these`,
+            `novelty`, `label_next` and `protocol`. For numbers it is `TARGET_mean`, `TARGET_lower`
+            and `TARGET_upper`. Last comes `error`, which is all that a query has if it cannot be
+            read or answered.
+
+        Raises:
+            InputError: No query can be answered, or a file to write is one of the user's own.
+            RunError: Adaptation diverged for every query.
         """
-        check_level(level)
-        task = self._rows.only_task() if task is None else self._rows.named([str(task)])[0]
-        if not training_rows and self._rows.has_only_stored(task):
-            raise InputError(
-                f"An export holds the rows that it is adapted on, and those of {task!r} are "
-                "training rows. Give it support rows, or allow these with training_rows=True."
-            )
-        self._rows.announce([task], with_stored=training_rows)
-        adapted, run = self._adapt(task, with_stored=training_rows), self._run
-        if misfit := self._misfit(adapted):
-            raise InputError(misfit)
-        about = kind_of(run.config, run.card).preprocessing(run.card)
-        about = about | {"classes": self.classes, "task": task}
-        table = self._codec if isinstance(self._codec, RowCodec) else None
-        options = {"level": level, "new_categories": self._rows.new_categories(task)}
-        export_task(adapted, run.calibration, table, about, path, **options)
+        options = Options(level, label_next, transductive)
+        if page and not self.has_page:
+            raise InputError("Only photos and texts have a page.")
+        check_outputs(*filter(None, [output, page]))
+        asked = self._codec.queries(query, decimal=decimal)
+        answers = self._answers(asked, options)
+        frame = _beside(asked.frame, answers)
+        files = {Path(output): csv_bytes(frame)} if output else {}
+        if page and asked.examples:
+            files[Path(page)] = gallery(asked.examples, answers, self.describe(suspects=200))
+        write_outputs(files)
+        return frame
 
-    def _adapt(self, task: str | None, *, with_stored: bool = True) -> AdaptedTask:
-        run, batch = self._run, self._rows.batch(task, with_stored=with_stored)
-        learner, seed = run.learner_for(batch.targets.shape[1]), run.config.eval.seed
-        rows = self._unlabelled.get(task) or self._unlabelled.get(None, ())
-        return AdaptedTask(learner, run.final_meta, batch, rows, seed=seed, task=task)
+    def describe(self, *, suspects: int = 10) -> list[str]:
+        """Sentences on what it knows of itself, and of up to so many mislabelled examples."""
+        return []
 
-    def _misfit(self, task: AdaptedTask) -> str | None:
-        """Why a network's answers cannot hold, if it misses even the rows that it adapted on.
+    @abc.abstractmethod
+    def _solved(self, asked: Queries, options: Options) -> Iterable[Solved]:
+        """What answers each of `asked.tasks`."""
 
-        Its intervals come from validation, so they do not widen for a task that it cannot follow.
-        """
-        support, codec = task.support, self._codec
-        if task.knows_noise or support.categorical or not isinstance(codec, RowCodec):
-            return None
-        if not support.mask.any():
-            return None
-        own, scale = task.answer(support.inputs[support.mask]), np.array(codec.schema.target_scale)
-        calibration: Any = self._run.calibration
-        reach = calibration.half_width(own.spread * scale**2, level=0.999)
-        missed = np.abs(own.outputs - support.targets[support.mask]) * scale > reach
-        if missed.mean(0).max() <= 0.5:
-            return None
-        return (
-            f"{task.name} is unlike the tasks of training: {self._run.config.learner.name} misses "
-            "most of its rows even after adapting. Check their units, or train on tasks like it."
-        )
+    @property
+    @abc.abstractmethod
+    def _judge(self) -> Judge | None:
+        """For photos and texts, what tells a stranger."""
 
-    def _answer(self, asked: Queries, level: float) -> pd.DataFrame:
-        tasks, errors = self._rows.paired(asked), dict(asked.errors)
-        self._rows.announce(dict.fromkeys(tasks))
-        answered, parts = [], []
-        for name, (rows, inputs) in zip(tasks, asked.tasks.values(), strict=True):
-            task = self._adapted_to(name)
-            if misfit := self._misfit(task):
-                errors |= dict.fromkeys(rows.tolist(), misfit)
-                continue
-            answers = task.answer(_readable(rows, inputs, errors))
-            if not len(read := np.array([row for row in rows.tolist() if row not in errors])):
-                continue
-            if asked.unfamiliar is not None:
-                vague = (asked.unfamiliar[read] & ~self._rows.new_categories(name)).any(1)
-                answers = dataclasses.replace(answers, blind=answers.blind | vague)
-            finite = np.isfinite(answers.outputs).all(1) & np.isfinite(answers.spread).all(1)
-            errors |= dict.fromkeys(read[~finite].tolist(), _DIVERGED)
-            with np.errstate(invalid="ignore"):
-                own = self._codec.columns(
-                    answers, self._support, self._run.calibration, level=level
-                )
-            parts.append({column: values[finite] for column, values in own.items()})
-            answered.append(read[finite])
+    @abc.abstractmethod
+    def _points(self, inputs: np.ndarray, items: Sequence[Any]) -> Points:
+        """How the judge sees these items, which have these inputs."""
+
+    def _answers(self, asked: Queries, options: Options) -> pd.DataFrame:
+        """Row i is that of query i."""
+        errors, parts = dict(asked.errors), list[Columns]()
+        tasks = zip(self._solved(asked, options), asked.tasks.values(), strict=True)
+        review = Review(judge := self._judge, options.label_next)
+        for solved, (rows, inputs) in tasks:
+            for chunk in _chunks(
+                rows, inputs, len(rows) if options.transductive else _CHUNK, errors
+            ):
+                if judge and asked.examples:
+                    points = self._points(
+                        chunk.inputs, [asked.examples.items[i] for i in chunk.rows]
+                    )
+                    chunk = chunk._replace(points=points, scores=judge.head.scores(points))
+                try:
+                    columns = solved(chunk)
+                except InputError as error:
+                    errors |= dict.fromkeys(chunk.rows.tolist(), str(error))
+                    continue
+                numbers = [values for values in columns.values() if values.dtype.kind == "f"]
+                diverged = chunk.rows[~np.isfinite(numbers).all(0)]
+                errors |= dict.fromkeys(diverged.tolist(), _DIVERGED)
+                parts.append({"": chunk.rows, **columns})
+                if chunk.points and chunk.scores is not None and not len(diverged):
+                    review.add(chunk.rows, chunk.points, chunk.scores, columns["probability"])
         _report(errors, len(asked.frame))
-        columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        table = pd.DataFrame(columns, np.concatenate(answered)).reindex(range(len(asked.frame)))
-        table["error"] = pd.Series(errors, dtype=object)
-        return beside(asked.frame, {name: column.to_numpy() for name, column in table.items()})
+        table = pd.DataFrame({name: np.concatenate([x[name] for x in parts]) for name in parts[0]})
+        table = table.set_index("").rename_axis(None).drop(index=list(errors), errors="ignore")
+        if asked.examples:
+            protocol = "transductive" if options.transductive else "support"
+            for place, pair in enumerate({**review.columns(), "protocol": protocol}.items(), 3):
+                table.insert(place, *pair)
+        return table.reindex(range(len(asked.frame))).assign(error=pd.Series(errors, dtype=object))
 
 
-def _readable(
-    rows: np.ndarray, inputs: Iterable[np.ndarray | InputError], errors: dict[int, str]
-) -> Iterator[np.ndarray]:
-    """The `inputs`, less those that cannot be read, which are added to `errors`."""
-    for row, one in zip(rows.tolist(), inputs, strict=True):
-        if isinstance(one, InputError):
-            errors[row] = str(one)
-        else:
-            yield one
+def _chunks(
+    rows: np.ndarray, inputs: Iterable[np.ndarray | InputError], size: int, errors: dict[int, str]
+) -> Iterator[Chunk]:
+    """Up to `size` inputs at a time, less those that cannot be read, which go to `errors`."""
+    pairs = zip(rows.tolist(), inputs, strict=True)
+    while part := dict(itertools.islice(pairs, size)):
+        errors |= {row: str(one) for row, one in part.items() if isinstance(one, InputError)}
+        if sound := [row for row in part if row not in errors]:
+            yield Chunk(np.array(sound), np.array([part[row] for row in sound]))
 
 
 def _report(errors: dict[int, str], queries: int) -> None:
@@ -253,17 +192,11 @@ def _report(errors: dict[int, str], queries: int) -> None:
     )
 
 
-def check_level(level: float) -> None:
-    """Refuses a coverage that is not a fraction."""
-    if not 0 < level < 1:
-        raise InputError(f"The level must lie between 0 and 1, as 0.9 does, not {level:g}.")
-
-
-def beside(frame: pd.DataFrame, columns: Columns) -> pd.DataFrame:
-    """`frame`, then `columns`. One of its own with the name of a new one gains `_query`."""
+def _beside(frame: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
+    """`frame`, then `answers`. A column of its own with the name of a new one gains `_query`."""
 
     def free(name: str) -> str:
-        return free(f"{name}_query") if name in columns or name in frame else name
+        return free(f"{name}_query") if name in answers or name in frame else name
 
-    kept = frame.rename(columns={name: free(name) for name in frame if name in columns})
-    return pd.concat([kept, pd.DataFrame(columns, index=frame.index)], axis=1)
+    kept = frame.rename(columns={name: free(name) for name in frame if name in answers})
+    return pd.concat([kept, answers.set_axis(frame.index)], axis=1)

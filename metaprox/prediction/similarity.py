@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-# docs/few-examples.md says on which data these were chosen.
-SHARPNESS = 2.5
+from metaprox.core.ridge import mean_distance, rbf
+
+# docs/predicting.md says on which data these were chosen.
 WORDING_WEIGHT = 0.05
 _GRAM = 4
 
@@ -29,15 +30,14 @@ class Points(NamedTuple):
 
 
 class Kernel:
-    """k(x, y) = exp(−γ (1 − cos(x, y)) / s) + β · wording(x, y).
+    """k(x, y) = `rbf`(x, y) + β · wording(x, y).
 
-    s is the mean of 1 − cos between support examples, so one γ suits encoders whose vectors crowd
-    together and those whose vectors spread. Wording is the cosine between TF-IDF counts of
-    character 4-grams, which keeps the names and codes that an encoder blurs.
+    Wording is the cosine between TF-IDF counts of character 4-grams, which keeps the names and
+    codes that an encoder blurs.
     """
 
     def __init__(self, support: Points) -> None:
-        self._rate = SHARPNESS / mean_distance(unit(support.vectors))
+        self._spread = spread(unit(support.vectors))
         self._wording = wording().fit(support.texts) if support.texts else None
         self._support = self._features(support)
 
@@ -51,10 +51,7 @@ class Kernel:
         return self._between(features, features)
 
     def _between(self, left: tuple, right: tuple) -> np.ndarray:
-        values = left[0] @ right[0].T
-        values -= 1
-        values *= self._rate
-        np.exp(values, out=values)
+        values = rbf(left[0], right[0], self._spread)
         if self._wording:
             values += WORDING_WEIGHT * (left[1] @ right[1].T).toarray()
         return values
@@ -74,10 +71,9 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
 
 
-def mean_distance(rows: Any) -> float:
-    """The mean of 1 − cos over all pairs of two or more unit rows, dense or sparse."""
-    count, mean = rows.shape[0], np.asarray(rows.mean(0)).ravel()
-    return max((1 - mean @ mean) * count / (count - 1), 1e-6)
+def spread(rows: Any) -> float:
+    """The `mean_distance` of unit rows, dense or sparse."""
+    return float(mean_distance(np.asarray(rows.sum(0)).ravel(), rows.shape[0]))
 
 
 def _grams(text: str) -> list[str]:

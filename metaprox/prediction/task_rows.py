@@ -130,7 +130,7 @@ class TaskRows:
             if given[key] < 0:
                 kept.append(row)
         if len(kept) > (room := max(_MOST_ROWS - len(inputs), _MOST_ROWS // 2)):
-            first = len(kept) - room if data.ordered or data.order_column else 0
+            first = len(kept) - room if data.get("ordered") or data.get("order_column") else 0
             kept = [kept[i] for i in np.linspace(first, len(kept) - 1, room).round().astype(int)]
         return old_inputs[kept], old_targets[kept]
 
@@ -176,4 +176,5 @@ def _respelled(names: Collection[str], known: Collection[str]) -> list[str]:
 
 def _keys(inputs: np.ndarray, targets: np.ndarray) -> list[bytes]:
     # Adding 0 makes one key of 0 and −0.
-    return [row.tobytes() for row in np.hstack([inputs, targets], dtype=np.float32) + 0]
+    rows = zip(inputs, targets, strict=True)
+    return [(np.append(x, y).astype(np.float32) + 0).tobytes() for x, y in rows]

@@ -19,8 +19,8 @@ from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
-from metaprox.kinds.embedded import after_tuned_blocks
 from metaprox.kinds.loading import kind_of
+from metaprox.kinds.vectors import after_tuned_blocks
 from metaprox.reinforcement import Policy, PolicyGradient, categorical_policy, gaussian_policy
 from metaprox.runs.optimizers import build_optimizer, build_solvers
 from metaprox.tasks import image_views

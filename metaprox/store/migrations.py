@@ -87,7 +87,10 @@ def _arrays(arrays: Json, config: Json) -> Json:
         moved = {re.sub(f"^{state}", f"{state}solver:", path): x for path, x in own.items()}
         return moved | {f"{state}step": arrays["last"]["step"]}
 
-    return {"last": renamed(arrays["last"], "meta:state:"), "best": renamed(arrays["best"], "state:")}
+    return {
+        "last": renamed(arrays["last"], "meta:state:"),
+        "best": renamed(arrays["best"], "state:"),
+    }
 
 
 def _estimator(state: Json) -> Json:

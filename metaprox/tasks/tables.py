@@ -10,6 +10,7 @@ import numpy as np
 from metaprox.core.losses import check_targets
 from metaprox.core.types import Batch, Episode
 from metaprox.errors import InputError, list_some
+from metaprox.tasks.classes import to_inputs
 from metaprox.tasks.sampling import distinct
 
 
@@ -27,7 +28,7 @@ def table_tasks(
     """Episodes of `shots` support rows of one task, and up to `queries` of its other rows.
 
     Args:
-        inputs: `[rows, features]`, sorted by task.
+        inputs: `[rows, ...]`, sorted by task. Unsigned 8-bit pixels are scaled to [0, 1].
         targets: `[rows, d]`, floats or one-hot booleans.
         counts: `[tasks]`, the number of rows of each.
         shots: Support rows.
@@ -90,7 +91,7 @@ class TableTasks:
             chosen = distinct(row_key, count, size)[drawn]
         rows = self.starts[task] + chosen
         mask = jnp.where(places < self.shots, places < shots, places - self.shots < count - shots)
-        batch = Batch(inputs=self.inputs[rows], targets=self.targets[rows], mask=mask)
+        batch = Batch(inputs=to_inputs(self.inputs[rows]), targets=self.targets[rows], mask=mask)
         return Episode(
             support=jax.tree.map(lambda x: x[: self.shots], batch),
             query=jax.tree.map(lambda x: x[self.shots :], batch),

@@ -26,7 +26,7 @@ def test_a_key_that_the_network_ignores_is_refused(preset, changes):
 def test_so_is_one_that_was_set_on_a_config(tmp_path):
     config = metaprox.preset("sinusoid:maml")
     config.model.depths = (1, 1)
-    with pytest.raises(metaprox.InputError, match="unless model.name is one of conv4"):
+    with pytest.raises(metaprox.InputError, match="is one of conv4"):
         metaprox.train(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
@@ -60,7 +60,7 @@ def test_a_sweep_over_networks_may_set_a_key_for_one_of_them():
 
 def test_a_key_that_waits_on_another_is_refused_unless_a_sweep_may_set_that():
     idle = {"model.temperature": 0.5}
-    with pytest.raises(metaprox.InputError, match="has no effect unless model.activation"):
+    with pytest.raises(metaprox.InputError, match="has no effect unless"):
         metaprox.load_config("sinusoid:maml", idle)
     plan_sweep("sinusoid:maml", {"model.activation": ["relu", "stochastic_lwta"]}, idle)
 

@@ -67,8 +67,7 @@ def load_images(
     _check_choice(name, "split", split, ("vinyals", "lake") if name == "omniglot" else ())
     orders = ("rgb", "bgr") if name in _IMAGENET_SUBSETS else ()
     _check_choice(name, "channel_order", channel_order, orders)
-    chosen: dict[str, Any] = {"size": size, "channels": channels, "invert": invert}
-    preprocessing = replace(_DEFAULTS[kind], **{k: v for k, v in chosen.items() if v is not None})
+    preprocessing = preprocessing_of(kind, size=size, channels=channels, invert=invert)
 
     if kind == "tfds/NAME":
         name = name.removeprefix("tfds/")
@@ -93,6 +92,11 @@ def load_images(
     if name in _IMAGENET_SUBSETS:
         return imagenet.load(name, source, preprocessing, channel_order=channel_order)
     return folders.load(source, preprocessing, split_seed=split_seed, min_classes=min_classes)
+
+
+def preprocessing_of(name: str, **chosen: Any) -> Preprocessing:
+    """A dataset's usual preprocessing, with those of the `chosen` fields that are not `None`."""
+    return replace(_DEFAULTS[name], **{k: v for k, v in chosen.items() if v is not None})
 
 
 def _check_choice(name: str, option: str, value: str | None, choices: tuple[str, ...]) -> None:

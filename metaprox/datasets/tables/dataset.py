@@ -194,6 +194,15 @@ def held_out_tasks(tasks: int) -> int:
     return max(1, round(tasks / 5))
 
 
+def deal_examples(source: str, column: str, tasks: np.ndarray | None, seed: int) -> list[list[str]]:
+    """The names of the tasks of training, validation and test, from each example's task."""
+    if tasks is None:
+        raise InputError(f"{source} has no column {column!r} to name the tasks.")
+    names, counts = np.unique(tasks, return_counts=True)
+    chosen = _deal(f"{source}, column {column!r}", names, counts, seed, 1)
+    return [names[marks].tolist() for marks in chosen]
+
+
 def _deal(
     subject: str, names: np.ndarray, counts: np.ndarray, seed: int, min_rows: int
 ) -> list[np.ndarray]:

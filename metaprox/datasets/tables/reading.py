@@ -210,11 +210,9 @@ def _refuse_stray_quotes(source: str, data: bytes, layout: _Layout, read: pa.Tab
     # Among many texts of several lines, one may look like rows by chance.
     if 2 * len(like_rows) > long_cells:
         raise refusal(*like_rows[0])
-    if (
-        read.num_columns == 1 and long_cells
-    ):  # No other cell can tell a stray quote from a true one.
+    if read.num_columns == 1 and long_cells:  # Nothing tells a stray quote from a true one.
         logging.getLogger(__name__).warning(
-            f"{source}: {long_cells:,} quoted cells have several lines, and each is read as one row."
+            f"{source}: {long_cells:,} quoted cells have several lines, and each is one row."
         )
 
 

@@ -95,7 +95,7 @@ def read_rows(
         targets=targets,
         labels=labels,
         tasks=tasks,
-        spare_columns=_spare_columns(table, expected) if tasks is None else {},
+        spare_columns=spare_columns(table, expected) if tasks is None else {},
         unfamiliar=unfamiliar(schema, values),
         errors=errors,
     )
@@ -166,7 +166,7 @@ def _add_errors(
         errors.setdefault(row, f"{place} holds {cell[:60]!r}, and needs {wanted}.")
 
 
-def _spare_columns(table: Table, expected: Sequence[str]) -> dict[str, np.ndarray]:
+def spare_columns(table: Table, expected: Sequence[str]) -> dict[str, np.ndarray]:
     """The columns beyond the `expected` that hold names or whole numbers."""
     used, spare = {ROW_INDEX, *(table.find(name) for name in expected if table.has(name))}, {}
     for name in (name for name in table.columns if name not in used):

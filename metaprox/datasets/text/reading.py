@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from metaprox.datasets.tables.cells import matches
-from metaprox.datasets.tables.labels import read_classes, refuse_respellings
+from metaprox.datasets.tables.labels import read_classes, read_labels, refuse_respellings
 from metaprox.datasets.tables.reading import read_table, table_from_frame
+from metaprox.datasets.tables.rows import spare_columns
 from metaprox.errors import InputError
 
 # One word with a slash or an extension, or anything that starts or ends as a table's path does.
@@ -30,15 +31,21 @@ class Texts:
         rows: The number of each row as a spreadsheet shows it.
         texts: Without padding. Only an unlabelled one may be empty.
         labels: The class of each, if they were asked for.
+        tasks: The task of each, if they were asked for and the table has their column.
+        spare_columns: If it lacks that column, the cells of those that could name tasks.
     """
 
     frame: pd.DataFrame
     rows: np.ndarray
     texts: list[str]
     labels: list[str]
+    tasks: np.ndarray | None
+    spare_columns: dict[str, np.ndarray]
 
 
-def read_texts(source: Any, text_column: str, label_column: str | None = None) -> Texts:
+def read_texts(
+    source: Any, text_column: str, label_column: str | None = None, *, task_column: str = ""
+) -> Texts:
     """From a file or a DataFrame; or from `(texts, labels)`, or without a `label_column`, texts.
 
     Without a `label_column`, a string that is no path and does not look like one is a single text.
@@ -47,7 +54,7 @@ def read_texts(source: Any, text_column: str, label_column: str | None = None) -
     if isinstance(source, str) and not label_column and not _is_path(source):
         source = [source]
     if isinstance(source, str | os.PathLike):
-        table = read_table(source, expected=columns)
+        table = read_table(source, expected=[*columns, *filter(None, [task_column])])
         frame = table.frame()
     else:
         frame = source if isinstance(source, pd.DataFrame) else _as_frame(source, columns)
@@ -60,10 +67,20 @@ def read_texts(source: Any, text_column: str, label_column: str | None = None) -
         refuse_respellings(table, label_column, classes, "")
         kept = classes.notna()
         table, frame, labels = table.where(kept), frame[kept], list(classes[kept])
-        advice = "Every labelled row needs a text: fill it in or delete it."
+        advice = "Every labelled row needs one: fill it in or delete the row."
         table.refuse(text_column, matches(table.text(text_column), ""), advice)
     texts = table.text(text_column).to_pylist()
-    return Texts(frame=frame, rows=table.rows, texts=texts, labels=labels)
+    tasks, spare = None, {}
+    if task_column and table.has(task_column):
+        names = read_labels(table, task_column, required=bool(label_column))
+        if label_column:
+            refuse_respellings(table, task_column, names, "")
+        tasks = np.asarray(names, object)
+    elif task_column:
+        spare = spare_columns(table, columns)
+    return Texts(
+        frame=frame, rows=table.rows, texts=texts, labels=labels, tasks=tasks, spare_columns=spare
+    )
 
 
 def _is_path(text: str) -> bool:

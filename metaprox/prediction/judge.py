@@ -1,0 +1,76 @@
+"""What a set of examples says of queries, whoever classifies them: how novel, and how useful."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from metaprox.prediction.confidence import Confidence
+from metaprox.prediction.copies import merge_copies
+from metaprox.prediction.kernel_head import KernelHead
+from metaprox.prediction.similarity import Points
+
+_CANDIDATES = 500
+
+
+class Judge:
+    """The kernel head on labelled `points`, with the confidence that leaving them out gives it.
+
+    Args:
+        points: `n` examples.
+        labels: `[n]`, their classes, counted from 0. Each class has an example.
+        thumbnails: As for `merge_copies`.
+        names: Further examples that are never left out, and their classes.
+
+    Attributes:
+        rows: The examples that count, since they are no copies.
+        head: Fitted to those.
+        confidence: What its scores mean.
+    """
+
+    def __init__(
+        self,
+        points: Points,
+        labels: np.ndarray,
+        thumbnails: np.ndarray | None = None,
+        names: tuple[Points, np.ndarray] | None = None,
+    ) -> None:
+        points, self.rows = merge_copies(points, labels, thumbnails)
+        labels, named = labels[self.rows], names[1] if names else np.zeros(0, int)
+        self.head = KernelHead(
+            points.joined(names[0]) if names else points, np.append(labels, named)
+        )
+        self.confidence = Confidence(
+            self.head, labels, np.bincount(named, minlength=labels.max() + 1)
+        )
+
+
+class Review:
+    """Gathers a judge's columns, chunk by chunk. Of the queries it keeps only the least certain."""
+
+    def __init__(self, judge: Judge | None, label_next: int) -> None:
+        self._judge, self._wanted = judge, label_next
+        self._best: list[pd.Series] = []
+        self._pool: tuple[Points, np.ndarray, np.ndarray] | None = None
+
+    def add(self, rows: np.ndarray, points: Points, scores: np.ndarray, sure: np.ndarray) -> None:
+        """For the queries at `rows`: the judge's `scores`, and their answers' probability."""
+        self._best.append(pd.Series(scores.max(-1), rows))
+        if self._pool:
+            earlier, earlier_rows, earlier_sure = self._pool
+            points = earlier.joined(points)
+            rows, sure = np.append(earlier_rows, rows), np.append(earlier_sure, sure)
+        kept = np.argsort(sure, kind="stable")[: max(_CANDIDATES, self._wanted)]
+        self._pool = points.take(kept), rows[kept], sure[kept]
+
+    def columns(self) -> Mapping[str, pd.Series]:
+        """By row. They are empty if there was no judge."""
+        best = pd.concat(self._best) if self._best else pd.Series(dtype=float)
+        unknown, ranks = pd.Series(dtype="boolean"), pd.Series(dtype="Int64")
+        if self._judge and self._pool:
+            points, rows, sure = self._pool
+            marks = self._judge.confidence.is_unknown(best.to_numpy()[:, None])
+            unknown = pd.Series(marks, best.index, "boolean")
+            chosen = self._judge.head.most_informative(points, 1 - sure, self._wanted)
+            ranks = pd.Series(range(1, len(chosen) + 1), rows[chosen], "Int64")
+        return {"none_of_these": unknown, "novelty": 1 - best, "label_next": ranks}

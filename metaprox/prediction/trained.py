@@ -1,0 +1,208 @@
+"""The predictor of a finished run: it adapts to each task's support set as it learned to."""
+
+import dataclasses
+import functools
+import logging
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from metaprox.errors import InputError, checked
+from metaprox.kinds.codec import Codec, Columns, Queries, Support
+from metaprox.kinds.item_codec import ItemCodec
+from metaprox.kinds.loading import kind_of
+from metaprox.kinds.row_codec import RowCodec
+from metaprox.prediction.adaptation import AdaptedTask
+from metaprox.prediction.export import export_task
+from metaprox.prediction.judge import Judge
+from metaprox.prediction.misfit import misses_its_rows
+from metaprox.prediction.predictor import AdaptedPredictor, Chunk, Options, Solved
+from metaprox.prediction.similarity import Points
+from metaprox.prediction.task_rows import TaskRows
+from metaprox.runs import Run, load_run
+from metaprox.store.folder import FilePath
+
+_MOST_JUDGED = 2000
+
+
+def load_predictor(workdir: FilePath) -> "Predictor":
+    """Opens a run for prediction. It needs only the run's folder, not the data it was trained on.
+
+    Args:
+        workdir: The folder of a finished run.
+
+    Raises:
+        InputError: The folder is not a run, is damaged, or has not been tested as it is now.
+
+    Example:
+        >>> predictor = metaprox.load_predictor("runs/omniglot")
+        >>> predictor.predict("labelled", "unlabelled")[["file", "prediction", "probability"]]
+    """
+    return Predictor(load_run(workdir))
+
+
+class Predictor:
+    """A finished run, ready to adapt to new tasks. Get one from `load_predictor`.
+
+    It follows the `support` protocol: a query's answer depends on the support set and that query.
+
+    Attributes:
+        config: The run's config.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._codec = kind_of(run.config, run.card).codec(run.card)
+        self.config, self._run = run.config, run
+        _ = run.calibration  # A damaged run is refused before any examples are read.
+
+    def adapt(
+        self, support: Any, *, unlabelled: Any = None, decimal: str | None = None
+    ) -> "AdaptedRun":
+        """Adapts once, to predict many times.
+
+        Args:
+            support: For photos, a folder or zip with a subfolder per class, a table of files, or
+                `(images, labels)`. Otherwise a file, a DataFrame, or `(inputs, targets)` in the
+                original units. A task also uses any rows that it had in training, so for a run with
+                a task column this may be `None`.
+            unlabelled: Further rows of the tasks, given like queries, for a semi-supervised run.
+            decimal: The decimal mark, `.` or `,`, for files whose numbers are ambiguous.
+        """
+        known, further = self._codec.support(support, decimal=decimal), None
+        if unlabelled is not None:
+            if not self._run.learner_for(self._run.card.outputs).refine:
+                raise InputError(f"This run's {self.config.learner.name} uses no unlabelled rows.")
+            further = self._codec.queries(unlabelled, decimal=decimal)
+        return AdaptedRun(self._run, self._codec, known, further)
+
+    def predict(
+        self,
+        support: Any,
+        query: Any,
+        *,
+        unlabelled: Any = None,
+        decimal: str | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """`adapt`, and then `AdaptedPredictor.predict` with the `options`, such as `level`."""
+        adapted = self.adapt(support, unlabelled=unlabelled, decimal=decimal)
+        return adapted.predict(query, decimal=decimal, **options)
+
+
+class AdaptedRun(AdaptedPredictor):
+    """A run with its support set. Each task is adapted to when its first query comes."""
+
+    def __init__(self, run: Run, codec: Codec, support: Support, further: Queries | None) -> None:
+        super().__init__(codec, support.classes)
+        self._run, self._support, self._rows = run, support, TaskRows(run, support)
+        self._unlabelled: dict[str | None, list[np.ndarray]] = {}
+        if further:
+            for error in further.errors.values():
+                raise InputError(error)
+            pairs = zip(self._rows.paired(further), further.tasks.values(), strict=True)
+            for task, (_, inputs) in pairs:
+                self._unlabelled.setdefault(task, []).extend(map(checked, inputs))
+        self._adapted_to = functools.cache(self._adapt)
+        if len(support.tasks) == 1:
+            self._adapted_to(self._rows.only_task())
+
+    def export(
+        self,
+        path: FilePath,
+        *,
+        task: str | None = None,
+        level: float = 0.9,
+        training_rows: bool = False,
+    ) -> None:
+        """Writes a `jax.export` file, and beside it `PATH.json`, which describes its inputs.
+
+        The function takes any number of rows, a table's in their own units, and gives their
+        calibrated `probabilities`, or their `mean`, `lower` and `upper` in the targets' units.
+
+        Args:
+            path: Ends in `.jax`.
+            task: Which task, unless the support set has only one.
+            level: The fraction of targets that the intervals should hold.
+            training_rows: Also adapt on the rows that the task had in training, as `predict` does.
+                The file then holds them.
+        """
+        level, run = Options(level).level, self._run
+        task = self._rows.only_task() if task is None else self._rows.named([str(task)])[0]
+        if not training_rows and self._rows.has_only_stored(task):
+            raise InputError(
+                f"An export holds the rows that it is adapted on, and those of {task!r} are "
+                "training rows. Give it support rows, or allow these with training_rows=True."
+            )
+        self._rows.announce([task], with_stored=training_rows)
+        adapted = checked(self._adapt(task, with_stored=training_rows))
+        about = kind_of(run.config, run.card).preprocessing(run.card)
+        about = about | {"classes": self.classes, "task": task}
+        table = self._codec if isinstance(self._codec, RowCodec) else None
+        new = self._rows.new_categories(task)
+        export_task(adapted, run.calibration, table, about, path, level=level, new_categories=new)
+
+    def _adapt(self, name: str | None, *, with_stored: bool = True) -> AdaptedTask | InputError:
+        """The adapted task, or why its answers could not hold."""
+        run, batch = self._run, self._rows.batch(name, with_stored=with_stored)
+        learner, meta = run.learner_for(batch.targets.shape[1]), run.final_meta
+        unlabelled = self._unlabelled.get(name) or self._unlabelled.get(None, [])
+        adapt = functools.partial(AdaptedTask, learner, seed=run.config.eval.seed, task=name)
+        task = adapt(meta, batch, unlabelled)
+        # Tasks of new classes have no prior over their labels to be at odds with.
+        if not (self._support.blank and misses_its_rows(task, self._codec, run.calibration)):
+            return task
+        problem = f"{task.name} is unlike the tasks of training"
+        if not learner.distribution:
+            return InputError(
+                f"{problem}: {run.config.learner.name} misses many of its rows even after "
+                "adapting. Check their units and labels, or train on tasks like it."
+            )
+        logging.getLogger(__name__).warning(f"{problem}, so it is predicted from its rows alone.")
+        vague = learner.init(jax.random.key(0), batch).params
+        return adapt(dataclasses.replace(meta, params=vague), batch, unlabelled)
+
+    def _solved(self, asked: Queries, options: Options) -> Iterable[Solved]:
+        if options.transductive:
+            raise InputError("Only a classifier on a bare encoder learns from its queries.")
+
+        def columns(name: str | None, chunk: Chunk) -> Columns:
+            answers = checked(tasks[name]).answer(chunk.inputs)
+            if asked.unfamiliar is not None:
+                vague = (asked.unfamiliar[chunk.rows] & ~self._rows.new_categories(name)).any(1)
+                answers = dataclasses.replace(answers, blind=answers.blind | vague)
+            with np.errstate(invalid="ignore"):
+                calibration, level = self._run.calibration, options.level
+                return self._codec.columns(answers, self._support, calibration, level=level)
+
+        self._rows.announce(dict.fromkeys(names := self._rows.paired(asked)))
+        tasks = {name: self._adapted_to(name) for name in names}
+        return [functools.partial(columns, name) for name in names]
+
+    @functools.cached_property
+    def _judge(self) -> Judge | None:
+        """On the support set, and where tasks share their labels on the rows of training too."""
+        if not isinstance(self._codec, ItemCodec):
+            return None
+        known, batches = self._run.known_tasks, self._support.tasks.values()
+        parts: list[Any] = [(x.inputs[x.mask], x.targets[x.mask].argmax(-1)) for x in batches]
+        parts += [(known["inputs"], known["targets"].argmax(-1))] if known else []
+        labels = pd.Series(np.concatenate([own for _, own in parts] or [[]]))
+        if labels.nunique() < 2:
+            return None
+        most = max(_MOST_JUDGED // labels.nunique(), 2)
+        rows = np.sort(labels.sample(frac=1, random_state=0).groupby(labels).head(most).index)
+        inputs = np.concatenate([own for own, _ in parts])[rows]
+        items = [self._support.items[row] for row in rows] if self._support.items else []
+        thumbnails = self._codec.reader.thumbnails(items) if items else None
+        return Judge(self._points(inputs, items), pd.factorize(labels[rows])[0], thumbnails)
+
+    def _points(self, inputs: np.ndarray, items: Sequence[Any]) -> Points:
+        """An encoder's vectors as they are, and other inputs as any features of the body."""
+        assert isinstance(self._codec, ItemCodec)
+        if self._support.blank:
+            return Points(inputs.reshape(len(inputs), -1))
+        vectors = checked(self._adapted_to(None)).features(inputs) if inputs.ndim > 2 else inputs
+        return Points(np.nan_to_num(vectors), self._codec.reader.texts(items))
