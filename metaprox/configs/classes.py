@@ -43,23 +43,28 @@ def on_image_encoder(method: str, ways: int, shots: int) -> Settings:
     return {**on_encoder(method, ways, shots), **off}
 
 
-def in_groups(name: str) -> Settings:
+def in_groups(name: str, has_encoder: bool) -> Settings:
     """What a method needs when labels mean the same in every task, so that it can learn a head.
 
     A support set is then a few rows of any classes, whose mean says little.
     """
     method = METHODS[name]
     settings = model(center=False) | {"eval.queries": 32}
-    settings |= train(
-        ways=None, shots=None, frozen=None, tasks=8, queries=16 * method.needs_queries
-    )
-    settings |= train(validate_every=100, validation_episodes=400)
+    settings |= train(ways=None, shots=None, tasks=8, queries=16 * method.needs_queries)
+    settings |= train(frozen=None, validate_every=100, validation_episodes=400)
     if "balanced_batches" in method.keys:
         settings |= learner(balanced_batches=False, inner_batch_size=None)
-    return {**settings, **_IN_GROUPS.get(name, {})}
+    settings |= _IN_GROUPS.get(name, {})
+    return {**settings, **_HEAD_ALONE.get(name, {})} if has_encoder else settings
 
 
-_IN_GROUPS: dict[str, Settings] = {
-    "prox_head": learner(learn_anchor=True),
-    "learned_prior": train(steps=0),
+_IN_GROUPS = {"prox_head": learner(learn_anchor=True), "learned_prior": train(steps=0)}
+# On an encoder's vectors an adapter learns the few labels by heart, so it stays the identity.
+_HEAD_ALONE = {
+    "prox_head": train(frozen="/change/", learning_rate=0.03) | learner(prox_strength=10.0),
+    **{
+        name: train(frozen="/change/", learning_rate=0.01)
+        | learner(frozen="/change/", inner_learning_rate=rate)
+        for name, rate in (("minibatch_prox", 0.05), ("reptile", 0.05), ("finetune", 0.01))
+    },
 }

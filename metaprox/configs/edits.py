@@ -37,13 +37,13 @@ def flatten(config: ConfigDict | Mapping[str, Any]) -> dict[str, Any]:
 def put(config: ConfigDict, key: str, value: Any, *, is_edit: bool = True) -> None:
     """Sets a dotted `key`, whether or not `config` has it, and whatever its type was."""
     owner, _, rest = key.partition(".")
-    with config.unlocked(), config.ignore_type():
-        if not rest or owner not in config:
+    if not rest or owner not in config:
+        with config.unlocked(), config.ignore_type():
             config[owner] = Config() if rest else value
-            if rest or not is_edit:
-                _edited(config).discard(owner)
-        if rest:
-            put(config[owner], rest, value, is_edit=is_edit)
+        if rest or not is_edit:
+            _edited(config).discard(owner)
+    if rest:
+        put(config[owner], rest, value, is_edit=is_edit)
 
 
 def edits_of(config: ConfigDict) -> dict[str, Any]:

@@ -22,8 +22,8 @@ class Family:
         records: By method, from the ways to its best settings with any network, which go on top of
             `laptop`'s. That of `best` is also what runs when no method is named.
         encoded: Takes the place of `laptop` under a pretrained encoder, if the data suits one.
-        grouped: From a method, what goes on top of those when `data.task_column` makes tasks of
-            groups, in place of classes.
+        grouped: From a method and whether there is an encoder, what goes on top of those when
+            `data.task_column` makes tasks of groups, in place of classes.
         refusal: Why a method has no `laptop` settings.
         takes_own: A section that only its configs have. Own tasks in such a config are of its kind.
     """
@@ -36,6 +36,6 @@ class Family:
     paper: Callable[[str, int, int], Settings | None] = lambda *_: None
     records: Mapping[str, Callable[[int], Settings]] = dataclasses.field(default_factory=dict)
     encoded: Callable[[str, int, int], Settings] | None = None
-    grouped: Callable[[str], Settings] | None = None
+    grouped: Callable[[str, bool], Settings] | None = None
     refusal: str = "compares classes, so it cannot regress"
     takes_own: str | None = None

@@ -108,7 +108,7 @@ def preset(
             )
         settings = {**settings, **family.records[method](config.data.get("ways", 0))}
     if task_column and family.grouped:
-        settings = {**settings, **family.grouped(method)}
+        settings = {**settings, **family.grouped(method, bool(config.model.encoder))}
     config.update_from_flattened_dict(settings)
     return mark_start(config, arguments)
 
@@ -128,19 +128,22 @@ def declared_keys(dataset: str, method: str) -> dict[str, Key]:
 
 def default_config(dataset: str, method: str) -> ConfigDict:
     """Every key of this dataset and method, at the value that it has before any preset."""
-    keys = declared_keys(dataset, method).items()
-    values = {name: placeholder(k.default) if k.value is None else k.value for name, k in keys}
-    config = Config()
-    for name, value in (values | {"data.name": dataset, "learner.name": method}).items():
-        put(config, name, value)
-    return mark_start(config)
+    sections: dict[str, Any] = {"data": {}, "learner": {"name": method}}
+    for name, key in declared_keys(dataset, method).items():
+        owner, _, option = name.rpartition(".")
+        fields = sections.setdefault(owner, {}) if owner else sections
+        fields[option] = placeholder(key.default) if key.value is None else key.value
+    sections["data"]["name"] = dataset
+    return mark_start(Config(sections))
 
 
 def restored_config(stored: Mapping[str, Any]) -> ConfigDict:
     """From JSON. The defaults give the types of unset keys, and the keys that it lacks."""
     config = default_config(stored["data"]["name"], stored["learner"]["name"])
+    defaults = flatten(config)
     for name, value in flatten(stored).items():
-        put(config, name, _with_tuples(value))
+        if name not in defaults or defaults[name] != value:
+            put(config, name, _with_tuples(value))
     return mark_start(config)
 
 

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -5,7 +6,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from metaprox import InputError, fit_classifier
+from metaprox import InputError, fit_classifier, load_config, train
 from metaprox.cli.main import main
 from metaprox.encoders import load_encoder
 from metaprox.kinds.examples import TextReader
@@ -73,7 +74,7 @@ def test_the_page_puts_the_least_certain_first(encoder, folders, tmp_path):
     blend = (0.6 * photo("green", 0) + 0.4 * photo("<b>red", 0)).astype(np.uint8)
     queries = [photo("green", 0), blend, photo("green", 1)]
     classifier = fit_classifier(encoder, "support")
-    classifier._confidence._least_score = -np.inf
+    classifier._judge.confidence._least_score = -np.inf
     table = classifier.predict(queries, page="page.html", label_next=0)
     page = (tmp_path / "page.html").read_text()
     assert set(table.prediction) == {"green"}
@@ -97,6 +98,18 @@ def test_copies_and_the_order_of_examples_change_nothing(encoder):
     pd.testing.assert_frame_equal(twice.predict(queries), once.predict(queries))
 
 
+def test_a_turned_photo_is_a_copy(encoder):
+    photos = list(np.random.default_rng(0).integers(256, size=(4, 16, 16, 3), dtype=np.uint8))
+    turned = [np.rot90(pixels, k) for k in range(3) for pixels in photos]
+    assert fit_classifier(encoder, (turned, [*"aabb"] * 3)).copies == 8
+
+
+def test_copies_that_disagree_get_their_commonest_label():
+    texts = ["please help"] * 6 + ["my invoice is wrong", "I forgot my password"]
+    classifier = fit_classifier(MINILM, (texts, ["fees"] * 5 + ["login", "fees", "login"]))
+    assert classifier.predict("please help").p_fees[0] > 0.9
+
+
 def test_a_text_that_is_typed_again_counts_once():
     texts = ["my card is gone", "someone stole my wallet", "what do you charge?", "is it free?"]
     labels = ["lost_card", "lost_card", "fees", "fees"]
@@ -118,8 +131,38 @@ def test_true_labels_among_the_queries_give_a_score(tmp_path, monkeypatch, capsy
 
 
 def test_photos_in_class_folders_give_a_score(encoder, folders, capsys):
-    assert predict(encoder.name, "--query=support") == 0
-    assert "On the 12 queries with a true label: accuracy 100.0%" in capsys.readouterr().out
+    shutil.copytree("support", "green/asked")
+    Path("green/asked/green").rename("green/asked/Green")
+    shutil.copytree("query", "green/asked/unsorted")
+    assert predict(encoder.name, "--query=green/asked") == 0
+    said = capsys.readouterr().out
+    assert "On the 12 queries with a true label: accuracy 100.0%" in said
+    assert "Not scored: 3 of classes that it does not know, unsorted" in said
+
+
+@pytest.mark.parametrize("with_encoder", [True, False])
+def test_a_run_answers_as_a_bare_encoder_does(encoder, folders, tiny, with_encoder):
+    rng = np.random.default_rng(0)
+    for index, colour in enumerate(rng.integers(40, 216, (12, 3))):
+        Path(f"colours/{index}").mkdir(parents=True)
+        for number, noise in enumerate(rng.integers(-40, 40, (5, 8, 8, 3))):
+            Image.fromarray(np.uint8(colour + noise)).save(f"colours/{index}/{number}.png")
+    network = {"model.encoder": encoder.name} if with_encoder else {"data.image_size": 8}
+    train(load_config("images:3w1s", tiny | network | {"data.path": "colours"}), "run")
+    Path("query/1.png").write_text("not a photo")
+    Image.fromarray(np.full((20, 24, 3), (250, 250, 0), np.uint8)).save("query/5.png")
+    Image.fromarray(photo("=blue", 1)).save("support/=blue/1.png")
+    assert (
+        main(["predict", "--workdir=run", "--support=support", "--query=query", "--output=r.csv"])
+        == 0
+    )
+    assert predict(encoder.name) == 0
+    trained, bare = pd.read_csv("r.csv"), pd.read_csv("out.csv")
+    assert list(trained) == list(bare)
+    assert trained.prediction[:4].equals(bare.prediction[:4]) and trained.error.equals(bare.error)
+    assert trained.novelty.idxmax() == 4 and trained.none_of_these[4]
+    assert sorted(trained.label_next.dropna()) == [1, 2, 3, 4]
+    assert "1.png is damaged" in Path("r.csv.html").read_text()
 
 
 def test_the_users_own_file_is_not_replaced(encoder, folders, capsys):
@@ -145,7 +188,7 @@ def test_texts_keep_their_rows_and_names_count_as_examples(tmp_path, monkeypatch
 
 def test_names_that_say_nothing_are_not_examples():
     names = ["7", "B", "class_1", "class_2", "lost_card", "TopUp"]
-    found = TextReader("text", "label").name_examples(names)
+    found = TextReader().name_examples(names)
     assert found == {"lost_card": "lost card", "TopUp": "top up"}
 
 
@@ -167,7 +210,7 @@ def test_a_mistake_writes_nothing(encoder, folders, tmp_path, capsys, words, mes
 
 def test_limits_and_hopeless_queries_are_refused(encoder, folders, tmp_path, monkeypatch):
     (tmp_path / "bad.png").write_text("not a photo")
-    with pytest.raises(InputError, match="No query can be read"):
+    with pytest.raises(InputError, match="No query has an answer"):
         fit_classifier(encoder, "support").predict("bad.png")
     monkeypatch.setattr(module, "MAX_JOINT_ROWS", 12)
     assert fit_classifier(encoder, "support").accuracy

@@ -1,8 +1,13 @@
+import dataclasses
+
+import jax
 import numpy as np
 import pytest
 import scipy.special
 import sklearn.metrics
 
+from metaprox import Batch, Episode, Model, Output
+from metaprox.learners import prox_head
 from metaprox.prediction import kernel_head
 from metaprox.prediction.confidence import FALSE_ALARMS, Confidence
 from metaprox.prediction.kernel_head import KernelHead
@@ -37,6 +42,22 @@ def test_equal_classes_get_kernel_ridge_regression():
     noise = np.full(13, kernel_head.STRENGTH)
     wanted = [posterior_mean(gram, noise, np.eye(3)[labels], np.arange(9), i) for i in range(9, 13)]
     np.testing.assert_allclose(KernelHead(support, labels).scores(queries), wanted, atol=1e-10)
+
+
+def test_the_head_is_prox_head_with_the_rbf_kernel_and_ignores_padding():
+    (support, labels), (queries, _) = draw([9, 2, 1], 1), draw([2, 1, 1], 2)
+    body = Model(init=lambda *_: {}, apply=lambda params, key, x, **_: Output(value=x))
+    learner = prox_head(body, kernel="rbf", prox_strength=kernel_head.STRENGTH)
+    batch = Batch.from_labels(support.joined(queries).vectors, [*labels, 0, 0, 1, 1], classes=4)
+    batch, key = dataclasses.replace(batch, mask=np.arange(16) < 12), jax.random.key(0)
+    meta = learner.init(key, batch)
+    logits = learner.predict(learner.adapt(meta, key, batch), key, queries.vectors)[0]
+    scores = logits / np.exp(meta.params["head"]["log_scale"])
+    wanted = np.pad(KernelHead(support, labels).scores(queries), [(0, 0), (0, 1)])
+    np.testing.assert_allclose(scores, wanted, atol=1e-4)
+    episode = Episode(support=batch, query=batch)
+    gradient = jax.grad(lambda meta: learner.meta_loss(meta, key, episode)[0])(meta)
+    assert all(np.isfinite(x).all() and x.any() for x in jax.tree.leaves(gradient))
 
 
 def test_held_out_scores_are_those_of_refitting_without_the_examples():

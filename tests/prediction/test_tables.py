@@ -317,3 +317,25 @@ def test_short_tasks_are_counted_but_a_row_of_totals_is_refused(caplog):
     assert "2 of 40 tasks have no more than 3 rows" in caplog.text
     with pytest.raises(metaprox.InputError, match="'Total' looks like a summary"):
         load(TRAINING.replace({"0-0": "Total"}))
+
+
+def test_a_group_that_contradicts_training_is_predicted_from_its_own_rows(caplog):
+    x = np.random.default_rng(0).normal(size=(400, 1))
+    model = metaprox.GroupClassifier().fit(x[:240], x[:240, 0] > 0, np.arange(240) // 12)
+    support = x[240:270], x[240:270, 0] < 0, ["new"] * 30
+    assert model.score(x[270:], x[270:, 0] < 0, groups=["new"] * 130, support=support) > 0.85
+    assert "from its rows alone" in caplog.text
+
+
+def test_a_pickle_gives_away_nothing_that_is_constant_in_a_group():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"group": np.arange(240) // 20, "visit": np.arange(240) % 20})
+    rows["income"] = (incomes := rng.uniform(2e4, 9e4, 12))[rows.group]
+    model = metaprox.GroupRegressor().fit(rows, rows.visit + rng.normal(size=240))
+    fitted = pickle.loads(pickle.dumps(model)).model_
+    landmarks = (
+        fitted.final_meta.params["priors"]["hyper"]["landmarks"] + fitted.final_meta.state.centre
+    )
+    mean, scale = (fitted.card.encoding[f"feature_{x}"][1] for x in ("mean", "scale"))
+    is_exact = np.abs(landmarks[..., 1].reshape(-1, 1) * scale + mean - incomes) < 1
+    assert not is_exact.any()

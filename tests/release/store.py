@@ -39,7 +39,7 @@ IMAGES = {"data.path": "shapes", "data.image_size": 8, "model.widths": (4, 4)}
 TABLE = {"data.path": "lines.csv", "data.task_column": "line", "data.target_columns": ("y",)}
 RUNS = {
     "stochastic": ("images:stoch_lwta_ml,3w1s", IMAGES | {"learner.inner_optimizer": "rms"}),
-    "table": ("table", TABLE | {"model.widths": (4,)}),
+    "table": ("table:prox_head", TABLE | {"model.widths": (4,)}),
 }
 QUESTIONS = {"stochastic": ("labelled", "shapes/00"), "table": ("known.csv", "wanted.csv")}
 
@@ -66,7 +66,7 @@ def store_runs():
         answer = metaprox.load_predictor(f"runs/{name}").predict(*QUESTIONS[name])
         answer.to_csv(f"{name}-answers.csv", index=False)
     Path("questions.json").write_text(json.dumps(QUESTIONS))
-    metaprox.sweep("table", "sweep", {"seed": [0, 1]}, SMALL | RUNS["table"][1])
+    metaprox.sweep("table:prox_head", "sweep", {"seed": [0, 1]}, SMALL | RUNS["table"][1])
 
 
 def store_tables():

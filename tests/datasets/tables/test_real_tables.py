@@ -190,3 +190,32 @@ def test_a_schema_of_version_1_opens_without_what_came_later(load, text):
     for name in ("gaps", "seasons", "units", "answers", "never_negative"):
         del stored[name]
     assert Schema.from_json(stored).never_negative == ()
+
+
+def frame_of(**columns):
+    return pd.DataFrame({"task": np.arange(12) // 2, "y": np.arange(12.0), **columns})
+
+
+def schema_of(frame):
+    return load_table(frame, task_column="task", target_columns=["y"]).schema
+
+
+def test_a_named_index_is_no_feature():
+    assert schema_of(frame_of(x=1.0).rename_axis("row_id")).feature_columns == ("x",)
+
+
+def test_whole_numbers_that_pandas_holds_as_categories_are_categories():
+    schema = schema_of(frame_of(postcode=pd.Categorical([60311, 60313] * 6)))
+    assert schema.feature_categories == (("60311", "60313"),)
+
+
+def test_durations_are_refused_since_their_ticks_have_any_length():
+    with pytest.raises(InputError, match="'age' holds durations"):
+        schema_of(frame_of(age=pd.to_timedelta(range(12), unit="D")))
+
+
+def test_a_fraction_is_refused_where_training_had_percentages():
+    schema = schema_of(frame_of(share=[f"{10 + i}%" for i in range(12)]))
+    assert read_rows(pd.DataFrame({"share": [15]}), schema, labelled=False).errors == {}
+    with pytest.raises(InputError, match="Training had percentages"):
+        read_rows(pd.DataFrame({"share": [0.15]}), schema, labelled=False)
