@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from metaprox.reports.reading import Run
+from metaprox.reports.frame import Row
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -45,38 +45,34 @@ def assignments(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={grid_value(value)}" for key, value in values.items())
 
 
-def method_title(run: Run, by: Sequence[str]) -> str:
-    """A finished run's row: its method, what else it learned from, and its values of `by`."""
-    title = str(run.results["method"])
-    if start := run.results.get("warm_start"):
-        title += f" from {start['method']}"
-    if others := run.results.get("mixed_with"):
-        title += f" with {' + '.join(others)}"
-    values = {key: run.keys[key] for key in by if key in run.keys and key != "learner.name"}
+def method_title(test: Row, by: Sequence[str]) -> str:
+    """Its method, what else it learned from, and its values of the keys in `by`."""
+    title = str(test.method)
+    if test.warm_start:
+        title += f" from {test.warm_start['method']}"
+    if test.mixed_with:
+        title += f" with {' + '.join(test.mixed_with)}"
+    values = {key: test.config[key] for key in by if key in test.config and key != "learner.name"}
     return f"{title} ({assignments(values)})" if values else title
 
 
-def episode_title(run: Run) -> str:
+def episode_title(test: Row) -> str:
     """Such as `5-way 1-shot`, and whatever else changes the question that a test asks."""
-    protocol = run.results["protocol"]
     # Only in transduction do more queries make a task easier.
-    queries = f", {run.results['queries']} queries" * (protocol == "transductive")
-    return _shape(run) + queries + f", {protocol}" * (protocol != "support")
+    queries = f", {test.queries} queries" * (test.protocol == "transductive")
+    return _shape(test) + queries + f", {test.protocol}" * (test.protocol != "support")
 
 
-def describe_test(run: Run, *, shape: bool = True) -> str:
-    """The episodes and the protocol that a finished run was tested on."""
-    results = run.results
-    tasks = f" of {results['test_tasks']:,} tasks" if "test_tasks" in results else ""
+def describe_test(test: Row, *, shape: bool = True) -> str:
+    """Its episodes and its protocol."""
+    tasks = f" of {len(set(test.tasks)):,} tasks" if test.tasks else ""
     return (
-        f"{results['dataset']}, {f'{_shape(run)}, ' * shape}{results['queries']} queries, "
-        f"{results['episodes']:,} test episodes{tasks}, {results['protocol']} protocol"
+        f"{test.dataset}, {f'{_shape(test)}, ' * shape}{test.queries} queries, "
+        f"{test.episodes:,} test episodes{tasks}, {test.protocol} protocol"
     )
 
 
-def _shape(run: Run) -> str:
-    ways = f"{run.results['ways']}-way " if "ways" in run.results else ""
-    options = (
-        key if v is True else assignments({key: v}) for key, v in sorted(run.options.items())
-    )
-    return ", ".join([f"{ways}{run.results['shots']}-shot", *options])
+def _shape(test: Row) -> str:
+    options = sorted(test.episode_options.items())
+    named = (key if value is True else assignments({key: value}) for key, value in options)
+    return ", ".join([f"{test.ways}-way " * bool(test.ways) + f"{test.shots}-shot", *named])

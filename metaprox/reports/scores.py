@@ -1,13 +1,14 @@
-"""A mean over test episodes, with each of its sources of doubt kept apart."""
+"""Means and paired differences over episodes and seeds, with their intervals."""
 
 import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Collection
 
 import numpy as np
 
-from metaprox.evaluation.estimates import Estimate, estimate, estimate_over_classes
+from metaprox.errors import InputError
+from metaprox.evaluation import Estimate, estimate, estimate_over_classes, estimate_over_seeds
 from metaprox.store.folder import Json
 
 
@@ -54,12 +55,51 @@ def score_of(values: np.ndarray, units: Json) -> Score:
     return Score(**vars(estimate(values)), **known)
 
 
+def paired_difference(
+    scores: np.ndarray,
+    reference: np.ndarray,
+    *,
+    groups: np.ndarray | None = None,
+    same_seeds: bool = True,
+) -> Estimate:
+    """`scores` less `reference`, episode by episode, with one interval over seeds and episodes.
+
+    Args:
+        scores: `[seeds, episodes]`.
+        reference: Likewise, on the same episodes.
+        groups: Each episode's task, if the interval is to count tasks.
+        same_seeds: The rows of the two are the same seeds, and are paired too. Otherwise each one's
+            spread over seeds is added to the doubt over episodes.
+
+    Raises:
+        InputError: The shapes cannot be paired.
+    """
+    shapes = np.shape(scores), np.shape(reference)
+    if shapes[0] != shapes[1] and (same_seeds or shapes[0][1:] != shapes[1][1:]):
+        raise InputError(f"Cannot pair [seeds, episodes] of shapes {shapes[0]} and {shapes[1]}.")
+
+    def less(own: np.ndarray, other: np.ndarray) -> Estimate:
+        return estimate_over_seeds(np.subtract(own, other), groups=groups)
+
+    if same_seeds:
+        return less(scores, reference)
+    own, other = (np.mean(each, axis=0, keepdims=True) for each in (scores, reference))
+    # Both widths include the doubt over episodes, which must count once.
+    shared, widths = less(own, other), (less(scores, other).ci95, less(own, reference).ci95)
+    return Estimate(mean=shared.mean, ci95=math.sqrt(sum(w**2 for w in widths) - shared.ci95**2))
+
+
 def leading_ci95(stored: Json) -> float:
     """A stored score's half-width over tasks if it has one, or else over episodes."""
     return stored.get("ci95_over_tasks") or stored["ci95"]
 
 
-def spread(values: Sequence[float]) -> float | None:
+def mean_over_seeds(values: Collection[float]) -> float | None:
+    """The mean, if there are seeds and each has a value."""
+    return statistics.fmean(values) if len(values) and None not in list(values) else None
+
+
+def spread(values: Collection[float]) -> float | None:
     """The sample standard deviation over seeds, which one seed cannot give."""
     return statistics.stdev(values) if len(values) > 1 else None
 

@@ -2,23 +2,37 @@
 
 import base64
 import dataclasses
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
+import jinja2
+import pandas as pd
+
+from metaprox.datasets.tables.writing import csv_bytes
+from metaprox.errors import InputError, list_some
 from metaprox.reports import plots
-from metaprox.reports.cells import columns
-from metaprox.reports.finding import find_runs
-from metaprox.reports.formats import Bold, Table, markdown
-from metaprox.reports.heat_map import heat_map
-from metaprox.reports.latex import latex
-from metaprox.reports.overview import overview
-from metaprox.reports.selection import Contest, contests, require_keys
-from metaprox.reports.summary import Section, standing
+from metaprox.reports.choosing import (
+    Contest,
+    count_statuses,
+    method_columns,
+    require_keys,
+    sweep_contests,
+)
+from metaprox.reports.formats import Bold, TextTable, markdown
+from metaprox.reports.frame import TEST_SCORES, read_results
+from metaprox.reports.method_tables import method_frame, method_tables
+from metaprox.reports.phrases import grid_value
+from metaprox.reports.sweep_tables import Section
 from metaprox.store.folder import FilePath
 from metaprox.store.outputs import write_outputs
 
 _MOST_CURVES = 30
+_MEMBER_COLUMNS = [
+    *("status", "winner", "validation_mean", "validation_ci95", *TEST_SCORES),
+    *("dataset", "method", "metric", "ways", "shots", "queries", "episodes", "protocol"),
+    *("parameters", "step", "checkpoint_step", "train_seconds", "device", "data_fingerprint"),
+    "diverged_at",
+]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -61,50 +75,83 @@ def report(
             files exists and is not as metaprox wrote it. Nothing has been written.
         RunError: The files cannot be written.
     """
-    # pandas is slow to import, and `compare` does without it.
-    from metaprox.datasets.tables.writing import csv_bytes
-    from metaprox.reports import tidy
-
     workdir, by = Path(workdir).expanduser(), [by] if isinstance(by, str) else by
-    runs, name = find_runs(workdir), workdir.resolve().name
-    names = [name if run.path == workdir else os.path.relpath(run.path, workdir) for run in runs]
+    results, name = read_results(workdir), workdir.resolve().name
+    runs = results.loc[list(results.latest)]
     is_folder = not any((workdir / file).exists() for file in ("run.json", "sweep.json"))
+    status = _standing(runs, is_folder=is_folder)
     require_keys(runs, by)
-    table = columns(runs, by=by, reference=reference)
-    tuned = [cell.contest for column in table for cell in column.cells.values()]
-    main = overview(table) if is_folder or len(tuned) > 1 else []
-    sections = [] if is_folder else list(map(Section, contests(runs, by=by)))
-    status = standing(runs, names, folder=is_folder)
+    columns = method_columns(results, by, reference)
+    tuned = [contest for column in columns for contest in column.contests.values()]
+    main = list(method_tables(columns)) if is_folder or len(tuned) > 1 else []
+    sections = [] if is_folder else list(map(Section, sweep_contests(runs, by)))
 
     tables = main + [each for s in sections for each in (s.test, s.validation) if each]
-    comment = " ".join(" ".join(status).split())
+    comment = rf"% Needs \usepackage{{booktabs}}. {' '.join(' '.join(status).split())}"
+    heading = [f"# {markdown(name)}", *map(markdown, status)]
     parts = {
         "report.html": [_page(name, status, main, sections)],
-        "report.md": [f"# {markdown(name)}", *map(markdown, status), *map(Table.markdown, tables)],
-        "report.tex": [rf"% Needs \usepackage{{booktabs}}. {comment}", *map(latex, tables)],
+        "report.md": [*heading, *map(TextTable.markdown, tables)],
+        "report.tex": [comment, *map(TextTable.latex, tables)],
     }
-    folder = Path(output).expanduser() if output else workdir / "report"
-    named = dict(zip(runs, names, strict=True))
-    chosen = [section.contest for section in sections] or tuned
     files = {
-        "members.csv": csv_bytes(tidy.members_frame(named, chosen)),
-        "curves.csv": csv_bytes(tidy.curves_frame(named)),
-        "table.csv": csv_bytes(tidy.table_frame(table)),
+        "members.csv": csv_bytes(_members(runs, [s.contest for s in sections] or tuned)),
+        "curves.csv": csv_bytes(_curves(runs)),
+        "table.csv": csv_bytes(method_frame(columns)),
     }
     for file, texts in parts.items():
         files[file] = ("\n\n".join(texts) + "\n").encode(errors="backslashreplace")
+    folder = Path(output).expanduser() if output else workdir / "report"
     write_outputs({folder / file: contents for file, contents in files.items()})
     printed = main + [section.test for section in sections if section.test]
     last = f"The whole report: {folder / 'report.html'}"
-    summary = ["\n".join(status), *map(Table.text, printed), last]
+    summary = ["\n".join(status), *map(TextTable.text, printed), last]
     return Report(folder=folder, summary="\n\n".join(summary))
 
 
-def _page(
-    name: str, status: Sequence[str], main: Sequence[Table], sections: Sequence[Section]
-) -> str:
-    import jinja2
+def _standing(runs: pd.DataFrame, *, is_folder: bool) -> list[str]:
+    """How many runs have finished, and which could not be used; or how a single run stands."""
+    if not is_folder and not (run := runs.iloc[0]).grid:
+        if run.status == "damaged":
+            raise InputError(run.problem)
+        return [f"This run {run.problem or 'has finished'}."]
+    counts = (f"{count:,} {status}" for status, count in count_statuses(runs).items())
+    noun = ("run" if is_folder else "member") + "s" * (len(runs) > 1)
+    lines = [f"{len(runs):,} {noun}: {', '.join(counts)}."]
+    for status, label in (("diverged", "Diverged"), ("missing", "Not finished")):
+        if is_folder and (names := list(runs.run[runs.status == status])):
+            lines.append(f"{label}: {list_some(names)}.")
+    return lines + [f"Left out: {problem}" for problem in runs.problem[runs.status == "damaged"]]
 
+
+def _identities(runs: pd.DataFrame) -> pd.DataFrame:
+    """Each run's name, its seed, and its values of any grid's keys."""
+    keys = dict.fromkeys(key for grid in runs.grid for key in grid if key != "seed")
+    values = {key: [grid_value(grid.get(key, "")) for grid in runs.grid] for key in keys}
+    return pd.DataFrame({"member": runs.run, "seed": runs.seed} | values, dtype=object)
+
+
+def _members(runs: pd.DataFrame, contests: Sequence[Contest]) -> pd.DataFrame:
+    winners = {path for each in contests if each.winner for path in each.winner.runs.path}
+    scores = runs.assign(winner=runs.path.isin(winners))[_MEMBER_COLUMNS]
+    return pd.concat([_identities(runs), scores], axis=1)
+
+
+def _curves(runs: pd.DataFrame) -> pd.DataFrame:
+    identities = _identities(runs)
+    records = [
+        (*identity, logged["step"], name, value)
+        for identity, curve in zip(identities.to_numpy(), runs.learning_curve, strict=True)
+        for logged in curve
+        for name, value in logged.items()
+        if name != "step"
+    ]
+    return pd.DataFrame(records, columns=[*identities, "step", "quantity", "value"], dtype=object)
+
+
+def _page(
+    name: str, status: Sequence[str], main: Sequence[TextTable], sections: Sequence[Section]
+) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("metaprox.reports"),
         autoescape=True,
@@ -113,7 +160,7 @@ def _page(
         lstrip_blocks=True,
     )
     environment.tests["bold"] = lambda cell: isinstance(cell, Bold)
-    drawn = [(s, heat_map(s.contest), _pictures(s.contest)) for s in sections]
+    drawn = [(each, each.heat_map, _pictures(each.contest)) for each in sections]
     return environment.get_template("page.html").render(
         name=name, status=status, main=main, sections=drawn, colours=plots.COLOURS, grey=plots.GREY
     )
@@ -123,11 +170,11 @@ def _pictures(contest: Contest) -> dict[str, str]:
     """By title, in base 64: the best settings' learning, and the winner's test."""
     settings = contest.settings[:_MOST_CURVES]
     # Finished seeds where there are any, so that the mean does not jump where a seed stops.
-    rows = [[run.rows for run in setting.finished or setting.runs] for setting in settings]
+    rows = [list((s.tests if s.finished else s.runs).learning_curve) for s in settings]
     finished = sum(bool(setting.finished) for setting in settings) or len(settings)
     found = plots.learning(rows, leading=min(finished, len(plots.COLOURS)))
     if contest.winner:
-        found |= plots.testing([run.results for run in contest.winner.finished])
+        found |= plots.testing(contest.winner.tests.to_dict("records"))
     return {
         title: base64.b64encode(plots.render(plot, form="svg")).decode()
         for title, plot in found.items()

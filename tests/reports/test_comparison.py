@@ -4,7 +4,7 @@ import scipy.stats
 
 from metaprox import InputError
 from metaprox.cli.main import main
-from metaprox.reports import compare
+from metaprox.reports import compare, paired_difference
 
 
 def test_the_difference_is_that_of_a_paired_t_test(write_run):
@@ -83,3 +83,18 @@ def test_names_a_folder_that_is_no_whole_run(write_run, write_sweep, tmp_path):
     }.items():
         with pytest.raises(InputError, match=message):
             compare(good, folder)
+
+
+def test_a_paired_difference_cancels_what_seeds_share_only_if_they_are_the_same():
+    episodes, seeds = np.random.default_rng(0).uniform(0, 9, 30), np.array([[0.0], [1.0], [2.0]])
+    scores, reference = episodes + seeds + 0.5, episodes + seeds
+    paired = paired_difference(scores, reference)
+    assert (paired.mean, paired.ci95) == pytest.approx((0.5, 0), abs=1e-9)
+    apart = paired_difference(scores, reference, same_seeds=False)
+    assert (apart.mean, apart.ci95) == pytest.approx(
+        (0.5, scipy.stats.t.ppf(0.975, 2) * (2 / 3) ** 0.5)
+    )
+    with pytest.raises(InputError, match="Cannot pair"):
+        paired_difference(scores, reference[:1])
+    with pytest.raises(InputError, match="Cannot pair"):
+        paired_difference(scores, reference[:, :1], same_seeds=False)

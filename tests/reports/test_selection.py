@@ -1,23 +1,23 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 
 from metaprox import InputError
 from metaprox.reports import report
-from metaprox.reports.heat_map import heat_map
+from metaprox.reports.choosing import sweep_contests
+from metaprox.reports.frame import read_results
 from metaprox.reports.plots import band
-from metaprox.reports.reading import read_runs
-from metaprox.reports.selection import contests
-from metaprox.reports.summary import Section
+from metaprox.reports.sweep_tables import Section
 
 DIVERGED = {"scores": "diverged"}
 
 
 @pytest.fixture
 def choose(write_sweep):
-    return lambda members, **options: contests(read_runs(write_sweep(members)), **options)
+    return lambda members, by=(): sweep_contests(read_results(write_sweep(members)), by)
 
 
 @pytest.mark.parametrize(("metric", "rate"), [("mse", 2), ("accuracy", 3)])
@@ -42,9 +42,9 @@ def test_seeds_never_count_as_more_episodes(choose):
     episodes = np.random.default_rng(0).uniform(0, 1, 40)
     (contest,) = choose([({"seed": seed}, {"scores": episodes + seed}) for seed in range(3)])
     one_seed = scipy.stats.t.ppf(0.975, 39) * scipy.stats.sem(episodes)
-    assert contest.winner.test.ci95 == pytest.approx(one_seed)
-    assert contest.winner.test.mean == pytest.approx(episodes.mean() + 1)
-    table = Section(contest).test
+    score, table = Section(contest).score, Section(contest).test
+    assert score.ci95 == pytest.approx(one_seed)
+    assert score.mean == pytest.approx(episodes.mean() + 1)
     cells = dict(zip(table.header, table.rows[0], strict=True))
     assert (cells["SD over seeds"], cells["seeds"]) == ("1.0", "3")
 
@@ -91,18 +91,21 @@ def test_settings_tested_on_other_episodes_do_not_compete(choose):
     assert [c.edges for c in found] == [{"rate": "smallest"}, {}, {}]
 
 
-def test_each_value_of_a_key_can_have_its_own_winner(choose):
+def test_each_value_of_a_key_can_have_its_own_winner(write_sweep):
     scores = {("a", 1): 1.0, ("a", 2): 2.0, ("b", 1): 4.0, ("b", 2): 3.0}
-    members = [({"name": n, "rate": r}, {"validation": v}) for (n, r), v in scores.items()]
-    winners = [contest.winner.values for contest in choose(members, by=["name"])]
+    sweep = write_sweep(
+        [({"name": n, "rate": r}, {"validation": v}) for (n, r), v in scores.items()]
+    )
+    members = pd.read_csv(report(sweep, by=["name"]).folder / "members.csv")
+    winners = members[members.winner][["name", "rate"]].to_dict("records")
     assert winners == [{"name": "a", "rate": 1}, {"name": "b", "rate": 2}]
     with pytest.raises(InputError, match=r"Cannot choose by size.*name, rate"):
-        choose(members, by=["size"])
+        report(sweep, by=["size"])
 
 
-def test_seeds_tested_by_other_protocols_are_not_averaged(choose):
+def test_seeds_tested_by_other_protocols_are_not_averaged(write_sweep):
     with pytest.raises(InputError, match="support against transductive"):
-        choose([({"seed": 0}, {}), ({"seed": 1}, {"protocol": "transductive"})])
+        report(write_sweep([({"seed": 0}, {}), ({"seed": 1}, {"protocol": "transductive"})]))
 
 
 def test_the_heat_map_shows_the_best_of_the_other_keys_and_the_gaps(choose):
@@ -115,13 +118,13 @@ def test_the_heat_map_shows_the_best_of_the_other_keys_and_the_gaps(choose):
             for c in (0.5, 0.25)
         ]
     )
-    found = heat_map(contest)
-    assert (found.across, found.down, found.hidden) == ("b", "a", ["c"])
-    assert {row: [cell.text for cell in cells] for row, cells in found.rows.items()} == {
+    found = Section(contest).heat_map
+    assert (found["across"], found["down"], found["hidden"]) == ("b", "a", ["c"])
+    assert {row: [cell["text"] for cell in cells] for row, cells in found["rows"].items()} == {
         "1": ["11.25", "21.25", "31.25"],
         "2": ["12.25", "missing", "diverged"],
     }
-    assert [cell.winner for cell in found.rows["1"]] == [True, False, False]
+    assert [cell["winner"] for cell in found["rows"]["1"]] == [True, False, False]
 
 
 def test_a_band_spans_the_seeds_at_each_step():

@@ -6,10 +6,8 @@ import pytest
 
 import metaprox
 from metaprox.cli.main import main
-from metaprox.reports import compare, report
+from metaprox.reports import compare, markdown_table, report, results
 from metaprox.reports.phrases import number
-from metaprox.reports.reading import read_runs
-from metaprox.reports.selection import contests
 
 TEXTS = ("report.html", "report.md", "report.tex")
 
@@ -73,6 +71,13 @@ def test_names_stay_text_in_every_format(write_sweep):
     assert pd.read_csv(folder / "members.csv").key[0] == f"'{name}"
 
 
+def test_a_markdown_table_escapes_its_cells_unless_they_are_markup():
+    header, rows = ["name", "n"], [["`a`<br>", 1]]
+    assert markdown_table(header, rows) == "| name | n |\n| --- | --- |\n| \\`a\\`\\<br\\> | 1 |"
+    assert markdown_table(header, rows, markup=True).endswith("| `a`<br> | 1 |")
+    assert markdown_table(header, [["a", 1]], names=1).endswith("| :--  | --: |\n| a    |   1 |")
+
+
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
@@ -123,9 +128,14 @@ def test_a_real_sweep(tmp_path, tiny):
 
     made = report(tmp_path)
     assert made.summary.startswith("3 members: 2 finished, 1 diverged, 0 missing.")
-    winner = contests(read_runs(tmp_path))[0].winner
-    assert [run.path.name for run in winner.runs] == [best]
-    assert winner.test.ci95 == pytest.approx(finished[best]["ci95"])
+    members = pd.read_csv(made.folder / "members.csv")
+    assert list(members.member[members.winner]) == [best]
+    (cell,) = pd.read_csv(made.folder / "table.csv").itertuples()
+    assert cell.test_ci95 == pytest.approx(finished[best]["ci95"])
+    assert f"± {number(finished[best]['ci95'], 2)}" in made.summary
+    found = results(tmp_path).set_index("run")
+    assert list(found["learner.inner_learning_rate"]) == grid["learner.inner_learning_rate"]
+    assert found.scores[best].mean() == pytest.approx(finished[best]["mean"])
     paired = compare(tmp_path / best, tmp_path / other)[1].paired
     assert paired.mean == pytest.approx(finished[other]["mean"] - finished[best]["mean"])
 
