@@ -158,7 +158,7 @@ class Column:
     def difference(self, method: str) -> Estimate | None:
         """A method's score less the reference's, if that was tested on the same episodes."""
         reference = self.winners.get(self.reference)
-        return reference and self.winners[method].less(reference)
+        return self.winners[method].less(reference) if reference else None
 
     def _contest(self, runs: pd.DataFrame, tests: pd.DataFrame) -> Contest:
         found = settings_of(tests, _recipe)

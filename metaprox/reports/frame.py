@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from metaprox.store.metrics import read_rows
 from metaprox.store.run_folder import RunFolder
 from metaprox.store.sweep_folder import SweepFolder
 
-Row = pd.Series
+Row: TypeAlias = pd.Series
 
 INCIDENTAL_KEYS, EPISODE_KEYS = set(keys_with(Role.INCIDENTAL)), set(keys_with(Role.EPISODES))
 TEST_SCORES = (
@@ -63,7 +64,7 @@ def results(workdir: FilePath, *others: FilePath) -> pd.DataFrame:
 
 def read_results(*workdirs: FilePath) -> pd.DataFrame:
     """`results` as Python's own values, so that a gap is `None` and whole numbers stay whole."""
-    rows = []
+    rows: list[Json] = []
     for workdir in (Path(each).expanduser() for each in workdirs):
         for path, grid in _find_runs(workdir):
             name = workdir.resolve().name if path == workdir else os.path.relpath(path, workdir)
