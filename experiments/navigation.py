@@ -4,6 +4,7 @@ import numpy as np
 
 from metaprox import FixedEpisodes, reinforcement
 from metaprox.evaluation import estimate_over_seeds
+from metaprox.reports import paired_difference
 from metaprox.runs import Run
 from study import binary
 from study.lab import INNER_RATE, Arm, Lab, Settings, score_on_test
@@ -38,8 +39,8 @@ def after(step: int, own: Measurement, less: Measurement | None = None) -> str:
     rows = [[record["steps"][step] for record in m.records] for m in (own, less) if m]
     if not (seeds := min(map(len, rows))):
         return NOT_RUN
-    values = np.array(rows[0][:seeds]) - (rows[1][:seeds] if less else 0)
-    found = estimate_over_seeds(values)
+    blocks = [np.array(each[:seeds]) for each in rows]
+    found = paired_difference(*blocks) if less else estimate_over_seeds(*blocks)
     return f"{found.mean:{'+' * bool(less)}.2f} ± {found.ci95:.2f}"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from metaprox.evaluation import Estimate, estimate_over_seeds
+from metaprox.reports import paired_difference
 
 Record = dict[str, Any]
 NOT_RUN = "not run"
@@ -76,12 +77,14 @@ def gain(*pairs: Pair) -> Estimate | None:
 
     Seeds and episodes are paired. Several pairs give their mean gain: one comparison, not several.
     """
-    seeds, differences = shared_seeds(*pairs), []
+    seeds, own, others = shared_seeds(*pairs), [], []
     for ours, theirs in pairs:
         if (first := ours.blocks) is None or (second := theirs.blocks) is None:
             return None
-        differences.append((first[:seeds] - second[:seeds]) * (1 if ours.is_accuracy else -1))
-    return estimate_over_seeds(np.mean(differences, axis=0))
+        sign = 1 if ours.is_accuracy else -1
+        own.append(sign * first[:seeds])
+        others.append(sign * second[:seeds])
+    return paired_difference(np.mean(own, axis=0), np.mean(others, axis=0))
 
 
 def shared_seeds(*groups: Iterable[Measurement]) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from metaprox.reports import markdown_table
 from study.claims import FAILED, HELD, Claim
 from study.lab import Lab
 from study.measurements import Measurement
@@ -37,8 +38,8 @@ class Page:
         self._parts.append(paragraph)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-        """Adds a table."""
-        self._parts.append(_table(header, rows))
+        """Adds a table, whose cells are Markdown."""
+        self._parts.append(markdown_table(header, rows, markup=True))
 
     def panels(self, count: int) -> Any:
         """The axes of the page's one plot, side by side."""
@@ -60,7 +61,7 @@ class Page:
             return "\n\n".join([*self._parts[:2], "Not run.\n"])
         parts = self._parts + [f"![{self._title}](figures/{picture})"] * self._has_plot()
         if self._claims:
-            parts.append(_table(("Claim", "Found", "Verdict"), self._claims))
+            parts.append(markdown_table(("Claim", "Found", "Verdict"), self._claims, markup=True))
         return "\n\n".join(parts) + "\n"
 
     def save_plot(self, path: Path) -> None:
@@ -86,8 +87,3 @@ def plot_scores(axes: Any, scores: Mapping[Any, Measurement]) -> None:
 def figures(published: Iterable[float], style: str = ".2f") -> str:
     """Published figures, as one cell."""
     return " / ".join(format(figure, style) for figure in published)
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
