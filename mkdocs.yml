@@ -26,35 +26,26 @@ plugins:
             show_root_full_path: false
             filters: public
 nav:
-  - index.md
-  - Pretrained encoders:
-      - few-examples.md
-      - adapters.md
-      - encoders.md
-  - concepts.md
-  - methods.md
-  - evaluation.md
-  - Data:
-      - datasets.md
-      - own-images.md
-      - own-tables.md
-      - estimators.md
-      - learned-prior.md
-      - own-tasks.md
+  - Start:
+      - index.md
+      - concepts.md
+  - Guides:
       - predicting.md
-  - reinforcement.md
-  - own-learner.md
-  - Running:
+      - encoders.md
+      - tables.md
+      - datasets.md
+      - reinforcement.md
+      - own-code.md
       - runs.md
-      - building-on-runs.md
-      - callbacks.md
       - sweeps-and-clusters.md
       - reports.md
-  - Figures:
+  - Methods:
+      - methods.md
+      - evaluation.md
+  - Results:
       - results.md
-      - stochlwta-results.md
       - minibatchprox-results.md
-      - studies.md
+      - stochlwta-results.md
       - speed.md
   - Reference:
       - config.md
