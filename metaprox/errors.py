@@ -1,6 +1,7 @@
 """The errors that metaprox raises on purpose."""
 
 import difflib
+import importlib.util
 from collections.abc import Collection, Sequence
 from typing import TypeVar
 
@@ -20,6 +21,12 @@ def checked(result: _Sound | InputError) -> _Sound:
     if isinstance(result, InputError):
         raise result
     return result
+
+
+def require_extra(extra: str, module: str) -> None:
+    """Refuses to go on without the `module` that this extra of metaprox installs."""
+    if not importlib.util.find_spec(module):
+        raise InputError(f"This needs {module}. Install it with: pip install 'metaprox[{extra}]'")
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -92,7 +92,7 @@ def _overview() -> str:
     )
     return (
         f"Functional meta-learning in JAX.\n\n{commands}\n"
-        "To start: metaprox train --config=sinusoid --workdir=runs/sinusoid"
+        "To start: metaprox train --config=sinusoid:minibatch_prox --workdir=runs/prox"
     )
 
 

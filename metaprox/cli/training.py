@@ -17,7 +17,7 @@ from metaprox.configs.measured import measurement
 from metaprox.configs.overrides import override_all
 from metaprox.configs.presets import is_record, preset
 from metaprox.configs.user_code import own_code
-from metaprox.errors import InputError, RunError
+from metaprox.errors import InputError, RunError, require_extra
 from metaprox.store.run_folder import RunFolder, trust
 from metaprox.store.sweep_folder import SweepFolder
 
@@ -146,6 +146,7 @@ def _sweep(arguments: Arguments) -> int:
             print(f"Program {number}:", *(member.name for member in group), sep="\n  ")
         return 0
     if values.slurm is not None:
+        require_extra("slurm", "submitit")
         from metaprox.cli.slurm import submit
 
         submit(values.workdir, groups, parse_settings(values.slurm), values.members_per_job)
@@ -185,7 +186,7 @@ def _print_results(results: dict[str, Any]) -> None:
     elif "nll" in results:
         print(f"NLL {results['nll']:.4g}, Brier {results['brier']:.4g}, ECE {results['ece']:.4g}")
     scores = [f"{name} {describe_score(score)}" for name, score in results["baselines"].items()]
-    # The baselines of a run from an older release have no interval over tasks.
+    # A stored result's baselines may have no interval over tasks.
     by_task = any("ci95_over_tasks" in score for score in results["baselines"].values())
     note = " (± over episodes)" if results.get("ci95_over_tasks") and not by_task else ""
     print(f"On the same episodes{note}: {', '.join(scores)}")

@@ -29,7 +29,6 @@ def _load(config: ConfigDict, dataset: TableDataset | None, like: DataCard | Non
         classify=data.classify,
         decimal=data.decimal,
         split_seed=data.split_seed,
-        min_rows=1,
         seasons=data.seasons,
         schema=schema,
     )

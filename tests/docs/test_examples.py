@@ -16,7 +16,6 @@ from PIL import Image
 
 from metaprox.cli.main import main
 from metaprox.configs import presets
-from metaprox.datasets import load_images
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,7 +64,11 @@ def workplace(tmp_path, monkeypatch, tiny_encoders):
         def encoded(*shape, family=family):
             return {**family.encoded(*shape), **SMALL}
 
+        def grouped(*choice, family=family):
+            return {**family.grouped(*choice), **SMALL}
+
         recipes = {"laptop": laptop, "encoded": family.encoded and encoded}
+        recipes["grouped"] = family.grouped and grouped
         shrunk = dataclasses.replace(family, **recipes, records={})
         monkeypatch.setitem(presets.FAMILIES, name, shrunk)
 
@@ -89,6 +92,10 @@ def workplace(tmp_path, monkeypatch, tiny_encoders):
     texts = pd.DataFrame({"text": ["".join(x) for x in rng.choice(list("abcdef"), (300, 9))]})
     texts.assign(label=rows.farm).to_csv("intents.csv", index=False)
     texts.assign(label=rows.farm)[:30].to_csv("examples.csv", index=False)
+    reviews = texts.assign(shop=rows.farm, label=np.tile(["good", "bad"], 150))
+    reviews[20:].to_csv("reviews.csv", index=False)
+    reviews[:6].to_csv("new_shop.csv", index=False)
+    reviews[6:10].to_csv("new_reviews.csv", index=False)
     texts[30:40].to_csv("messages.csv", index=False)
 
 
@@ -113,11 +120,11 @@ def commands(block):
     [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))],
     ids=lambda page: page.name,
 )
-def test_the_examples_of_a_page_run_in_order(page, request):
+def test_the_examples_of_a_page_run_in_order(page):
     text, names = page.read_text(encoding="utf-8"), {}
-    if re.search(r"config=omniglot|\"omniglot", text):
-        omniglot = request.getfixturevalue("real_data") / "omniglot"
-        load_images("omniglot", path=omniglot, size=8)  # From here on it is found in the cache.
+    # Own images stand in for the benchmark, so that no example needs a download.
+    text = re.sub(r"--config=omniglot(\S*)", r"--config=images\1 --config.data.path=photos", text)
+    text = text.replace('load_images("omniglot")', 'load_images("images", path="photos")')
     for language, block in BLOCK.findall(shortened(text)):
         if language == "sh":
             for line in (line for line in commands(block) if not NEEDS_MORE.search(line)):

@@ -15,8 +15,7 @@ from metaprox.configs.methods import METHODS
 from metaprox.datasets import load_images
 from metaprox.encoders import load_encoder
 from metaprox.evaluation import baselines
-from metaprox.kinds.embedded import EmbeddedCodec
-from metaprox.kinds.loading import load_data
+from metaprox.kinds.loading import kind_of, load_data
 from metaprox.runs.building import build_model
 from metaprox.runs.training import check_runnable
 
@@ -97,7 +96,9 @@ def test_a_run_keeps_the_recipe_that_it_was_trained_with(tuned, on_texts, tmp_pa
     again = load_data(config, like=card)
     assert again.card.fingerprint == plain.card.fingerprint
     np.testing.assert_allclose(again.test.images, plain.test.images[:, : rows - tuned], atol=1e-5)
-    ((_, inputs),) = EmbeddedCodec(card).queries(["x " * 138 + end for end in "ab"]).tasks.values()
+    ((_, inputs),) = (
+        kind_of(config).codec(card).queries(["x " * 138 + end for end in "ab"]).tasks.values()
+    )
     np.testing.assert_allclose(*inputs, atol=1e-5)
     assert "trained on texts cut at" in caplog.text
 

@@ -11,7 +11,7 @@ import metaprox
 from metaprox import Batch, InputError, RunError, TrainState
 from metaprox.cli.main import main
 from metaprox.kinds import codec
-from metaprox.kinds.classes import _balanced
+from metaprox.kinds.item_codec import _balanced
 from metaprox.kinds.loading import load_data
 from metaprox.prediction import adaptation
 from metaprox.runs.building import build_learner, example_support

@@ -17,7 +17,7 @@ from metaprox.errors import InputError, list_some
 PADDING = " \t\r\n\0\xa0\u2009\u202f\u3000\u200b\ufeff"
 # The apostrophe by which `csv_bytes` keeps a spreadsheet from running a cell. '-' is only quoted.
 _ESCAPED = r"(?s)^'(\s*[-+=@－＋＝＠](?:.*[^'])?)$"
-# docs/own-tables.md states these figures.
+# docs/tables.md states these figures.
 LIMITS = {
     "bytes": 2**31,
     "rows": 20_000_000,

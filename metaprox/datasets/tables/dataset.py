@@ -72,8 +72,8 @@ def load_table(
     classify: bool | None = None,
     decimal: str | None = None,
     split_seed: int = 0,
-    min_rows: int = 2,
-    seasons: bool = False,
+    min_rows: int = 1,
+    seasons: bool = True,
     schema: Schema | None = None,
 ) -> TableDataset:
     """Reads a table, splits it 60/20/20 by task and encodes it.
@@ -151,7 +151,7 @@ def from_arrays(
     *,
     classify: bool | None = None,
     split_seed: int = 0,
-    min_rows: int = 2,
+    min_rows: int = 1,
 ) -> TableDataset:
     """Splits arrays 60/20/20 by task and encodes them, as `load_table` does a file.
 
@@ -216,7 +216,7 @@ def _deal(
         raise InputError(
             f"{subject}: min_rows needs {min_rows} rows of a task, and {small.sum():,} of "
             f"{len(names):,} tasks have fewer (as few as {counts.min()}): {listing(names[small])}. "
-            "Correct misspelt names, or set min_rows=1 to use what they have."
+            "Correct misspelt names, or lower min_rows to use what they have."
         )
     digests = [hashlib.sha256(f"{seed}:{name}".encode()).digest() for name in names]
     places = np.argsort(sorted(range(len(names)), key=digests.__getitem__))

@@ -7,6 +7,7 @@ from typing import Any
 from metaprox.datasets.images.files import File
 from metaprox.datasets.images.imagenet.parts import expecting, find_splits, picture_of
 from metaprox.datasets.images.types import Picture, RawSplit, SplitReader
+from metaprox.errors import require_extra
 
 
 def find(files: Sequence[File]) -> SplitReader | None:
@@ -17,6 +18,7 @@ def find(files: Sequence[File]) -> SplitReader | None:
 
 @contextmanager
 def _classes(file: File) -> Iterator[Any]:
+    require_extra("hdf5", "h5py")
     import h5py
 
     with file.open() as stream, h5py.File(stream) as root, expecting(file, "datasets/CLASS"):
