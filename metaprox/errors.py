@@ -26,7 +26,7 @@ def checked(result: _Sound | InputError) -> _Sound:
 def require_extra(extra: str, module: str) -> None:
     """Refuses to go on without the `module` that this extra of metaprox installs."""
     if not importlib.util.find_spec(module):
-        raise InputError(f"This needs {module}. Install it with: pip install 'metaprox[{extra}]'")
+        raise InputError(f"This needs {module}. In metaprox's checkout: pip install '.[{extra}]'")
 
 
 def require_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -102,7 +102,8 @@ def _miniature(config: ConfigDict) -> ConfigDict:
     for section in ("data", "model", "learner", "train", "eval"):
         for key, value in config[section].items():
             for pattern, replacement in _MINIATURE.items():
-                if value and re.fullmatch(pattern, f"{section}.{key}"):
+                is_idle = key.endswith("_kl_weight") and config.model.kl == "none"
+                if value and not is_idle and re.fullmatch(pattern, f"{section}.{key}"):
                     small[section][key] = replacement
     return small
 

@@ -61,7 +61,7 @@ def in_groups(name: str, has_encoder: bool) -> Settings:
 _IN_GROUPS = {"prox_head": learner(learn_anchor=True), "learned_prior": train(steps=0)}
 # On an encoder's vectors an adapter learns the few labels by heart, so it stays the identity.
 _HEAD_ALONE = {
-    "prox_head": train(frozen="/change/", learning_rate=0.03) | learner(prox_strength=10.0),
+    "prox_head": train(steps=0) | learner(fit_anchor=True),
     **{
         name: train(frozen="/change/", learning_rate=0.01)
         | learner(frozen="/change/", inner_learning_rate=rate)

@@ -229,6 +229,7 @@ METHODS = {
         keys={
             "prox_strength": _STRENGTH,
             "learn_anchor": Key(False, "Learn the head's prior W₀, which is otherwise 0."),
+            "fit_anchor": Key(False, "With a task column, start from W₀ and λ as solved for."),
             "kernel": Key("linear", "`rbf` is the classifier's head.", one_of("linear", "rbf")),
             "folds": Key(int, "Train by cross-validating each episode in so many folds."),
             "pooled_weight": Key(float, "The weight of a loss over all classes.", NOT_NEGATIVE),

@@ -73,9 +73,9 @@ class Ridge(NamedTuple):
             precision = precision - self.weights[without].T @ self.errors(without)
         inverse_counts = (counts > 0) / counts.clip(1)
         added = noise * (counts > 0) * (inverse_counts.max() - inverse_counts)
-        # (I + PD)⁻¹ = (P + PDP)⁻¹ P, which is symmetric. An absent class has the identity's row.
+        # (I + PD)⁻¹ = P (P + PDP)⁻¹, a symmetric solve. An absent class has the identity's row.
         precision = precision + xp.diag(counts == 0)
-        return _solve(precision + precision * added @ precision, precision @ scores.T).T
+        return _solve(precision + precision * added @ precision, scores.T).T @ precision
 
 
 def rbf(left: Array, right: Array, spread: Array) -> Array:

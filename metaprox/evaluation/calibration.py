@@ -19,7 +19,7 @@ _BANDS = 5
 _BAND_ROWS = 40
 _PRIOR_TASKS = 1
 _TAIL_START = 0.9
-_TAIL_DEGREES = np.geomspace(2, 7, 20)
+_TAIL_DEGREES = np.geomspace(2, 5, 20)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

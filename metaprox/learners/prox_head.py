@@ -1,15 +1,20 @@
 """The proximal problem, solved exactly for a linear head on a meta-learned body."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.lax import stop_gradient
 
+from metaprox.core.groups import Groups, HeldOut
 from metaprox.core.heads import unit_length
 from metaprox.core.linear_systems import solve_symmetric
 from metaprox.core.ridge import Ridge, mean_distance, rbf
-from metaprox.core.types import Batch, Learner, Model, PyTree, Scalar
+from metaprox.core.types import Batch, Learner, Meta, Model, PyTree, Scalar
 from metaprox.errors import InputError, require_choice
 from metaprox.learners.embedding import embedding_learner
+from metaprox.learners.pooled_anchor import pooled_anchor
 
 _INITIAL_LOGIT_SCALE = 20.0
 
@@ -19,6 +24,7 @@ def prox_head(
     *,
     prox_strength: Scalar = 1.0,
     learn_anchor: bool = False,
+    fit_anchor: bool = False,
     kernel: str = "linear",
     folds: int | None = None,
     running_statistics: bool = False,
@@ -38,6 +44,8 @@ def prox_head(
         body: From inputs to features.
         prox_strength: Where λ > 0 starts.
         learn_anchor: Learn W₀. Without it W₀ = 0, and any number of classes works at test time.
+        fit_anchor: With `learn_anchor`, give the learner a `fit` to whole tasks of classes, which
+            solves for W₀ and λ on the untrained body's features.
         kernel: `linear`, or `rbf` for the head of `metaprox.fit_classifier`, which only classifies,
             has no W₀, and is blind to how many examples each class has.
         folds: In training, cut an episode's rows into so many equal runs and predict each from the
@@ -103,7 +111,7 @@ def prox_head(
         errors = stop_gradient(outputs.mean(0) - query.targets)
         return query.mean(0.5 * jnp.mean(errors**2 / variance + jnp.log(variance), axis=-1))
 
-    return embedding_learner(
+    learner = embedding_learner(
         body,
         init_head,
         readout,
@@ -114,6 +122,23 @@ def prox_head(
         pooled=pooled,
         extra_loss=noise_loss,
     )
+
+    def fit(seed: int, groups: Groups) -> tuple[Meta, HeldOut]:
+        if not (learn_anchor and groups.inputs.ndim == 2 and groups.targets.dtype == bool):
+            raise InputError(
+                "fit_anchor needs learn_anchor, and classes of vectors. To tune an encoder's blocks, "
+                "set learner.fit_anchor=false and train.steps."
+            )
+        key, labels = jax.random.key(seed), groups.targets.argmax(-1)
+        rows = Batch.from_labels(groups.inputs, labels, classes=groups.targets.shape[1])
+        meta = learner.init(key, rows)
+        features = body.apply(meta.params["body"], key, rows.inputs, train=False).value
+        basis = np.asarray(_basis(features, rows), float)
+        head, held_out = pooled_anchor(basis, groups, np.random.default_rng(seed))
+        params = meta.params | {"head": jax.tree.map(jnp.float32, head)}
+        return Meta(params=params, state=meta.state), held_out
+
+    return dataclasses.replace(learner, fit=fit) if fit_anchor else learner
 
 
 def _basis(features: jax.Array, task: Batch) -> jax.Array:

@@ -65,11 +65,13 @@ def workplace(tmp_path, monkeypatch, tiny_encoders):
             return {**family.encoded(*shape), **SMALL}
 
         def grouped(*choice, family=family):
-            return {**family.grouped(*choice), **SMALL}
+            return {**SMALL, **family.grouped(*choice), "train.validation_episodes": 4}
 
         recipes = {"laptop": laptop, "encoded": family.encoded and encoded}
         recipes["grouped"] = family.grouped and grouped
-        shrunk = dataclasses.replace(family, **recipes, records={})
+        shrunk = dataclasses.replace(
+            family, **recipes, records=dict.fromkeys(family.records, lambda ways: {})
+        )
         monkeypatch.setitem(presets.FAMILIES, name, shrunk)
 
     rng = np.random.default_rng(0)
@@ -92,7 +94,7 @@ def workplace(tmp_path, monkeypatch, tiny_encoders):
     texts = pd.DataFrame({"text": ["".join(x) for x in rng.choice(list("abcdef"), (300, 9))]})
     texts.assign(label=rows.farm).to_csv("intents.csv", index=False)
     texts.assign(label=rows.farm)[:30].to_csv("examples.csv", index=False)
-    reviews = texts.assign(shop=rows.farm, label=np.tile(["good", "bad"], 150))
+    reviews = texts.assign(shop=rows.farm // 2, label=np.tile(["good", "bad"], 150))
     reviews[20:].to_csv("reviews.csv", index=False)
     reviews[:6].to_csv("new_shop.csv", index=False)
     reviews[6:10].to_csv("new_reviews.csv", index=False)

@@ -13,7 +13,7 @@ import metaprox
 from metaprox import InputError
 from metaprox.configs.methods import METHODS
 from metaprox.datasets import load_images
-from metaprox.encoders import load_encoder
+from metaprox.encoders import load_encoder, text
 from metaprox.evaluation import baselines
 from metaprox.kinds.loading import kind_of, load_data
 from metaprox.runs.building import build_model
@@ -93,6 +93,7 @@ def test_a_run_keeps_the_recipe_that_it_was_trained_with(tuned, on_texts, tmp_pa
     encoding = {key: value for key, value in plain.card.encoding.items() if key != "recipe"}
     rows, *width = plain.card.input_shape
     card = dataclasses.replace(plain.card, encoding=encoding, input_shape=[rows - tuned, *width])
+    text._warn_of_cut.cache_clear()
     again = load_data(config, like=card)
     assert again.card.fingerprint == plain.card.fingerprint
     np.testing.assert_allclose(again.test.images, plain.test.images[:, : rows - tuned], atol=1e-5)
@@ -113,7 +114,7 @@ def test_training_starts_from_the_frozen_encoder_on_the_baselines_episodes(
     tuned, key = load_data(config), jax.random.key(0)
     vectors, states, of_baseline = (
         jax.jit(type(tasks).sample)(tasks, key).query.inputs
-        for tasks in (frozen.test, tuned.test, tuned.frozen["test"])
+        for tasks in (frozen.test, tuned.test, tuned.frozen.test)
     )
     np.testing.assert_allclose(of_baseline, vectors, atol=1e-5)
     model = build_model(config.model, None, tuned.card)

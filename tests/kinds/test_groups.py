@@ -10,7 +10,7 @@ from PIL import Image
 import metaprox
 from metaprox.cli.main import main
 
-SMALL = {"train.steps": 300, "train.validation_episodes": 50, "eval.episodes": 100}
+SMALL = {"train.validation_episodes": 50, "eval.episodes": 100}
 GOOD, BAD = ["great", "lovely", "superb", "perfect"], ["awful", "broken", "useless", "poor"]
 THINGS = ["lamp", "kettle", "phone", "chair", "book", "coat"]
 

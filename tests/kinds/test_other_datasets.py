@@ -137,6 +137,7 @@ def test_episodes_keep_to_one_parent_folder(images):
     for index in range(20):
         shutil.copytree(f"a/a{index % 10}", f"nested/alphabet{index % 2}/letter{index}")
     config = images({"data.path": "nested", "data.within_alphabet": True})
+    config.data.drop_copies = False
     data = load_data(config)
     alphabets = np.array([name.split("/")[0] for name in data.card.training_classes])
     drawn = alphabets[data.episodes(config, "train", 25).map(lambda _, block: block.origin)]

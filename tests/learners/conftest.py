@@ -55,7 +55,7 @@ class Quadratic:
         )
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture  # JAX remembers the precision in which it first met a NumPy array.
 def task():
     return Quadratic()
 

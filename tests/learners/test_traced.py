@@ -35,9 +35,7 @@ METHODS = [name for name in learners.__all__ if floats_of(getattr(learners, name
 def test_every_float_of_a_method_may_be_traced(task, name):
     method, episode = getattr(learners, name), task.episode
     if name == "matching_nets":
-        rows = Batch(
-            inputs=task.query.x, targets=task.query.y[:, None] > 0, mask=episode.query.mask
-        )
+        rows = Batch.from_labels(task.query.x, task.query.y > 0, classes=2)
         episode = Episode(support=rows, query=rows)
     episode = dataclasses.replace(episode, origin=jnp.zeros(1, int))
 

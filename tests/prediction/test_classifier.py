@@ -148,7 +148,12 @@ def test_a_run_answers_as_a_bare_encoder_does(encoder, folders, tiny, with_encod
         for number, noise in enumerate(rng.integers(-40, 40, (5, 8, 8, 3))):
             Image.fromarray(np.uint8(colour + noise)).save(f"colours/{index}/{number}.png")
     network = {"model.encoder": encoder.name} if with_encoder else {"data.image_size": 8}
-    train(load_config("images:3w1s", tiny | network | {"data.path": "colours"}), "run")
+    train(
+        load_config(
+            "images:3w1s", tiny | network | {"data.path": "colours", "data.drop_copies": False}
+        ),
+        "run",
+    )
     Path("query/1.png").write_text("not a photo")
     Image.fromarray(np.full((20, 24, 3), (250, 250, 0), np.uint8)).save("query/5.png")
     Image.fromarray(photo("=blue", 1)).save("support/=blue/1.png")

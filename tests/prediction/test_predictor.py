@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import jax
@@ -127,7 +128,7 @@ def command(run, support, query, output, *more):
 def test_labels_images_of_more_classes_with_unequal_shots(images, unseen):
     frame = images.predict(*unseen)
     each = frame[["p_=cat", "p_dog", "p_émeu"]].to_numpy()
-    assert list(frame)[:5] == ["file", "prediction", "probability", "entropy", "disagreement"]
+    assert list(frame)[:4] == ["file", "prediction", "probability", "label_set"]
     assert list(frame.prediction) == ["=cat"] * 4 + ["dog"] * 4 + ["émeu"] * 4
     assert frame.file[4] == str(unseen[1] / "dog/000.png")
     np.testing.assert_allclose(each.sum(1), 1)
@@ -138,10 +139,10 @@ def test_labels_images_of_more_classes_with_unequal_shots(images, unseen):
 
 def test_one_image_alone_equals_the_batch_for_a_stochastic_network(images, unseen):
     many = np.random.default_rng(0).integers(0, 256, (300, 16, 16), np.uint8)
-    together = images.predict(unseen[0], many).drop(columns="file")
+    together = images.predict(unseen[0], many).drop(columns=["file", "label_next"])
     assert len(together) == 300
     for index in (0, 127, 128, 299):
-        alone = images.predict(unseen[0], [many[index]]).drop(columns="file")
+        alone = images.predict(unseen[0], [many[index]]).drop(columns=["file", "label_next"])
         expected = together.iloc[[index]].reset_index(drop=True)
         pd.testing.assert_frame_equal(alone, expected, rtol=1e-4, atol=1e-6)
 
@@ -193,7 +194,7 @@ def test_files_reach_the_network_as_training_images_do(images, image_run):
     [
         ((pictures(1, 2), ["a", "a"]), pictures(1, 1), "only the class 'a'"),
         ((pictures(1, 2), ["a"]), pictures(1, 1), "2 support images"),
-        ((pictures(1, 2), "ab"), [], "no query images"),
+        ((pictures(1, 2), ["a", "b"]), [], "no query images"),
         ((pictures(1, 2), ["a", "b"]), pictures(1, 1) / 255, r"query\[0\] is float64"),
         ((pictures(1, 2), ["a", "b"]), pictures(1, 1)[0], "single one in a list"),
         (pictures(1, 2), pictures(1, 1), r"\(images, labels\)"),
@@ -297,7 +298,7 @@ ROWS = trial(2, 3, 4)
         (None, pd.DataFrame({"plot": ["S0-7"], "dose": 1}), "column 'plot' looks as if"),
         (ROWS.replace({"s4-1": "S4-0"}), ROWS, "the tasks 'S4-0' and 's4-0'"),
         (ROWS.assign(crop=None), ROWS, "No support row has its crop"),
-        (([1, 1.1, 1.2], [-9e4, 9e4, -9e4]), [1], "misses most of its rows"),
+        (([1, 1.1, 1.2], [-9e4, 9e4, -9e4]), [1], "misses many of its rows"),
         (ROWS[["site", "dose"]], ROWS, "no column 'crop'"),
         (([1, 2], [3]), [1], "2 support inputs but 1 targets"),
         (([1, 2], [3, 4]), [[1, 2]], r"\[rows, 1\], for dose, not \[1, 2\]"),
@@ -345,7 +346,7 @@ def test_the_command_never_overwrites_an_input(crop_run, tmp_path, capsys):
     for output in (support, query, link, training, crop_run / "results.json"):
         before = output.read_bytes()
         assert command(crop_run, support, link, output) == 2
-        assert output.name in capsys.readouterr().err
+        assert re.search("--output|Will not replace", capsys.readouterr().err)
         assert output.read_bytes() == before
     assert command(crop_run, support, query, tmp_path / "out.csv", "--level=90") == 2
     assert "between 0 and 1" in capsys.readouterr().err

@@ -331,7 +331,7 @@ def test_a_pickle_gives_away_nothing_that_is_constant_in_a_group():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame({"group": np.arange(240) // 20, "visit": np.arange(240) % 20})
     rows["income"] = (incomes := rng.uniform(2e4, 9e4, 12))[rows.group]
-    model = metaprox.GroupRegressor().fit(rows, rows.visit + rng.normal(size=240))
+    model = metaprox.GroupRegressor().fit(rows, rng.normal(rows.visit))
     fitted = pickle.loads(pickle.dumps(model)).model_
     landmarks = (
         fitted.final_meta.params["priors"]["hyper"]["landmarks"] + fitted.final_meta.state.centre

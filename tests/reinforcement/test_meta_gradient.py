@@ -72,7 +72,7 @@ def meta_gradient(method, steps=1, **options):
     trials = rl.EnvironmentTasks(SWITCH, shots=200_000, queries=200_000).sample(jax.random.key(0))
 
     def loss(params):
-        meta = Meta(params=params, state=solver.init(params))
+        meta = Meta(params=params, state=learner.init(jax.random.key(0), trials.support).state)
         return learner.meta_loss(meta, jax.random.key(1), trials)[0]
 
     return jax.jit(jax.grad(loss))(START)

@@ -21,7 +21,7 @@ CARD = DataCard(
 )
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if METHODS[name].has_network])
 def test_a_method_takes_every_activation_and_kind_of_weight_or_says_why_not(method):
     for activation, weights in itertools.product(ACTIVATIONS, ("point", "gaussian")):
         changes = {"model.name": "mlp", "model.widths": (4,), "model.kl": "closed_form"}

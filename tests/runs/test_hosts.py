@@ -40,7 +40,7 @@ def host(folder, port, process):
     statuses["other config"] = main(words("train", folder / "shared", {"seed": 1}))
     statuses["hosts differ"] = main(words("train", folder / "never", {"seed": process}))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Path, "write_bytes", full)
+        patch.setattr(Path, "replace", full)
         statuses["full disk"] = main(words("train", folder / "full"))
     grid = "--grid=train.learning_rate=1e25,0.02,0.01"
     sweep = words("sweep", folder / "sweep", seldom, without=["train.learning_rate"])

@@ -18,8 +18,10 @@ def untrained(config, data):
 
 
 def image_dataset(*class_counts):
+    rng = np.random.default_rng(0)
+
     def classes(count):
-        images = np.random.default_rng(count).integers(256, size=(count * 6, 2, 2, 1), dtype="u1")
+        images = rng.integers(256, size=(count * 6, 2, 2, 1), dtype="u1")
         return ImageClasses(
             images=images, counts=np.full(count, 6), names=tuple(map(str, range(count)))
         )

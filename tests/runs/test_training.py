@@ -140,7 +140,7 @@ def test_evaluation_inherits_the_shots_and_shows_both(tiny, tmp_path):
         **splits, preprocessing=Preprocessing(size=4, channels=1), fingerprint="pixels"
     )
     settings = {"model.name": "mlp", "train.queries": 1, "eval.queries": 1, "augment.shift": 1}
-    settings |= {"train.ways": 4, "train.shots": 1}
+    settings |= {"train.ways": 4, "train.shots": 1, "data.drop_copies": False}
     run = metaprox.load_config("images:protonets,3w2s", tiny | settings)
     results = metaprox.train(run, tmp_path, dataset=images)
     assert (results["metric"], results["ways"], results["shots"]) == ("accuracy", 3, 2)

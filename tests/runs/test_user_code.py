@@ -60,6 +60,7 @@ def get_config():
     config = metaprox.load_config("sinusoid:minibatch_prox", {SETTINGS}).unlock()
     config.learner = ConfigDict(dict(name="mine.py:one_step", rate=0.01))
     config.model.name, config.model.dropout = "mine.py:body", 0.1
+    config.model.activation, config.model.widths = "relu", (40, 40)
     config.train.queries = 5
     return config
 """

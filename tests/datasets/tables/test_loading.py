@@ -101,7 +101,7 @@ def test_a_stray_cell_is_named_and_never_makes_a_category(load, text, cell, colu
 @pytest.mark.parametrize(
     ("extra", "options", "message"),
     [
-        ("Total,clay,1,1\n", {}, "1 of 6 tasks have fewer .*'Total'"),
+        ("Total,clay,1,1\n", {"min_rows": 2}, "1 of 6 tasks have fewer .*'Total'"),
         ("", {"min_rows": 4}, "needs 4 rows.*'007', 'NA'"),
         (",clay,1,1\n", {}, "row 17, column 'site' is empty"),
         ("", {"feature_columns": ("dose", "Crop")}, "'crop' only once"),

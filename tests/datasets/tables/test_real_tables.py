@@ -159,8 +159,8 @@ def test_a_workbook_with_rows_on_two_sheets_is_refused(load, text):
 def test_a_date_carries_the_seasons_that_it_can_show():
     months = np.tile(pd.date_range("2020-01-01", periods=8, freq="QS"), 50)
     rows, options = sites(when=months)
-    assert load_table(rows, **options).train.inputs.shape[1] == 1
-    dataset = load_table(rows, seasons=True, **options)
+    assert load_table(rows, seasons=False, **options).train.inputs.shape[1] == 1
+    dataset = load_table(rows, **options)
     assert dataset.schema.seasons == (("when", 365.2425),)
     assert_allclose(dataset.test.inputs[:8, 1:], [[0, 1], [1, 0], [0, -1], [-1, 0]] * 2, atol=0.05)
 
