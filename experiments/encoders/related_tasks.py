@@ -2,8 +2,8 @@
 
     python experiments/encoders/related_tasks.py FOLDER RUNS
 
-FOLDER has the files `DOMAIN.tN.{train,dev,test}` of ARSC (Yu et al., 2018), with a review, a tab and
-1 or -1 on each line. Tasks of one domain repeat its reviews, so here each review goes to one task.
+FOLDER has the files `DOMAIN.tN.{train,dev,test}` of ARSC (Yu et al., 2018), with a review, a tab
+and 1 or -1 on each line. A domain's tasks repeat its reviews, so here each review goes to one task.
 """
 
 import argparse

@@ -59,7 +59,8 @@ class Batch:
         if not traced and (wrong := np.unique(labels[~np.isin(labels, range(classes))])).size:
             found = list_some(list(map(str, wrong)))
             raise InputError(f"Labels of {classes} classes are 0 to {classes - 1}, not {found}.")
-        return cls._unpadded(jnp.asarray(inputs), jax.nn.one_hot(labels, classes, dtype=bool))
+        targets = jax.nn.one_hot(labels.astype(int), classes, dtype=bool)
+        return cls._unpadded(jnp.asarray(inputs), targets)
 
     @classmethod
     def _unpadded(cls, inputs: jax.Array, targets: jax.Array) -> Batch:

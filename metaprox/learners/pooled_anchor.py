@@ -1,4 +1,4 @@
-"""The prior W₀ and the strength λ of `prox_head`, solved from whole tasks that share their labels."""
+"""The prior W₀ and the strength λ of `prox_head`, solved from whole tasks with the same labels."""
 
 import itertools
 

@@ -126,8 +126,8 @@ def prox_head(
     def fit(seed: int, groups: Groups) -> tuple[Meta, HeldOut]:
         if not (learn_anchor and groups.inputs.ndim == 2 and groups.targets.dtype == bool):
             raise InputError(
-                "fit_anchor needs learn_anchor, and classes of vectors. To tune an encoder's blocks, "
-                "set learner.fit_anchor=false and train.steps."
+                "fit_anchor needs learn_anchor, and classes of vectors. To tune an encoder's "
+                "blocks, set learner.fit_anchor=false and train.steps."
             )
         key, labels = jax.random.key(seed), groups.targets.argmax(-1)
         rows = Batch.from_labels(groups.inputs, labels, classes=groups.targets.shape[1])

@@ -24,7 +24,9 @@ SWITCH = rl.Environment(
     categorical=True,
 )
 TABLE = rl.categorical_policy(
-    Model(init=None, apply=lambda params, key, inputs, **_: Output(value=inputs @ params))
+    Model(
+        init=lambda *_: START, apply=lambda params, key, inputs, **_: Output(value=inputs @ params)
+    )
 )
 START = jnp.array([[0.6, -0.2], [0.5, 0.1]])
 ACTIONS = np.array(list(itertools.product((0, 1), repeat=HORIZON))).T
