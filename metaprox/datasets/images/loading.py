@@ -7,10 +7,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from metaprox.datasets.images import cifar, folders, omniglot, tfds
+from metaprox.datasets.images import cifar, folders, imagenet, omniglot, tfds
 from metaprox.datasets.images.cache import CacheEntry
 from metaprox.datasets.images.files import existing, signature
-from metaprox.datasets.images.imagenet import loading as imagenet
 from metaprox.datasets.images.types import ImageDataset, Preprocessing
 from metaprox.errors import InputError
 

@@ -1,1 +1,0 @@
-"""mini-ImageNet and tieredImageNet, in the forms in which people hold them."""
