@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from metaprox.datasets.images import storage
+from metaprox.datasets.images.cache import write_dataset
 from metaprox.datasets.images.decoding import decode_all
 from metaprox.datasets.images.examples import unlabelled_pictures
 
@@ -21,13 +21,12 @@ def cache(tmp_path, monkeypatch):
 def builds(monkeypatch):
     """The source of every dataset that gets decoded."""
     sources = []
-    write = storage.write_dataset
 
     def recording(*args, **options):
         sources.append(options["source"])
-        write(*args, **options)
+        write_dataset(*args, **options)
 
-    monkeypatch.setattr(storage, "write_dataset", recording)
+    monkeypatch.setattr("metaprox.datasets.images.cache.write_dataset", recording)
     return sources
 
 

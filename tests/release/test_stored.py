@@ -9,7 +9,7 @@ import pytest
 
 import metaprox
 from metaprox.datasets import load_images
-from metaprox.datasets.images import storage
+from metaprox.datasets.images.cache import open_dataset
 from metaprox.store.run_folder import RunFolder
 
 ARCHIVES = sorted(Path(__file__).with_name("stored").glob("v*.zip"))
@@ -49,7 +49,7 @@ def test_a_run_scores_what_it_did_and_resumes(name):
 def test_a_cache_opens_as_the_data_that_it_was_made_from():
     (folder,) = (path for path in Path("cache").glob("images-v*/*") if path.is_dir())
     cached, fresh = (
-        storage.open_dataset(folder),
+        open_dataset(folder),
         load_images("images", path="shapes", size=8, min_classes=3),
     )
     assert cached.fingerprint == RunFolder("runs/stochastic").card().fingerprint
