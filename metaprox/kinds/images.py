@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing, load_images
 from metaprox.datasets.images.examples import as_pictures
 from metaprox.datasets.images.files import existing
-from metaprox.datasets.images.folders import read_classes
+from metaprox.datasets.images.layout import read_classes
 from metaprox.datasets.images.loading import preprocessing_of
 from metaprox.errors import InputError, list_some
 from metaprox.kinds import Data, DataCard, Kind, by_class, by_group

@@ -17,8 +17,7 @@ from typing import Any
 import numpy as np
 import platformdirs
 
-from metaprox.datasets.images.decoding import decode_all
-from metaprox.datasets.images.progress import progress
+from metaprox.datasets.images.decoding import decode_all, progress
 from metaprox.datasets.images.types import (
     SPLITS,
     ImageClasses,

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from metaprox.datasets.images.decoding import decode_all
+from metaprox.datasets.images.decoding import decode_all, progress
 from metaprox.datasets.images.download import Publisher
 from metaprox.datasets.images.files import File, files_on_disk, list_files
-from metaprox.datasets.images.progress import progress
 from metaprox.datasets.images.splits import check_complete, published_split
 from metaprox.datasets.images.types import Picture, Preprocessing, RawSplit, SplitReader
 from metaprox.errors import InputError

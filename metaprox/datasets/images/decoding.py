@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from metaprox.datasets.images.types import Picture, Preprocessing
-from metaprox.errors import InputError
+from metaprox.errors import InputError, checked
 
 # Just under the point where Pillow itself refuses, whose setting belongs to the whole process.
 MAX_PIXELS = 175_000_000
@@ -48,9 +48,7 @@ def decode_all(
 ) -> Iterator[np.ndarray]:
     """Yields uint8 [size, size, channels] for each picture, and raises at an unreadable one."""
     for result in try_decoding(pictures, preprocessing, bgr=bgr):
-        if isinstance(result, InputError):
-            raise result
-        yield result
+        yield checked(result)
 
 
 def try_decoding(
@@ -73,6 +71,13 @@ def try_shaping(pictures: Iterable[Picture], shaping: Shaping) -> Iterator[np.nd
                 warnings.filterwarnings("ignore", module="PIL")
                 results = list(pool.map(decode, batch) if is_heavy else map(decode, batch))
             yield from results
+
+
+def progress(images: Iterable[Any], description: str, *, total: int | None = None) -> Any:
+    """Wraps an iterable in a bar that shows on a terminal, once the work has taken a second."""
+    from tqdm import tqdm
+
+    return tqdm(images, description, total, leave=False, unit=" images", delay=1, disable=None)
 
 
 def is_picture(stream: IO[bytes]) -> bool:

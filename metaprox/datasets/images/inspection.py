@@ -5,11 +5,10 @@ import os
 import statistics
 from collections import defaultdict
 
-from metaprox.datasets.images.decoding import try_decoding
+from metaprox.datasets.images.decoding import progress, try_decoding
 from metaprox.datasets.images.files import existing, images_among, list_files
-from metaprox.datasets.images.folders import PREPROCESSING
 from metaprox.datasets.images.layout import Layout, read_layout
-from metaprox.datasets.images.progress import progress
+from metaprox.datasets.images.loading import preprocessing_of
 from metaprox.datasets.images.splits import complete_split
 from metaprox.datasets.images.types import SPLITS
 from metaprox.errors import InputError, list_some
@@ -43,7 +42,7 @@ def inspect_images(path: str | os.PathLike[str]) -> str:
 def _examine(layout: Layout) -> tuple[dict[str, int], list[str], list[str]]:
     """Readable images per class, the errors, and images that a network could not tell apart."""
     members = [(name, file) for name, files in layout.classes.items() for file in files]
-    results = try_decoding((file.picture() for _, file in members), PREPROCESSING)
+    results = try_decoding((file.picture() for _, file in members), preprocessing_of("images"))
     counts = dict.fromkeys(layout.classes, 0)
     unreadable = []
     alike = defaultdict(list)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from metaprox.datasets.images.files import File, composed, images_among
-from metaprox.datasets.images.splits import split_named
+from metaprox.datasets.images.files import File, composed, images_among, list_files
+from metaprox.datasets.images.splits import ClassSplit, complete_split, split_named
 from metaprox.datasets.images.types import Picture
 from metaprox.errors import InputError, list_some
 
@@ -36,6 +36,14 @@ class Layout:
         """Logs the notes about `path`."""
         for note in self.notes:
             logging.getLogger(__name__).warning("%s: %s", path, note)
+
+
+def read_classes(path: Path, *, split_seed: int, min_classes: int) -> tuple[Layout, ClassSplit]:
+    """The files of each class, and the classes of each split."""
+    layout = read_layout(path, list_files(path))
+    layout.warn(path)
+    lists = complete_split(layout.given, seed=split_seed, min_classes=min_classes, source=path)
+    return layout, lists
 
 
 def read_layout(path: Path, files: list[File], *, with_splits: bool = True) -> Layout:

@@ -7,10 +7,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from metaprox.datasets.images import cifar, folders, imagenet, omniglot, tfds
+from metaprox.datasets.images import cifar, imagenet, omniglot, tfds
 from metaprox.datasets.images.cache import CacheEntry
+from metaprox.datasets.images.decoding import REVISION
 from metaprox.datasets.images.files import existing, signature
-from metaprox.datasets.images.types import ImageDataset, Preprocessing
+from metaprox.datasets.images.layout import read_classes
+from metaprox.datasets.images.types import ImageDataset, Preprocessing, RawSplit, SplitReader
 from metaprox.errors import InputError
 
 _DEFAULTS = {
@@ -19,8 +21,8 @@ _DEFAULTS = {
     "fc100": Preprocessing(size=32, channels=3),
     "mini_imagenet": Preprocessing(size=84, channels=3),
     "tiered_imagenet": Preprocessing(size=84, channels=3),
-    "images": folders.PREPROCESSING,
-    "tfds/NAME": folders.PREPROCESSING,
+    "images": Preprocessing(size=32, channels=3),
+    "tfds/NAME": Preprocessing(size=32, channels=3),
 }
 _IMAGENET_SUBSETS = ("mini_imagenet", "tiered_imagenet")
 
@@ -90,7 +92,7 @@ def load_images(
         raise InputError(f"Set data.path to the folder or zip that holds the {name} dataset.")
     if name in _IMAGENET_SUBSETS:
         return imagenet.load(name, source, preprocessing, channel_order=channel_order)
-    return folders.load(source, preprocessing, split_seed=split_seed, min_classes=min_classes)
+    return _load_folders(source, preprocessing, split_seed=split_seed, min_classes=min_classes)
 
 
 def preprocessing_of(name: str, **chosen: Any) -> Preprocessing:
@@ -119,3 +121,20 @@ def _load_published(
             path = publisher.download()
     files = benchmark.find_files(path)
     return entry.load(path, signature(files), partial(benchmark.parse, path, files, **options))
+
+
+def _load_folders(
+    path: Path, preprocessing: Preprocessing, *, split_seed: int, min_classes: int
+) -> ImageDataset:
+    """The user's own images: a folder or zip with a subfolder per class."""
+    layout, lists = read_classes(path, split_seed=split_seed, min_classes=min_classes)
+
+    def parse() -> SplitReader:
+        pictures = layout.pictures()
+        return lambda split: RawSplit.of(pictures, lists[split])
+
+    # Keyed by the lists' sizes: most numbers of ways give the same split and share its cache.
+    options = {"split_seed": split_seed, "classes": [len(names) for names in lists.values()]}
+    entry = CacheEntry(family="images", preprocessing=preprocessing, options=options)
+    used = (file for files in layout.classes.values() for file in files)
+    return entry.load(path, f"{signature(used)}-{REVISION}", parse)

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from metaprox.datasets.images.cache import CacheEntry
-from metaprox.datasets.images.decoding import REVISION
+from metaprox.datasets.images.decoding import REVISION, progress
 from metaprox.datasets.images.files import list_files, signature
-from metaprox.datasets.images.progress import progress
 from metaprox.datasets.images.splits import complete_split, split_named
 from metaprox.datasets.images.types import (
     ImageDataset,
