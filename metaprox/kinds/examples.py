@@ -81,7 +81,7 @@ class Reader(abc.ABC):
 
     def _from_table(self, source: Any, column: str, *, labelled: bool) -> Examples:
         """Its items are the cells of `column`."""
-        from metaprox.datasets.text.reading import read_texts  # Training may do without pandas.
+        from metaprox.datasets.tables.texts import read_texts  # Training may do without pandas.
 
         label_column = self.label_column if labelled else None
         table = read_texts(source, column, label_column, task_column=self.task_column)

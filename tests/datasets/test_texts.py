@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from metaprox.datasets.tables.labels import match_labels
+from metaprox.datasets.tables.texts import read_texts
 from metaprox.datasets.tables.writing import csv_bytes
-from metaprox.datasets.text.reading import read_texts
 from metaprox.errors import InputError
 
 

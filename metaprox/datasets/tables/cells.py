@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import re
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pandas as pd
@@ -120,6 +120,11 @@ class Table:
             ) from None
         is_escaped = pc.any(pc.starts_with(text, "'")).as_py()
         return pc.replace_substring_regex(text, _ESCAPED, r"\1") if is_escaped else text
+
+    def text_columns(self) -> Iterator[pa.ChunkedArray]:
+        """The `text` of each column that is stored as text."""
+        strings = (pa.string(), pa.large_string())
+        return (self.text(name) for name, cells in self.columns.items() if cells.type in strings)
 
     def frame(self) -> pd.DataFrame:
         """The cells as written, or as stored."""

@@ -2,9 +2,8 @@
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
-from metaprox.datasets.tables.cells import Table, listing
+from metaprox.datasets.tables.cells import Table, listing, matches
 from metaprox.datasets.tables.dataset import MIN_TASKS, held_out_tasks
 from metaprox.datasets.tables.labels import read_labels, refuse_respellings
 from metaprox.datasets.tables.measurements import Kind, Measurements, infer_kind
@@ -84,7 +83,7 @@ def _summarise(
 
 
 def _cell_problems(table: Table, name: str, bad: np.ndarray) -> list[str]:
-    empty = pc.equal(table.text(name), "").to_numpy(zero_copy_only=False)
+    empty = matches(table.text(name), "")
     return [table.describe(name, cells) for cells in (bad & ~empty, empty) if cells.any()]
 
 

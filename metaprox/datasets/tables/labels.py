@@ -130,9 +130,9 @@ def positions(labels: pd.Categorical, known: Sequence[str]) -> np.ndarray:
 
 
 def _marks_missing_numbers(table: Table, word: str) -> bool:
-    strings = (pa.string(), pa.large_string())
-    texts = (table.text(name) for name, cells in table.columns.items() if cells.type in strings)
-    return any(matches(x, word).any() and matches(x, ANY_NUMBER).any() for x in texts)
+    return any(
+        matches(x, word).any() and matches(x, ANY_NUMBER).any() for x in table.text_columns()
+    )
 
 
 def _relabelled(codes: np.ndarray, spellings: Sequence[str]) -> pd.Categorical:

@@ -178,8 +178,7 @@ class Measurements:
 
     @functools.cached_property
     def _table_marks(self) -> set[str | None]:
-        columns, strings = self._table.columns, (pa.string(), pa.large_string())
-        texts = (self._table.text(name) for name in columns if columns[name].type in strings)
+        texts = self._table.text_columns()
         numeric = (text for text in texts if matches(text, ANY_NUMBER).mean() >= 0.5)
         return {_proven_mark(text) for text in numeric} - {None}
 

@@ -1,1 +1,0 @@
-"""Texts, from tables with a column of them."""
