@@ -11,8 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from metaprox.errors import InputError, RunError
-from metaprox.store.folder import FilePath
-from metaprox.store.replacing import replace_files
+from metaprox.store.folder import FilePath, replace_files
 
 
 def check_outputs(*paths: FilePath) -> None:
