@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from metaprox.cli import inspecting, predicting, presets, reporting, training
+from metaprox.cli import describing, predicting, training
 from metaprox.cli.arguments import Command
 from metaprox.errors import InputError, RunError, did_you_mean
 
@@ -19,11 +19,11 @@ COMMANDS = {
     "evaluate": training.EVALUATE,
     "predict": predicting.PREDICT,
     "sweep": training.SWEEP,
-    "compare": reporting.COMPARE,
-    "report": reporting.REPORT,
+    "compare": describing.COMPARE,
+    "report": describing.REPORT,
     "trust": training.TRUST,
-    "inspect": inspecting.INSPECT,
-    "presets": presets.PRESETS,
+    "inspect": describing.INSPECT,
+    "presets": describing.PRESETS,
 }
 _HELP = {"-h", "--help", "--helpshort", "--helpfull"}
 _IN_ASCII = {"→": "->", "−": "-", "±": "+/-", "×": "x", "≤": "<=", "≥": ">=", "–": "-", "…": "..."}

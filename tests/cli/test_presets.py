@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import metaprox
-from metaprox.cli import presets
+from metaprox.cli import describing
 from metaprox.cli.main import main
 from metaprox.configs import measured
 from metaprox.configs.methods import METHODS
@@ -17,7 +17,7 @@ def test_a_preset_shows_a_score_only_while_it_is_what_was_measured(monkeypatch, 
         "sinusoid:maml": score | {"seconds": 7, "config": digest},
         "sinusoid:anil": score | {"seconds": 8, "config": "an earlier one"},
     }
-    for module in (measured, presets):
+    for module in (measured, describing):
         monkeypatch.setattr(module, "measurements", lambda: record)
     assert main(["presets"]) == 0
     output = capsys.readouterr().out
