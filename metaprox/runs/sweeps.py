@@ -19,9 +19,9 @@ from metaprox.configs.edits import flatten
 from metaprox.configs.own_sources import holding_sources
 from metaprox.errors import InputError
 from metaprox.kinds.loading import Data, load_data
-from metaprox.runs.active_run import NO_GRADIENT, Callback
 from metaprox.runs.hosts import on_each_host, on_first_host
 from metaprox.runs.layout import usable_devices
+from metaprox.runs.loop import NO_GRADIENT, Callback
 from metaprox.runs.scoring import DivergedError
 from metaprox.runs.tracing import group_key
 from metaprox.runs.training import (

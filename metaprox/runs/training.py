@@ -18,13 +18,12 @@ from metaprox.core import Meta
 from metaprox.errors import InputError
 from metaprox.kinds.loading import Data
 from metaprox.runs import fitting
-from metaprox.runs.active_run import ActiveRun, Callback
 from metaprox.runs.building import check_running_statistics
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.hosts import gather, on_each_host, on_first_host
 from metaprox.runs.interrupts import DeferredSignals, Interrupted
 from metaprox.runs.loading import data_of
-from metaprox.runs.loop import train_runs
+from metaprox.runs.loop import ActiveRun, Callback, train_runs
 from metaprox.runs.results import finished_results
 from metaprox.runs.scoring import DivergedError, Scorer
 from metaprox.runs.stepping import Stepper, trace_step
