@@ -49,8 +49,7 @@ def write_results(
     _require_finite(validation, folder)
     calibration, steps = scorer.calibrate(validation), scorer.steps(meta)
     details = {
-        **record_of_test(scorer, folder, steps, test, calibration),
-        **record_of_training(folder, config, checkpoint),
+        **record_of_test(scorer, folder, checkpoint, steps, test, calibration),
         "train_shape": scorer.data.shapes["train"],
         "validation": scorer.record_of_validation(validation),
         "details": details_name(config, checkpoint.progress.step),
@@ -64,6 +63,7 @@ def write_results(
 def record_of_test(
     scorer: Scorer,
     folder: RunFolder,
+    checkpoint: Checkpoint,
     curve: list[Evaluation],
     test: Evaluation,
     calibration: Temperature | Intervals | None,
@@ -99,10 +99,11 @@ def record_of_test(
         "scores": test.scores.tolist(),
         **units,
         **_counted(score, units),
+        **_record_of_training(folder, config, checkpoint),
     }
 
 
-def record_of_training(folder: RunFolder, config: ConfigDict, checkpoint: Checkpoint) -> Json:
+def _record_of_training(folder: RunFolder, config: ConfigDict, checkpoint: Checkpoint) -> Json:
     """How the parameters that `config` tests came about."""
     progress, learner = checkpoint.progress, config.learner
     best = config.eval.checkpoint == "best" and progress.best_step is not None

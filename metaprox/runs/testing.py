@@ -13,12 +13,7 @@ from metaprox.errors import InputError
 from metaprox.kinds import Data, DataCard
 from metaprox.kinds.loading import check_unseen_classes, load_data
 from metaprox.runs.loading import Run, changed_for_testing, load_checkpoint, scorer_of
-from metaprox.runs.results import (
-    record_of_test,
-    record_of_training,
-    write_for_prediction,
-    write_results,
-)
+from metaprox.runs.results import record_of_test, write_for_prediction, write_results
 from metaprox.runs.scoring import Scorer
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.run_folder import RunFolder, details_name, other_details_name, summary
@@ -48,12 +43,12 @@ def evaluate_run(
         return _test_on(folder, on, overrides, dataset)
     scorer = scorer_of(folder, overrides, dataset)
     with folder.locked():
-        checkpoint, own_test = load_checkpoint(folder), folder.config().eval.to_dict()
-        untested = not folder.read(details_name(folder.config(), checkpoint.progress.step))
-        if untested and scorer.config.eval.to_dict() != own_test:
+        checkpoint, stored = load_checkpoint(folder), folder.config()
+        untested = not folder.read(details_name(stored, checkpoint.progress.step))
+        if untested and scorer.config.eval.to_dict() != stored.eval.to_dict():
             # Prediction needs this checkpoint's calibration, on the run's own episodes.
             moved = {key: value for key, value in overrides.items() if key.startswith("data.")}
-            own, meta = scorer_of(folder, moved, dataset), checkpoint.chosen(own_test["checkpoint"])
+            own, meta = scorer_of(folder, moved, dataset), checkpoint.chosen(stored.eval.checkpoint)
             write_for_prediction(own, folder, meta, own.calibrate(own.evaluate(meta, "validation")))
         return write_results(scorer, folder, checkpoint)
 
@@ -62,9 +57,10 @@ def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset
     card, own = folder.card(), folder.final_results()
     if own is None:
         raise InputError(f"{folder.path} has not finished. Repeat its `metaprox train` command.")
+    stored = folder.config()
     # `results.json` may be of other episodes by now, and runs are chosen on like ones.
-    own = folder.read(details_name(folder.config(), own["step"])) or own
-    config = changed_for_testing(_on_dataset(folder.config(), name), overrides, also=("data.",))
+    own = folder.read(details_name(stored, own["step"])) or own
+    config = changed_for_testing(_on_dataset(stored, name), overrides, also=("data.",))
     data = _fitting(load_data(config, dataset, like=card), card, name)
     check_unseen_classes(folder.path, folder.seen_classes(), data)
     with folder.locked():
@@ -74,12 +70,11 @@ def _test_on(folder: RunFolder, name: str, overrides: Mapping[str, Any], dataset
             scorer.trace(meta)
         test = scorer.evaluate(meta, "test")
         # The run's calibration says nothing of another checkpoint.
-        is_calibrated = config.eval.checkpoint == folder.config().eval.checkpoint
+        is_calibrated = config.eval.checkpoint == stored.eval.checkpoint
         calibrates = is_calibrated and scorer.kind.scoring.calibrate
         calibration = Run(folder).calibration if calibrates else None
         details = {
-            **record_of_test(scorer, folder, scorer.steps(meta), test, calibration),
-            **record_of_training(folder, config, checkpoint),
+            **record_of_test(scorer, folder, checkpoint, scorer.steps(meta), test, calibration),
             **{key: own[key] for key in ("train_shape", "validation")},
             "trained_on": own["dataset"],
             "details": other_details_name(config, data.card, checkpoint.progress.step),

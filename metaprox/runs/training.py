@@ -1,4 +1,4 @@
-"""Training from a config, with a run folder."""
+"""Training from a config: a whole run in its folder, or a rehearsal of its first steps."""
 
 import contextlib
 import dataclasses
@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox.configs.checks import check, with_queries
@@ -16,7 +17,8 @@ from metaprox.configs.own_sources import holding_sources
 from metaprox.configs.user_code import blaming, find_function, own_code
 from metaprox.core import Meta
 from metaprox.errors import InputError
-from metaprox.kinds.loading import Data
+from metaprox.evaluation import Evaluation
+from metaprox.kinds.loading import Data, load_data
 from metaprox.runs import fitting
 from metaprox.runs.building import check_running_statistics
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
@@ -68,6 +70,48 @@ def train(
     if isinstance(outcome, DivergedError):
         raise outcome
     return outcome
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rehearsal:
+    """The start of a run. Its times leave out compilation.
+
+    Attributes:
+        metrics: What training logs, each `[steps]`.
+        validation: The predictions after those steps.
+        step_seconds: The time of one outer step.
+        episode_seconds: The time to adapt to one episode and predict its queries.
+    """
+
+    metrics: dict[str, np.ndarray]
+    validation: Evaluation
+    step_seconds: float
+    episode_seconds: float
+
+
+def rehearse(config: ConfigDict, *, steps: int = 10, dataset: Any = None) -> Rehearsal:
+    """Takes the first steps that `train` would, and validates. It writes nothing and tests nothing.
+
+    Args:
+        config: From `preset` or `load_config`.
+        steps: How many, up to `train.log_every`.
+        dataset: Data already in memory, in place of `data.path`.
+    """
+    check(config)
+    check_idle(config)
+    config = with_queries(config)
+    data, steps = load_data(config, dataset), min(steps, config.train.log_every)
+    scorer, stepper = Scorer(config, data), Stepper([config], data)
+    state, metrics = stepper.advance({0: stepper.starts[0]}, steps)[0]
+    scorer.evaluate(state.meta, "validation")  # Compiles.
+    started = time.perf_counter()
+    validation = scorer.evaluate(state.meta, "validation")
+    return Rehearsal(
+        metrics={name: np.asarray(values) for name, values in metrics.items()},
+        validation=validation,
+        step_seconds=stepper.seconds / steps,
+        episode_seconds=(time.perf_counter() - started) / len(validation.scores),
+    )
 
 
 def train_together(
