@@ -103,10 +103,6 @@ class Encoder(abc.ABC):
     def _recipe_key(self) -> bytes:
         return _key(json.dumps(dataclasses.asdict(self.recipe), sort_keys=True).encode())
 
-    def _is_sound(self, content: Any, stored: np.ndarray, stop_before: int) -> bool:
-        """Whether an entry in version 1 of the cache, which names no recipe, is surely right."""
-        return self._reads_as_first(content)
-
     def common_shape(self, results: Iterable[np.ndarray], tuned: int) -> tuple[int, ...]:
         """One shape for the results of `stream` with `stop_before=tuned`."""
         return max(result.shape for result in results)
@@ -142,6 +138,10 @@ class Encoder(abc.ABC):
     @abc.abstractmethod
     def _reads_as_first(self, content: Any) -> bool:
         """Whether this input gets the vector that the model's `first_recipe` gave it."""
+
+    @abc.abstractmethod
+    def _is_sound(self, content: Any, stored: np.ndarray, stop_before: int) -> bool:
+        """Whether an entry in version 1 of the cache, which names no recipe, is surely right."""
 
     @abc.abstractmethod
     def _read_stages(self) -> list[Stage]: ...
