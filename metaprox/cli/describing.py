@@ -1,7 +1,4 @@
-"""The commands that describe data, presets and results, and need no JAX.
-
-They are `metaprox inspect`, `presets`, `compare` and `report`.
-"""
+"""`metaprox inspect`, `presets`, `compare` and `report`: describing data, presets and results."""
 
 import contextlib
 import math
