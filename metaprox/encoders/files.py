@@ -6,7 +6,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -49,19 +49,19 @@ class ModelFiles:
         name: Its name on Hugging Face, or its folder's absolute path.
         revision: Its commit, or a hash of the folder's files.
         folder: Where the files are.
-        fetch_file: Downloads a file if the model has it, and raises if that cannot be told.
-        fetch_weights: Downloads the weights, which waits until they are known to be of use.
+        is_remote: Whether it is on Hugging Face. A file is then downloaded when it is first asked
+            for, so the weights wait until they are known to be of use.
     """
 
     name: str
     revision: str
     folder: Path
-    fetch_file: Callable[[str], object] = lambda file: None
-    fetch_weights: Callable[[], object] = lambda: None
+    is_remote: bool = False
 
     def find(self, file: str) -> Path | None:
         """Where a file is, or `None` if the model has no such file."""
-        self.fetch_file(file)
+        if self.is_remote:
+            _fetch_file(self.name, self.revision, file)
         return path if (path := self.folder / file).is_file() else None
 
     def read(self, file: str, *, default: Any = None) -> Any:
@@ -85,7 +85,8 @@ class ModelFiles:
         """The weights as float32, named as in a model without a task's head."""
         import safetensors.numpy
 
-        self.fetch_weights()
+        if self.is_remote:
+            _fetch_matching(self.name, self.revision, _WEIGHTS)
         if not (paths := _matching(self.folder, _WEIGHTS)):
             raise InputError(
                 f"{self.name} has no model.safetensors. Other formats are not read: save the model "
@@ -111,13 +112,7 @@ def find_model(name: str, revision: str | None) -> ModelFiles:
             # A mirror may list a commit whose files it lacks, so take the one that a file is from.
             folder = Path(huggingface_hub.hf_hub_download(name, "config.json", **options)).parent
         _fetch_matching(name, folder.name, ["config.json"])  # Which also lists the model's files.
-        return ModelFiles(
-            name=name,
-            revision=folder.name,
-            folder=folder,
-            fetch_file=functools.partial(_fetch_file, name, folder.name),
-            fetch_weights=functools.partial(_fetch_matching, name, folder.name, _WEIGHTS),
-        )
+        return ModelFiles(name=name, revision=folder.name, folder=folder, is_remote=True)
     digest = hashlib.sha256()
     for path in _matching(folder, _SETTINGS + _WEIGHTS):
         with path.open("rb") as stream:
