@@ -1,3 +1,5 @@
+from .choosing import Contest as Contest
+from .choosing import Setting as Setting
 from .comparison import Difference as Difference
 from .comparison import compare as compare
 from .formats import markdown_table as markdown_table

@@ -3,6 +3,7 @@
 import collections
 import functools
 import json
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -15,13 +16,14 @@ from metaprox.reports.frame import (
     EPISODE_KEYS,
     INCIDENTAL_KEYS,
     Row,
+    completed,
     conditions,
     require_same_conditions,
     training_keys,
     without,
 )
 from metaprox.reports.phrases import episode_title, method_title
-from metaprox.reports.scores import as_loss, mean_over_seeds, paired_difference, spread
+from metaprox.reports.scores import as_loss, paired_difference
 from metaprox.store.folder import Json
 
 _Item = TypeVar("_Item")
@@ -30,17 +32,20 @@ _Item = TypeVar("_Item")
 class Setting:
     """The `runs` that differ only in seed, a row each, and the `values` that set them apart.
 
-    `tests` are the rows that have a score. `first` is the first of those, or else of all.
+    There is at least one row, from `results` or as a dictionary with some of its columns. `tests`
+    are those that have a score, and `first` is the first of them, or else of all. `finished`,
+    `diverged` and `missing` count the rows, and `validation` is their mean validation score.
     """
 
-    def __init__(self, values: Json, runs: pd.DataFrame) -> None:
-        self.values, self.runs, self.tests = values, runs, runs[runs.status == "finished"]
+    def __init__(self, runs: pd.DataFrame | Sequence[Json], values: Json | None = None) -> None:
+        runs = completed(runs)
+        self.values, self.runs, self.tests = values or {}, runs, runs[runs.status == "finished"]
         self.finished, self.diverged, self.missing = count_statuses(runs).values()
         self.first = (self.tests if self.finished else runs).iloc[0]
         self.metric = self.first.metric or "score"
-        self.validation = mean_over_seeds(self.tests.validation_mean)
-        self.standardised = mean_over_seeds(self.tests.validation_standardised)
-        self.seed_sd = spread(self.tests.test_mean)
+        self.validation = self.mean("validation_mean")
+        self.standardised = self.mean("validation_standardised")
+        self.seed_sd = self.spread("test_mean")
         tasks = self.first.tasks or ()
         self._groups = np.array(tasks) if len(set(tasks)) > 1 else None
 
@@ -54,6 +59,18 @@ class Setting:
         """The test score over seeds, and over episodes or, where they are known, tasks."""
         return estimate_over_seeds(self.scores, groups=self._groups)
 
+    def mean(self, column: str) -> Any:
+        """The mean of a column of numbers, or of lists, over `tests`; `None` unless all have it."""
+        values = list(self.tests.get(column, ()))
+        if not values or any(value is None for value in values):
+            return None
+        return np.apply_along_axis(statistics.fmean, 0, values).tolist()
+
+    def spread(self, column: str) -> float | None:
+        """A column's sample standard deviation over seeds, which one seed cannot give."""
+        values = self.tests[column].dropna()
+        return statistics.stdev(values) if len(values) > 1 else None
+
     def less(self, other: "Setting") -> Estimate | None:
         """The difference, episode by episode; `None` if the two met other episodes."""
         if conditions(self.first) != conditions(other.first):
@@ -63,7 +80,7 @@ class Setting:
 
 
 class Contest:
-    """`settings` that were tested alike, best first, and the `winner` once any has finished.
+    """`settings` tested alike, best on validation first, and the `winner` once any has finished.
 
     `fixed` has the values that set it apart from the other contests of a sweep.
     """
@@ -101,7 +118,7 @@ class Contest:
 
 def settings_of(runs: pd.DataFrame, values: Callable[[Row], Json]) -> list[Setting]:
     """One setting for each set of `values` that the rows have."""
-    return [Setting(values(seeds.iloc[0]), seeds) for seeds in split(runs, values)]
+    return [Setting(seeds, values(seeds.iloc[0])) for seeds in split(runs, values)]
 
 
 def sweep_contests(runs: pd.DataFrame, by: Sequence[str]) -> list[Contest]:
@@ -165,7 +182,7 @@ class Column:
         keys, first = sorted({key for each in found for key in each.values}), found[0].values
         tuned = [key for key in keys if any(s.values.get(key) != first.get(key) for s in found)]
         return Contest(
-            [Setting({k: s.values.get(k) for k in tuned}, self._pool(runs, s.runs)) for s in found]
+            [Setting(self._pool(runs, s.runs), {k: s.values.get(k) for k in tuned}) for s in found]
         )
 
     def _pool(self, runs: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:

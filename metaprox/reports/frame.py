@@ -80,12 +80,19 @@ def read_results(*workdirs: FilePath) -> pd.DataFrame:
     return pd.DataFrame([row | own for row, own in zip(rows, keys, strict=True)], dtype=object)
 
 
+def completed(rows: pd.DataFrame | Sequence[Json]) -> pd.DataFrame:
+    """`rows` with every column of the table, and with `None` for a gap as in `read_results`."""
+    table = pd.DataFrame(rows, dtype=object)
+    table = table.reindex(columns=list(dict.fromkeys((*_COLUMNS, *table)))).astype(object)
+    return table.where(table.notna(), None)
+
+
 def conditions(test: Row) -> Json:
     """All that two tests must share for their scores to be comparable."""
     return {
         "dataset": test.dataset,
         "data fingerprint": test.data_fingerprint,
-        "data.ordered": bool(test.episode_options.get("ordered")),
+        "data.ordered": bool((test.episode_options or {}).get("ordered")),
         "episode options": test.episode_options,
         **{size: test[size] for size in ("ways", "shots", "queries")},
         "eval.seed": test.eval_seed,

@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-import statistics
-from collections.abc import Collection
 
 import numpy as np
 
@@ -92,16 +90,6 @@ def paired_difference(
 def leading_ci95(stored: Json) -> float:
     """A stored score's half-width over tasks if it has one, or else over episodes."""
     return stored.get("ci95_over_tasks") or stored["ci95"]
-
-
-def mean_over_seeds(values: Collection[float]) -> float | None:
-    """The mean, if there are seeds and each has a value."""
-    return statistics.fmean(values) if len(values) and None not in list(values) else None
-
-
-def spread(values: Collection[float]) -> float | None:
-    """The sample standard deviation over seeds, which one seed cannot give."""
-    return statistics.stdev(values) if len(values) > 1 else None
 
 
 def as_loss(metric: str, value: float) -> float:

@@ -13,7 +13,7 @@ from metaprox.reports.phrases import (
     metric_title,
     number,
 )
-from metaprox.reports.scores import Score, mean_over_seeds, score_of, spread
+from metaprox.reports.scores import Score, score_of
 from metaprox.store.folder import Json
 
 _UNCERTAINTY = {
@@ -37,7 +37,7 @@ class Section:
             fixed = f" ({assignments(contest.fixed)})" if contest.fixed else ""
             self.title = describe_test(winner.first) + fixed
             self.budget, self.warnings = _budget(winner), _warnings(contest, winner)
-            means = {label: mean_over_seeds(winner.tests[c]) for c, label in _UNCERTAINTY.items()}
+            means = {label: winner.mean(c) for c, label in _UNCERTAINTY.items()}
             self.uncertainty = {k: number(v, 3) for k, v in means.items() if v is not None}
             metrics = ", ".join(map(" ".join, self.uncertainty.items()))
             notes = [f"{self.title}.", self.budget, *[f"Uncertainty: {metrics}."] * bool(metrics)]
@@ -72,7 +72,7 @@ def _validation_table(contest: Contest) -> TextTable:
             *(grid_value(setting.values[key]) for key in keys),
             *[number(setting.standardised)] * contest.is_standardised,
             amount(metric, setting.validation),
-            amount(metric, spread(setting.tests.validation_mean), 2),
+            amount(metric, setting.spread("validation_mean"), 2),
             *map(str, (setting.finished, setting.diverged, setting.missing)),
         ]
         for setting in contest.settings
@@ -120,7 +120,7 @@ def _heat_map(contest: Contest) -> Json | None:
 
 
 def _budget(winner: Setting) -> str:
-    test, seconds = winner.first, mean_over_seeds(winner.tests.train_seconds)
+    test, seconds = winner.first, winner.mean("train_seconds")
     return (
         f"{test.parameters:,} parameters; {test.step:,} training steps in "
         f"{number(seconds, 3)} s on {test.device}; "

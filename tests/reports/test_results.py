@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from metaprox import InputError
-from metaprox.reports import report, results
+from metaprox.reports import Contest, Setting, report, results
 
 
 def test_every_run_has_a_row_whatever_became_of_it(write_sweep):
@@ -56,6 +56,14 @@ def test_a_damaged_sweep_spoils_no_other_run_and_a_damaged_run_has_no_report(
     assert "3 runs: 1 finished, 0 diverged, 2 missing." in report(tmp_path).summary
     with pytest.raises(InputError, match=r"run\.json is damaged"):
         report(tmp_path / "torn")
+
+
+def test_settings_are_scored_and_ranked_from_the_table_despite_its_gaps(write_run):
+    steady = Setting(results(write_run("a", (2, 3, 4), validation=2.0)))
+    shaky = Setting(results(write_run("b"), write_run("c", "diverged")))
+    assert (shaky.score.mean, shaky.validation, shaky.mean("test_ece")) == (2, 1, None)
+    assert steady.less(shaky).mean == 1
+    assert Contest([shaky, steady]).winner is steady
 
 
 def test_the_manual_lists_every_column(write_run):
