@@ -17,9 +17,9 @@ import numpy as np
 from absl import app, flags
 
 from metaprox.configs.methods import METHODS
+from metaprox.reports import markdown_table
 from metaprox.switches import SWITCHES
 from speed import machine, whole_runs
-from speed.report import table
 from speed.rounds import Figures, disagreements, measure, new_process
 from speed.timing import GRAPH
 from speed.workloads import WORKLOADS
@@ -97,10 +97,11 @@ def markdown(
         f"Device `{here['device']}`, with {here['cores']} cores of {here['processor']}; "
         f"{versions}. The losses of {len(errors)} methods are within {errors[worst]:.0e} of the "
         f"CPU's; the furthest is `{worst}`. Later columns are multiples of the default's time.",
-        table(header, map(row, steps)),
-        table(
+        markdown_table(header, map(row, steps), markup=True),
+        markdown_table(
             (f"`{whole_runs.PRESET}`, as", "ms a step", "Multiple"),
             ((name, f"{1e3 * each:.3g}", f"{each / single:.2f}") for name, each in runs.items()),
+            markup=True,
         ),
     ]
     return "\n\n".join(parts) + "\n"

@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from metaprox.reports import markdown_table
 from speed.timing import STEP_LIMIT_SECONDS
 from speed.workloads import WORKLOADS
 
 Measurements = dict[str, dict[str, Any]]
 
 RELU = "metaprox, with ReLU"
+_SUMMARY = ("ms", "Fastest peer", "Its ms", "Speed-up", "Over the fastest PyTorch peer")
+_DETAILS = ("Median ms", "Range", "Samples", "Compile s", "Peak MB", "Step MB", "Difference")
 
 
 def markdown(results: dict[str, Any]) -> str:
@@ -31,39 +34,15 @@ def markdown(results: dict[str, Any]) -> str:
         "## Against the fastest peer and the arithmetic floor",
         f"{machine['processor']}, {machine['cores']} cores, device `{machine['device']}`, "
         f"{machine['gflops']:.0f} GFLOP/s in a float32 matrix product; {versions}.",
-        table(
-            (
-                "Workload",
-                "ms",
-                "Fastest peer",
-                "Its ms",
-                "Speed-up",
-                "Over the fastest PyTorch peer",
-                "Time / floor",
-            ),
-            summary,
-        ),
+        markdown_table(("Workload", *_SUMMARY, "Time / floor"), summary),
         *_cost_of_competition(measured.get("conv_lwta", {})),
         "## Ten times the work",
-        table(("Workload", "Contender", "Time, as a multiple"), _growth(measured)),
+        markdown_table(("Workload", "Contender", "Time, as a multiple"), _growth(measured)),
         "## Start-up",
         "Training is timed until its first step is logged.",
-        table(("Command", "Seconds"), start_up),
+        markdown_table(("Command", "Seconds"), start_up, markup=True),
         "## Every measurement",
-        table(
-            (
-                "Workload",
-                "Contender",
-                "Median ms",
-                "Range",
-                "Samples",
-                "Compile s",
-                "Peak MB",
-                "Step MB",
-                "Difference",
-            ),
-            details,
-        ),
+        markdown_table(("Workload", "Contender", *_DETAILS), details),
     ]
     return "\n\n".join(sections) + "\n"
 
@@ -113,8 +92,3 @@ def _details(name: str, who: str, result: dict[str, Any]) -> Sequence[str]:
 
 def _ms(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """In Markdown."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
+from metaprox.reports import markdown_table
+
 OURS = "metaprox"
 
 
@@ -18,10 +20,9 @@ def page(ledger: pd.DataFrame) -> str:
     best, ratios = peers.idxmin(axis=1), errors[OURS] / peers.min(axis=1)
     intervals = ledger.reindex(columns=["table", "method", "coverage", "width", "queries"]).dropna()
     by_table = intervals.groupby(["table", "method"]).mean()
-    narrower = []
+    narrower, rows = [], []
 
     header = ["Table", *peers, OURS, "Ratio", "Coverage, best peer's", "Width ratio", "Seconds"]
-    rows = [header, ["---"] * len(header)]
     for table, row in errors.iterrows():
         coverage = width = ""
         if (table, OURS) in by_table.index:
@@ -30,7 +31,7 @@ def page(ledger: pd.DataFrame) -> str:
             coverage, width = f"{own.coverage:.1%}, {peer.coverage:.1%}", f"{narrower[-1]:.2f}"
         scores = ["" if np.isnan(row[name]) else f"{row[name]:#.4g}" for name in (*peers, OURS)]
         seconds = f"{means['seconds'][OURS][table]:.0f}"
-        rows.append([str(table), *scores, f"{ratios[table]:.3f}", coverage, width, seconds])
+        rows.append([table, *scores, f"{ratios[table]:.3f}", coverage, width, seconds])
 
     logs, own = np.log(ratios), intervals[intervals.method == OURS]
     low, high = np.exp(scipy.stats.t.interval(0.95, len(logs) - 1, logs.mean(), logs.sem()))
@@ -48,4 +49,4 @@ def page(ledger: pd.DataFrame) -> str:
             f"queries, and from {covered.min():.1%} to {covered.max():.1%} on each table. Their "
             f"width is {scipy.stats.gmean(narrower):.2f} times the peer's (geometric mean)."
         )
-    return "\n".join([*summary, "", *(f"| {' | '.join(row)} |" for row in rows), ""])
+    return "\n".join([*summary, "", markdown_table(header, rows), ""])
