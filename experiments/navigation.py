@@ -1,14 +1,10 @@
 """2D navigation: the return after each adaptation step, over five seeds."""
 
-import numpy as np
-
 from metaprox import FixedEpisodes, reinforcement
-from metaprox.evaluation import estimate_over_seeds
-from metaprox.reports import paired_difference
 from metaprox.runs import Run
 from study import binary
-from study.lab import INNER_RATE, Arm, Lab, Settings, score_on_test
-from study.measurements import NOT_RUN, Measurement, Record, block_means
+from study.lab import INNER_RATE, Arm, Lab, Settings, in_blocks, score_on_test
+from study.measurements import NOT_RUN, Measurement, Record, gain
 from study.page import NAMES, Page
 
 STEPS, SEEDS = range(4), 5
@@ -31,17 +27,17 @@ def returns(run: Run, test: Settings) -> Record:
     )
     goals = FixedEpisodes(tasks, count=test["eval.episodes"])
     steps = reinforcement.evaluate_steps(run.learner, run.meta, goals)
-    return score_on_test(run, test) | {"steps": [block_means(step.scores) for step in steps]}
+    return score_on_test(run, test) | {"steps": [in_blocks(step.scores) for step in steps]}
 
 
-def after(step: int, own: Measurement, less: Measurement | None = None) -> str:
-    """The return after a step, or its paired difference from another's, as a cell."""
-    rows = [[record["steps"][step] for record in m.records] for m in (own, less) if m]
-    if not (seeds := min(map(len, rows))):
-        return NOT_RUN
-    blocks = [np.array(each[:seeds]) for each in rows]
-    found = paired_difference(*blocks) if less else estimate_over_seeds(*blocks)
-    return f"{found.mean:{'+' * bool(less)}.2f} ± {found.ci95:.2f}"
+def after(step: int, own: Measurement) -> Measurement:
+    """The return after a step."""
+    return own.part(lambda row: row["steps"][step])
+
+
+def difference(own: Measurement, other: Measurement) -> str:
+    """The paired difference of two returns, as a cell."""
+    return f"{found.mean:+.2f} ± {found.ci95:.2f}" if (found := gain((own, other))) else NOT_RUN
 
 
 def study(lab: Lab) -> Page:
@@ -61,7 +57,7 @@ def study(lab: Lab) -> Page:
             (
                 name,
                 *(after(step, own) for step in STEPS),
-                after(3, own, scores["MAML"]) if name != "MAML" else "",
+                difference(after(3, own), after(3, scores["MAML"])) if name != "MAML" else "",
                 PUBLISHED.get(name, ""),
             )
             for name, own in scores.items()

@@ -61,15 +61,15 @@ def study(lab: Lab) -> Page:
     page.table(
         ("Method", "5-shot", "10-shot", "Published", "Seeds"),
         (
-            (NAMES[method], five, ten, figures(PUBLISHED[method], ".3f"), len(ten.records) or "")
+            (NAMES[method], five, ten, figures(PUBLISHED[method], ".3f"), ten.seeds or "")
             for method, (five, ten) in scores.items()
         ),
     )
     panels, grid = page.panels(SHOWN), np.linspace(-5, 5, POINTS)
     for method in PUBLISHED:
         first_seed = dataclasses.replace(poster_arm(method), seeds=1)
-        drawn = lab.measure(first_seed, fits, shots=5, episodes=SHOWN, queries=POINTS).records
-        for found in (record for record in drawn[:1] if "fit" in record):
+        found = lab.measure(first_seed, fits, shots=5, episodes=SHOWN, queries=POINTS).first
+        if found.get("fit"):
             for task, axes in enumerate(panels):
                 if not axes.lines:
                     axes.plot(grid, found["truth"][task], "--", color="grey", label="truth")

@@ -44,16 +44,15 @@ def study(lab: Lab) -> Page:
             lab.score(arms.stoch_lwta_ml(lab, network, shots=k) | settings, shots=k) for k in (1, 5)
         )
         one_shot[name] = one
-        entries = one.entry("ece", ".3f"), one.entry("parameters")
+        entries = one.entry("uncalibrated_ece", ".3f"), one.entry("parameters")
         rows.append((name, one, five, figures(published.get(lab.dataset, ())), *entries))
     page.table(("Change", "1-shot", "5-shot", "Published", "ECE", "Parameters"), rows)
 
     page.text("The slides plot accuracy against B without figures, and choose B = 4.")
     by_samples = {n: lab.score(arms.stoch_lwta_ml(lab, network), samples=n) for n in SAMPLES}
-    page.table(
-        ("B", "1-shot", "ECE", "NLL"),
-        ((n, s, s.entry("ece", ".3f"), s.entry("nll", ".3f")) for n, s in by_samples.items()),
-    )
+    columns = "uncalibrated_ece", "uncalibrated_nll"
+    cells = ((n, s, *(s.entry(c, ".3f") for c in columns)) for n, s in by_samples.items())
+    page.table(("B", "1-shot", "ECE", "NLL"), cells)
     (axes,) = page.panels(1)
     plot_scores(axes, by_samples)
     axes.set(xlabel="samples B", ylabel="test accuracy, %")

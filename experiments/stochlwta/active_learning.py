@@ -1,6 +1,7 @@
 """StochLWTA-ML's active learning: label the input of greatest predictive variance, or another."""
 
 import dataclasses
+import operator
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +12,8 @@ from metaprox.runs import Run
 from metaprox.tasks import Sinusoids
 from stochlwta import arms
 from study import binary
-from study.lab import Arm, Lab, Settings
-from study.measurements import Measurement, Record, block_means
+from study.lab import Arm, Lab, Settings, in_blocks
+from study.measurements import Record
 from study.page import NAMES, Page, figures
 
 METHODS = ("abml", "bmaml", "platipus", "stoch_lwta_ml")
@@ -57,9 +58,8 @@ def label_actively(learner: Learner, meta: Meta, episodes: int) -> tuple[np.ndar
 def active_learning(run: Run, _: Settings) -> Record:
     """`label_actively`, for the ledger."""
     errors, gaps = label_actively(run.learner, run.meta, EPISODES)
-    scores = ({"metric": "mse", "blocks": block_means(each)} for each in errors)
     mean_gaps = np.round(gaps.mean(1, dtype=float), 3).tolist()
-    return {**dict(zip(RULES, scores, strict=True)), "gaps": mean_gaps}
+    return {**dict(zip(RULES, map(in_blocks, errors), strict=True)), "gaps": mean_gaps}
 
 
 def study(lab: Lab) -> Page:
@@ -70,11 +70,8 @@ def study(lab: Lab) -> Page:
         steps = arm.settings["train.steps"]
         arm = Arm(arm.preset, arm.settings) | {"train.validate_every": steps}
         found = lab.measure(arm | {"eval.samples": SAMPLES}, active_learning)
-        errors = [
-            Measurement([record.get(rule, record) for record in found.records]) for rule in RULES
-        ]
-        gaps = found.mean("gaps")
-        rows.append((NAMES[method], *errors, "" if gaps is None else figures(gaps)))
+        errors = [found.part(operator.itemgetter(rule)) for rule in RULES]
+        rows.append((NAMES[method], *errors, figures(found.mean("gaps") or ())))
     page = Page(
         lab,
         "Active learning",

@@ -7,7 +7,7 @@ from study.lab import Arm, Lab
 from study.measurements import Measurement, best_on_validation
 from study.page import NAMES, Page, figures
 
-CALIBRATION = ("ece", "nll", "calibrated_ece", "calibrated_nll")
+CALIBRATION = ("uncalibrated_ece", "uncalibrated_nll", "test_ece", "test_nll")
 DENSE, CONVOLUTIONAL = "StochLWTA-ML, dense, `paper`", "StochLWTA-ML, convolutional"
 
 
@@ -25,8 +25,7 @@ def budget(scores: Measurement) -> str:
     """The minutes that a seed trained for, and on what. Rows need not share a processor."""
     if (seconds := scores.mean("train_seconds")) is None:
         return ""
-    processors = sorted({record["processor"] for record in scores.records})
-    return f"{seconds / 60:.0f}, {' and '.join(processors)}"
+    return f"{seconds / 60:.0f}, {' and '.join(sorted(set(scores.tests.device)))}"
 
 
 def study(lab: Lab) -> Page:
@@ -44,7 +43,7 @@ def study(lab: Lab) -> Page:
         ("Method", "1-shot", "5-shot", "Published", "Seeds", "Steps", "Minutes", "Parameters"),
         (
             (
-                *(name, one, five, figures(published.get(method, ())), len(one.records) or ""),
+                *(name, one, five, figures(published.get(method, ())), one.seeds or ""),
                 *(one.entry("step"), budget(one), one.entry("parameters")),
             )
             for name, (method, (one, five)) in rows.items()
@@ -56,7 +55,7 @@ def study(lab: Lab) -> Page:
         (
             (name, *(one.entry(entry, ".3f") for entry in CALIBRATION))
             for name, one in one_shot.items()
-            if one.records
+            if one.seeds
         ),
     )
 

@@ -46,7 +46,7 @@ def study(lab: Lab) -> Page:
         for method in PUBLISHED:
             arm = arms.regressor(lab, method, family)
             scores[method], curves = lab.score(arm), lab.measure(arm, validation_curve)
-            if (errors := curves.mean("errors")) is not None:
+            if curves.is_scored and (errors := curves.mean("errors")):
                 axes.semilogy(curves.mean("steps"), errors, label=NAMES[method])
                 axes.legend(fontsize="x-small", ncols=2)
         axes.set(title=FAMILIES[family], xlabel="outer step", ylabel="validation MSE")

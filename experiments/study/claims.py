@@ -41,7 +41,7 @@ class Claim:
     def verdict(self, *, published_budget: bool) -> str:
         """One of the constants of this file, or `NOT_RUN`."""
         found = gain(*self.pairs)
-        if found is None or not all(baseline.records for baseline, _ in self.baselines):
+        if found is None or not all(baseline.seeds for baseline, _ in self.baselines):
             return NOT_RUN
         if not all(baseline.is_near(published) for baseline, published in self.baselines):
             return LOW_BASELINE if published_budget else SHORT_RUN

@@ -13,21 +13,24 @@ from ml_collections import ConfigDict
 import metaprox
 from metaprox.configs import config_digest
 from metaprox.evaluation import Temperature
+from metaprox.reports import results
 from metaprox.runs import Run
 from speed.machine import hardware
 from study.fingerprints import claim_folder, fingerprint, is_current
 from study.ledger import Ledger
-from study.measurements import Measurement, Record, block_means
+from study.measurements import Measurement, Record
 
 Settings = Mapping[str, Any]
 Measure = Callable[[Run, Settings], Record]
-"""From a finished run and `eval` keys to what the ledger keeps."""
+"""From a finished run and `eval` keys to the columns that the ledger adds to the run's own."""
 
 INNER_RATE = "learner.inner_learning_rate"
 TUNING_FACTORS = (1 / 3, 1, 3)
 TUNING_SHARE = 8  # A trial takes the steps of a real run divided by this.
 # The test that ends a run is cut to nothing: a trial needs none, and a `Measure` makes its own.
 _NO_TEST = {"eval.episodes": 2, "eval.curve_episodes": 0}
+_KEPT = ("status", "seed", "metric", "validation_mean", "parameters", "step", "train_seconds")
+_BLOCKS = 25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +106,7 @@ class Lab:
         records = [self._measure_run(each, measure, test, possible=settled) for each in seeded]
         whole: list[Any] = records[: [*records, None].index(None)]
         self.found.extend(whole)
-        return Measurement(whole, wanted=len(seeded))
+        return Measurement(whole + [{"status": "missing"}] * (len(seeded) - len(whole)))
 
     def config(self, arm: Arm) -> ConfigDict:
         """The arm's config."""
@@ -140,11 +143,15 @@ class Lab:
                 except metaprox.RunError:
                     if not (folder / "diverged.json").exists():
                         raise
-                    return {"diverged": True}
-            wanted = self.config(arm | test)
-            keys = {f"eval.{key}": value for key, value in wanted.eval.items()}
+            (row,) = results(folder).query("latest").to_dict("records")
+            kept = {name: row[name] for name in _KEPT} | {"device": hardware(row["device"])}
+            if row["status"] == "diverged":
+                return kept
+            if row["status"] != "finished":
+                raise metaprox.InputError(f"{folder} cannot be measured: {row['problem']}")
+            keys = {f"eval.{key}": value for key, value in self.config(arm | test).eval.items()}
             path = {"data.path": self.data_path} if self.data_path else {}
-            return measure(metaprox.load_run(folder), keys | path)
+            return kept | measure(metaprox.load_run(folder), keys | path)
 
         return self._once(Job(arm, test), measure.__name__, train_and_measure, possible)
 
@@ -187,21 +194,20 @@ class Lab:
         return self.ledger.find(key)
 
 
+def in_blocks(scores: np.ndarray) -> Record:
+    """The columns for a test's `scores`. Means of blocks pair as episodes do, and are far fewer."""
+    blocks = scores.reshape(_BLOCKS if len(scores) % _BLOCKS == 0 else len(scores), -1).mean(1)
+    status = "finished" if np.isfinite(blocks).all() else "diverged"
+    return {"status": status, "scores": [float(f"{mean:.5g}") for mean in blocks]}
+
+
 def score_on_test(run: Run, test: Settings) -> Record:
-    """The test score in blocks of episodes, what it cost and, for classes, the calibration."""
-    tested, results = run.evaluate(test), run.results or {}
-    record = {
-        "metric": tested.metric,
-        "episodes": len(tested.scores),
-        "blocks": block_means(tested.scores),
-        "validation": round(results["validation"]["mean"], 5),
-        "parameters": results["parameters"],
-        "step": results["step"],
-        "train_seconds": round(results["train_seconds"], 1),
-        "processor": hardware(results["device"]),
-    }
+    """The test score and, for classes, the calibration."""
+    # A stored test would lack the measures before calibration, and cost another validation.
+    tested = run.evaluate(test)
+    record = in_blocks(tested.scores) | {"episodes": len(tested.scores)}
     if tested.metric == "accuracy":
-        for prefix, fitted in (("", Temperature()), ("calibrated_", run.calibration)):
+        for prefix, fitted in (("uncalibrated_", Temperature()), ("test_", run.calibration)):
             metrics = fitted.metrics(tested)
             record |= {prefix + name: round(metrics[name], 4) for name in ("nll", "ece")}
     return record

@@ -1,72 +1,58 @@
-"""What the ledger holds of one arm, and the gain of one arm over another."""
+"""One arm's rows of the ledger as a cell of a table, and the gain of one arm over another."""
 
-import dataclasses
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from metaprox.evaluation import Estimate, estimate_over_seeds
-from metaprox.reports import paired_difference
+from metaprox.evaluation import Estimate
+from metaprox.reports import Contest, Setting
 
 Record = dict[str, Any]
 NOT_RUN = "not run"
-_BLOCKS = 25
 _NEAR_POINTS, _NEAR_ERROR_RATIO = 5, 2
 
 
-def block_means(scores: np.ndarray) -> list[float]:
-    """Means of equal runs of episodes. They pair as episodes do, and are far smaller to keep."""
-    count = _BLOCKS if len(scores) % _BLOCKS == 0 else len(scores)
-    return [float(f"{mean:.5g}") for mean in scores.reshape(count, -1).mean(1)]
+class Measurement(Setting):
+    """A setting as the papers show one: in percent, and with no figure if a seed diverged."""
 
-
-@dataclasses.dataclass(frozen=True)
-class Measurement:
-    """One arm's records, one per seed. As text, its score with one interval over both axes.
-
-    That text says so if there are fewer than the `wanted` seeds.
-    """
-
-    records: Sequence[Record]
-    wanted: int = 1
+    @functools.cached_property
+    def scores(self) -> np.ndarray:
+        """`[seeds, blocks]`, with accuracy in percent."""
+        return super().scores * (100 if self.metric == "accuracy" else 1)
 
     @property
-    def blocks(self) -> np.ndarray | None:
-        """`[seeds, blocks]`, with accuracy in percent; `None` unless every run has a score."""
-        if not (self.records and all("blocks" in record for record in self.records)):
-            return None
-        blocks = np.array([record["blocks"] for record in self.records])
-        return blocks * (100 if self.is_accuracy else 1) if np.isfinite(blocks).all() else None
+    def seeds(self) -> int:
+        """How many have been run."""
+        return self.finished + self.diverged
 
     @property
-    def is_accuracy(self) -> bool:
-        """Whether higher is better."""
-        return self.records[0]["metric"] == "accuracy"
+    def is_scored(self) -> bool:
+        """Whether it has a figure."""
+        return bool(self.finished) and not self.diverged
 
-    def mean(self, name: str) -> Any:
-        """The mean over seeds of an entry of the records; `None` unless they all have it."""
-        whole = self.records and all(name in record for record in self.records)
-        return np.mean([record[name] for record in self.records], axis=0) if whole else None
+    def entry(self, column: str, style: str = ",.0f") -> str:
+        """The mean of a column, as a cell of a table."""
+        return "" if self.diverged or (mean := self.mean(column)) is None else format(mean, style)
 
-    def entry(self, name: str, style: str = ",.0f") -> str:
-        """That mean, as a cell of a table."""
-        return "" if (value := self.mean(name)) is None else format(value, style)
+    def part(self, pick: Callable[[Record], Record]) -> "Measurement":
+        """The same seeds, with the other `scores` that `pick` finds in each finished row."""
+        rows = self.runs.to_dict("records")
+        return Measurement([r | pick(r) if r["status"] == "finished" else r for r in rows])
 
     def is_near(self, published: float) -> bool:
         """Whether it is at most 5 points below a published accuracy, or twice a published error."""
-        if (blocks := self.blocks) is None:
-            return False
-        if self.is_accuracy:
-            return blocks.mean() >= published - _NEAR_POINTS
-        return blocks.mean() <= published * _NEAR_ERROR_RATIO
+        if self.metric == "accuracy":
+            return self.is_scored and self.score.mean >= published - _NEAR_POINTS
+        return self.is_scored and self.score.mean <= published * _NEAR_ERROR_RATIO
 
     def __str__(self) -> str:
-        if (blocks := self.blocks) is None:
-            return "diverged" if self.records else NOT_RUN
-        found, digits = estimate_over_seeds(blocks), 2 if self.is_accuracy else 3
-        partial = f" ({len(blocks)} of {self.wanted} seeds)" * (len(blocks) < self.wanted)
-        return f"{found.mean:.{digits}f} ± {found.ci95:.{digits}f}{partial}"
+        if not self.is_scored:
+            return "diverged" if self.diverged else NOT_RUN
+        digits = 3 if self.metric == "mse" else 2
+        partial = f" ({self.finished} of {len(self.runs)} seeds)" * bool(self.missing)
+        return f"{self.score.mean:.{digits}f} ± {self.score.ci95:.{digits}f}{partial}"
 
 
 Pair = tuple[Measurement, Measurement]
@@ -77,31 +63,25 @@ def gain(*pairs: Pair) -> Estimate | None:
 
     Seeds and episodes are paired. Several pairs give their mean gain: one comparison, not several.
     """
-    seeds, own, others = shared_seeds(*pairs), [], []
-    for ours, theirs in pairs:
-        if (first := ours.blocks) is None or (second := theirs.blocks) is None:
-            return None
-        sign = 1 if ours.is_accuracy else -1
-        own.append(sign * first[:seeds])
-        others.append(sign * second[:seeds])
-    return paired_difference(np.mean(own, axis=0), np.mean(others, axis=0))
+    if not all(each.is_scored for pair in pairs for each in pair):
+        return None
+    seeds, sides = shared_seeds(*pairs), []
+    for side in zip(*pairs, strict=True):
+        means = np.mean([each.scores[:seeds] for each in side], axis=0)
+        sides.append(Setting(side[0].tests.head(seeds).assign(scores=means.tolist())))
+    ours, theirs = sides
+    return theirs.less(ours) if ours.metric == "mse" else ours.less(theirs)
 
 
 def shared_seeds(*groups: Iterable[Measurement]) -> int:
     """The number of seeds that all of these have."""
-    return min(len(each.records) for group in groups for each in group)
+    return min(each.seeds for group in groups for each in group)
 
 
 def best_on_validation(rivals: dict[str, Measurement]) -> str:
-    """The rival that a claim to beat them all is held against, or the first that lacks a score.
+    """The rival that a claim to beat them all is held against, or one that has not been run.
 
     Choosing it on the test episodes would give the claim one chance to fail for each rival.
     """
-
-    def loss(name: str) -> float:
-        rival = rivals[name]
-        if rival.blocks is None:
-            return np.inf if rival.records else -np.inf
-        return rival.mean("validation") * (-1 if rival.is_accuracy else 1)
-
-    return min(rivals, key=loss)
+    rank = Contest(list(rivals.values())).rank
+    return min(rivals, key=lambda name: (bool(rivals[name].seeds), rank(rivals[name])))

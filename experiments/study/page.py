@@ -80,7 +80,7 @@ class Page:
 
 def plot_scores(axes: Any, scores: Mapping[Any, Measurement]) -> None:
     """Draws the mean of each score that exists, against its key."""
-    if means := {x: each.blocks.mean() for x, each in scores.items() if each.blocks is not None}:
+    if means := {x: each.score.mean for x, each in scores.items() if each.is_scored}:
         axes.plot(list(means), list(means.values()), marker="o")
 
 

@@ -10,7 +10,8 @@ EPISODES = np.array([-0.02, 0.0, 0.02])
 
 
 def score(*seeds, metric="accuracy", validation=0.0):
-    return Measurement([{"metric": metric, "blocks": b, "validation": validation} for b in seeds])
+    row = {"status": "finished", "metric": metric, "validation_mean": validation}
+    return Measurement([row | {"scores": own} for own in seeds] or [{"status": "missing"}])
 
 
 def around(*means, **options):
@@ -30,7 +31,7 @@ def test_a_cell_has_one_interval_which_seeds_that_disagree_widen():
 
 def test_missing_and_diverged_runs_have_no_figure():
     assert str(score()) == "not run"
-    assert str(Measurement([*around(0.5).records, {"diverged": True}])) == "diverged"
+    assert str(Measurement([dict(around(0.5).first), {"status": "diverged"}])) == "diverged"
     assert verdict(around(0.5), score()) == NOT_RUN
 
 

@@ -7,6 +7,7 @@ import pytest
 
 import metaprox
 from metaprox.configs import config_digest
+from metaprox.reports import results
 from study import cost, fingerprints
 from study.lab import INNER_RATE, Arm, Lab
 from study.ledger import Ledger, config_of
@@ -30,7 +31,7 @@ def lab(tmp_path_factory, arm):
 def test_the_rate_is_chosen_on_validation_and_only_the_choice_is_tested(lab):
     trials, *tested = lab.ledger.records()
     assert trials["values"] == [0.003, 0.009, 0.027]
-    assert "blocks" not in trials
+    assert "scores" not in trials
     _, best = min(zip(trials["losses"], trials["values"], strict=True))
     settings = [(run["settings"][INNER_RATE], run["settings"]["seed"]) for run in tested]
     assert settings == [(best, 0), (best, 1)]
@@ -38,7 +39,15 @@ def test_the_rate_is_chosen_on_validation_and_only_the_choice_is_tested(lab):
 
 def test_a_score_is_that_of_the_same_config_trained_alone(lab, arm, tmp_path):
     alone = metaprox.train(config_of(lab.ledger.records()[-1]), tmp_path)
-    assert lab.score(arm).blocks[-1].mean() == pytest.approx(alone["mean"], rel=1e-4)
+    assert lab.score(arm).scores[-1].mean() == pytest.approx(alone["mean"], rel=1e-4)
+    columns = ["status", "seed", "metric", "validation_mean", "parameters", "step", "episodes"]
+    assert dict(lab.score(arm).runs.iloc[-1][columns]) == dict(results(tmp_path).iloc[0][columns])
+
+
+def test_a_run_that_diverges_is_recorded_as_such(lab, arm, tmp_path):
+    wild = dataclasses.replace(arm, tuned=(), seeds=1) | {INNER_RATE: 1e30}
+    own = dataclasses.replace(lab, ledger=Ledger(tmp_path / "ledger"), workdir=tmp_path)
+    assert str(own.score(wild)) == "diverged"
 
 
 def test_beside_an_accelerator_a_fingerprint_comes_from_a_cpu_process(lab, monkeypatch):

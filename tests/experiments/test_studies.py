@@ -10,7 +10,7 @@ import metaprox
 import retire
 from metaprox.configs import config_digest
 from stochlwta import step_times
-from stochlwta.active_learning import label_actively
+from stochlwta.active_learning import RULES, label_actively
 from study.binary import FIGURES, picture_name
 from study.lab import Lab
 from study.ledger import RESULTS, Ledger
@@ -47,8 +47,10 @@ class Pretending(Lab):
 
     def measure(self, arm, measure, **test):
         self.config(arm | {f"eval.{key}": value for key, value in test.items()})
-        record = {"metric": "accuracy", "blocks": [0.98, 0.99], "validation": 1, "processor": ""}
-        self.found.append(record := record | {"step": 1, "steps": [[0, 1]] * 4, "train_seconds": 1})
+        test = {"status": "finished", "scores": [0.98, 0.99]}
+        record = test | {"metric": "accuracy", "validation_mean": 1, "device": "", "step": 1}
+        record |= dict.fromkeys(RULES, test) | {"steps": [test] * 4, "train_seconds": 1}
+        self.found.append(record)
         return Measurement([record] * 3)
 
 
