@@ -28,13 +28,7 @@ def on_encoder(method: str, ways: int, shots: int) -> Settings:
     settings |= train(validate_every=50, checkpoint_every=250)
     if METHODS[method].needs_queries:
         settings |= train(queries=3)
-    return {**settings, **_ON_ENCODER.get(method, {})}
-
-
-_ON_ENCODER: dict[str, Settings] = {
-    "meta_lstm": train(steps=200, tasks=1),
-    "bmaml": train(steps=400),
-}
+    return {**settings, **METHODS[method].on_encoder}
 
 
 def on_image_encoder(method: str, ways: int, shots: int) -> Settings:
@@ -54,17 +48,5 @@ def in_groups(name: str, has_encoder: bool) -> Settings:
     settings |= train(frozen=None, validate_every=100, validation_episodes=400)
     if "balanced_batches" in method.keys:
         settings |= learner(balanced_batches=False, inner_batch_size=None)
-    settings |= _IN_GROUPS.get(name, {})
-    return {**settings, **_HEAD_ALONE.get(name, {})} if has_encoder else settings
-
-
-_IN_GROUPS = {"prox_head": learner(learn_anchor=True), "learned_prior": train(steps=0)}
-# On an encoder's vectors an adapter learns the few labels by heart, so it stays the identity.
-_HEAD_ALONE = {
-    "prox_head": train(steps=0) | learner(fit_anchor=True),
-    **{
-        name: train(frozen="/change/", learning_rate=0.01)
-        | learner(frozen="/change/", inner_learning_rate=rate)
-        for name, rate in (("minibatch_prox", 0.05), ("reptile", 0.05), ("finetune", 0.01))
-    },
-}
+    settings |= method.in_groups
+    return {**settings, **method.in_groups_on_encoder} if has_encoder else settings

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from metaprox.configs.edits import edits_of, put
 from metaprox.configs.key import Role
 from metaprox.configs.methods import SOLVER, method_of
-from metaprox.configs.presets import shipped_keys
+from metaprox.configs.presets import declared_keys, shipped_keys
 from metaprox.configs.user_code import find_function, is_own, short_name
 from metaprox.errors import InputError
 
@@ -50,8 +50,10 @@ def parameters_of(name: str) -> Mapping[str, inspect.Parameter]:
 def _of_network(config: ConfigDict, edits: Collection[str]) -> Iterator[Idle]:
     network, method = config.model.name, config.learner.name
     taken = parameters_of(network) if is_own(network) else ()
+    # Two methods may give one name to different keys.
+    keys = shipped_keys() | declared_keys(config.data.name, method)
     for name in edits:
-        key, option = shipped_keys().get(name), name.removeprefix("model.")
+        key, option = keys.get(name), name.removeprefix("model.")
         if key is None or option in taken:
             continue
         if option not in (name, "encoder") and not method_of(method).has_network:

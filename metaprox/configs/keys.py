@@ -177,9 +177,13 @@ TABLES = {
 }
 CLASSES = {
     "data.ways": Key(5, "Classes in an episode.", SEVERAL, needs=_BY_CLASS),
-    "data.stream": Key(bool, "Keep inputs on the host; by default if large.", role=_PLACING),
+    "data.stream": Key(
+        bool, "Keep inputs on the host; by default if large.", role=_PLACING, needs=_BY_CLASS
+    ),
     "train.ways": Key(int, "Ways in training; by default `data.ways`.", SEVERAL, needs=_BY_CLASS),
-    "train.validation_ways": Key(int, "The most ways, if validation has few classes.", SEVERAL),
+    "train.validation_ways": Key(
+        int, "The most ways, if validation has few classes.", SEVERAL, needs=_BY_CLASS
+    ),
     "eval.ways": Key(
         int,
         "Ways in testing; by default `data.ways`.",
@@ -196,10 +200,16 @@ IMAGES = {
     "data.invert": Key(bool, "Make dark ink bright.", role=Role.PIXELS),
     "data.channel_order": Key(str, "For the ImageNet subsets, `rgb` or `bgr`."),
     "data.outliers": Key(
-        0.0, "The share of all-zero images to add to training.", FRACTION, role=Role.PIXELS
+        0.0,
+        "The share of all-zero images to add to training.",
+        FRACTION,
+        role=Role.PIXELS,
+        needs=_BY_CLASS,
     ),
     "data.drop_copies": Key(False, "Use copies of an image once."),
-    "data.within_alphabet": Key(False, "Take an episode's classes from one parent folder."),
+    "data.within_alphabet": Key(
+        False, "Take an episode's classes from one parent folder.", needs=_BY_CLASS
+    ),
     "data.mix": Key(
         (), "Further datasets to train on, as `NAME[=PATH]`.", role=Role.PIXELS | Role.RESUMABLE
     ),
@@ -209,8 +219,12 @@ IMAGES = {
     "eval.shift": Key(
         0, "Average over moves by so many pixels to each corner.", NOT_NEGATIVE, role=Role.PIXELS
     ),
-    "augment.rotated_classes": Key(False, "Each quarter turn is a class.", role=Role.PIXELS),
-    "augment.mirrored_classes": Key(False, "Each mirror image is a class.", role=Role.PIXELS),
+    "augment.rotated_classes": Key(
+        False, "Each quarter turn is a class.", role=Role.PIXELS, needs=_BY_CLASS
+    ),
+    "augment.mirrored_classes": Key(
+        False, "Each mirror image is a class.", role=Role.PIXELS, needs=_BY_CLASS
+    ),
     "augment.shift": Key(0, "The most pixels to move an image by.", NOT_NEGATIVE, role=Role.PIXELS),
     "augment.flip": Key(False, "Mirror half of the images.", role=Role.PIXELS),
     "augment.jitter": Key(float, "The size of random warps.", FRACTION, role=Role.PIXELS),

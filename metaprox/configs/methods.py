@@ -4,7 +4,7 @@ The method `NAME` is the function `NAME` in `metaprox/learners/NAME.py`.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from ml_collections import ConfigDict
@@ -22,6 +22,9 @@ class Method:
         keys: Its `learner` keys. Apart from the solver's, they are its function's arguments.
         regression: Its settings for sinusoids and tables; `None` if it only classifies.
         classification: Its settings for images, on top of `episodes`.
+        on_encoder: What goes on top of those for an adapter on an encoder's vectors.
+        in_groups: What goes on top of them when `data.task_column` makes the tasks.
+        in_groups_on_encoder: What goes on top of all three.
         episodes: From the ways to train on and the shots to test on, the settings that follow.
         starting_values: For each key that only says where some parameters start, a regular
             expression of their paths.
@@ -37,6 +40,9 @@ class Method:
     keys: Keys = dataclasses.field(default_factory=dict)
     regression: Settings | None = None
     classification: Settings = dataclasses.field(default_factory=dict)
+    on_encoder: Settings = dataclasses.field(default_factory=dict)
+    in_groups: Settings = dataclasses.field(default_factory=dict)
+    in_groups_on_encoder: Settings = dataclasses.field(default_factory=dict)
     episodes: Callable[[int, int], Settings] = lambda ways, shots: {}
     starting_values: Settings = dataclasses.field(default_factory=dict)
     has_network: bool = True
@@ -47,8 +53,9 @@ class Method:
 
     def having(self, **changes: Any) -> Self:
         """This record with `changes`, of which keys and settings are added to its own."""
-        for name in changes.keys() & {"keys", "regression", "classification"}:
-            changes[name] = {**(getattr(self, name) or {}), **changes[name]}
+        for name, change in changes.items():
+            if isinstance(change, Mapping):
+                changes[name] = {**(getattr(self, name) or {}), **change}
         return dataclasses.replace(self, **changes)
 
 
@@ -75,6 +82,7 @@ _STATISTICS = {
 }
 _STRENGTH = Key(1.0, "λ, the pull towards the prior.")
 _ANY_STRENGTH = dataclasses.replace(_STRENGTH, allows=NOT_NEGATIVE)
+_LP_NORM = "learner.regularizer", one_of("lp_norm")
 _POSTERIOR = {"initial_std": Key(0.01, "Where the weights' deviations start.")}
 _KL_WEIGHT = {"kl_weight": Key(1e-6, "The weight of the KL term.", NOT_NEGATIVE)}
 
@@ -83,6 +91,12 @@ def _one_shot_steps(ways: int, shots: int) -> Settings:
     # Each inner step sees one new image of every class, so from the second on it is a 1-shot test.
     batches = learner(inner_batch_size=ways, balanced_batches=True)
     return batches | train(ways=ways, shots=max(shots, 3))
+
+
+def _head_alone(rate: float) -> Settings:
+    # On an encoder's vectors an adapter learns the few labels by heart, so it stays the identity.
+    inner_steps = learner(frozen="/change/", inner_learning_rate=rate)
+    return inner_steps | train(frozen="/change/", learning_rate=0.01)
 
 
 _SOLVER = SOLVER | _SAMPLES
@@ -120,8 +134,8 @@ METHODS = {
             "regularizer": Key(
                 "squared_l2", "R.", one_of("squared_l2", "l21", "log_l21", "lp_norm")
             ),
-            "norm_p": Key(2.0, "p of `lp_norm`."),
-            "norm_q": Key(2.0, "q of `lp_norm`."),
+            "norm_p": Key(2.0, "p of `lp_norm`.", needs=_LP_NORM),
+            "norm_q": Key(2.0, "q of `lp_norm`.", needs=_LP_NORM),
         },
         # Each inner step sees four new points, so the outer step is rewarded for generalising.
         regression=inner(rate=0.003, steps=16, test_steps=256, inner_batch_size=4)
@@ -129,12 +143,13 @@ METHODS = {
         | train(steps=24_000, shots=64, optimizer="muon", weight_decay=0.03)
         | train(validate_every=6000, validation_episodes=200),
         classification=train(steps=20_000),
+        in_groups_on_encoder=_head_alone(rate=0.05),
     ),
     "stoch_lwta_ml": _REPTILE.having(
         regression=stochastic() | inner(rate=0.005, steps=16, test_steps=64) | train(steps=3000),
         classification=stochastic() | learner(inner_learning_rate=0.5),
     ),
-    "reptile": _REPTILE,
+    "reptile": _REPTILE.having(in_groups_on_encoder=_head_alone(rate=0.05)),
     "maml": _SECOND_ORDER.having(
         keys={
             "learn_rates": Key(False, "Learn a rate for each array and step.", role=Role.ROWS),
@@ -174,6 +189,7 @@ METHODS = {
         classification=inner(rate=0.75, steps=1, test_steps=3)
         | learner(objective="ensemble", particles=3, initial_spread=0.1)
         | train(tasks=2),
+        on_encoder=train(steps=400),
         keeps_posterior=True,
     ),
     "platipus": _SECOND_ORDER.having(
@@ -210,6 +226,7 @@ METHODS = {
         | train(steps=2000, clip_norm=1.0),
         classification=learner(inner_steps=2, inner_learning_rate=0.3, hidden=4)
         | train(steps=2500, tasks=3, clip_norm=1.0),
+        on_encoder=train(steps=200, tasks=1),
         starting_values={"inner_learning_rate": "gate_bias"},
     ),
     "variational_prox": _FIRST_ORDER.having(
@@ -237,6 +254,8 @@ METHODS = {
         },
         regression=learner(prox_strength=0.1)
         | train(steps=8000, tasks=8, learning_rate=3e-3, clip_norm=1.0),
+        in_groups=learner(learn_anchor=True),
+        in_groups_on_encoder=train(steps=0) | learner(fit_anchor=True),
         starting_values={"prox_strength": "log_strength"},
         exact_head=lambda own: own.learn_anchor,
     ),
@@ -251,6 +270,7 @@ METHODS = {
         # Endless tasks cannot be fitted at once, so one process is trained on episodes.
         regression=learner(members=("network",), folds=1)
         | train(steps=3000, tasks=8, learning_rate=0.02, clip_norm=1.0),
+        in_groups=train(steps=0),
     ),
     "imaml": _THROUGH_STEPS.having(
         keys={
@@ -288,6 +308,7 @@ METHODS = {
         keys=_SOLVER,
         regression=inner(rate=0.01, steps=300, inner_optimizer="adam") | train(steps=500),
         classification=inner(rate=0.1, steps=3) | train(steps=4000, shots=1, queries=1),
+        in_groups_on_encoder=_head_alone(rate=0.01),
         needs_queries=False,
     ),
 }

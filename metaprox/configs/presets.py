@@ -74,7 +74,8 @@ def preset(
     config = default_config(dataset, method)
     config.update_from_flattened_dict(family.common)
     if task_column and "task_column" not in config.data:
-        raise InputError(f"{dataset} has no task column. These do: table, text and images.")
+        others = ", ".join(name for name, x in FAMILIES.items() if "data.task_column" in x.keys)
+        raise InputError(f"{dataset} has no task column. These do: {others}.")
     if task_column:
         config.data.task_column = task_column
         config.data.shots = _GROUP_SHOTS if family.grouped else config.data.shots

@@ -7,11 +7,12 @@ import collections
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from ml_collections import ConfigDict
 from PIL import Image
 
 from metaprox.datasets.images.decoding import Shaping, try_shaping
@@ -32,7 +33,7 @@ class Examples:
 
     Attributes:
         frame: A row for each, with the columns that lead an output.
-        items: What `Encoder.stream` takes.
+        items: What `Encoding.stream` takes. Each is hashable or has a `name`, which tells repeats.
         names: What messages call each.
         labels: The class of each, if they are labelled.
         tasks: The task of each, if a table names them.
@@ -62,6 +63,12 @@ class Reader(abc.ABC):
 
     label_column: str = "label"
     task_column: str = ""
+
+    @classmethod
+    def of(cls, columns: Mapping[str, str] | ConfigDict) -> Self:
+        """With those of the `columns` that it has a field for."""
+        names = (field.name for field in dataclasses.fields(cls))
+        return cls(**{name: columns[name] for name in names if columns.get(name)})
 
     @abc.abstractmethod
     def read(self, source: Any, *, labelled: bool) -> Examples:
@@ -164,11 +171,3 @@ def _reading(folder: Path, cell: str) -> Callable[[], Any]:
 def _thumbnail(image: Image.Image) -> np.ndarray:
     grey = np.asarray(image.convert("L").resize((_SIDE, _SIDE), Image.Resampling.BOX), float)
     return grey - grey.mean()
-
-
-def reader_for(reads: str, columns: dict[str, str]) -> Reader:
-    """The reader of `text` or of `images`, with those of the `columns` that it has a use for."""
-    reader = TextReader if reads == "text" else PhotoReader
-    return reader(
-        **{f.name: columns[f.name] for f in dataclasses.fields(reader) if f.name in columns}
-    )

@@ -17,7 +17,6 @@ from metaprox.kinds.codec import (
     rows_by_task,
     support_limit,
 )
-from metaprox.kinds.examples import reader_for
 from metaprox.kinds.items import Encoding, first_copies
 
 
@@ -38,7 +37,7 @@ class ItemCodec:
         classes: Sequence[str] = (),
         shape: Sequence[int] = (),
     ) -> None:
-        self.reader = reader_for(encoding.reads, dict(columns))
+        self.reader = encoding.reader.of(columns)
         self._encoding, self._classes, self._shape = encoding, classes, shape
 
     @classmethod

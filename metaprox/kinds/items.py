@@ -16,7 +16,7 @@ from metaprox.errors import InputError
 from metaprox.evaluation import Evaluation, FixedEpisodes, baselines
 from metaprox.kinds import Data, DataCard, by_class, by_group
 from metaprox.kinds.codec import rows_by_task
-from metaprox.kinds.examples import Examples, reader_for
+from metaprox.kinds.examples import Examples, Reader
 from metaprox.kinds.kind import SPLITS, support_baselines
 
 
@@ -32,12 +32,14 @@ class Encoding(Protocol):
     """Turns photos or texts into a network's inputs.
 
     Attributes:
-        reads: `images` or `text`.
+        kind: The `Family.kind` of the datasets that it serves, such as `images` or `text`.
+        reader: What lists their examples.
         dtype: That of the inputs, as they are stored.
         about: As JSON, all that it takes to make this encoding again.
     """
 
-    reads: str
+    kind: str
+    reader: type[Reader]
     dtype: np.dtype
     about: dict[str, Any]
 
@@ -55,10 +57,9 @@ def load_table_of(config: ConfigDict, encoding: Encoding, like: DataCard | None)
     data = config.data
     if not data.path:
         raise InputError("Set data.path to a table with a column of examples and one of labels.")
-    columns = {
-        key: data[key] for key in ("text_column", "label_column", "task_column") if data.get(key)
-    }
-    examples = reader_for(encoding.reads, columns).read(data.path, labelled=True)
+    reader = encoding.reader.of(data)
+    columns = {key: name for key, name in dataclasses.asdict(reader).items() if name}
+    examples = reader.read(data.path, labelled=True)
     if data.task_column:
         return _load_groups(config, encoding, examples, columns, like)
     # A repeated example counts once, or it could be both a support row and a query.
@@ -132,10 +133,8 @@ def _load_groups(
 ) -> Data:
     from metaprox.datasets.tables.dataset import deal_examples  # Imports pandas.
 
-    data, classes = (
-        config.data,
-        (like and (like.encoding or {}).get("classes")) or examples.classes(),
-    )
+    data = config.data
+    classes = (like and (like.encoding or {}).get("classes")) or examples.classes()
     if strangers := set(examples.labels) - set(classes):
         raise InputError(f"{data.path} has the class {min(strangers)!r}, which the run does not.")
     dealt = deal_examples(data.path, data.task_column, examples.tasks, data.split_seed)
@@ -167,7 +166,7 @@ def _load_groups(
 
 def _card(encoding: Encoding, inputs: np.ndarray, identity: Any, about: dict[str, Any]) -> DataCard:
     return DataCard(
-        kind=encoding.reads,
+        kind=encoding.kind,
         fingerprint=hashlib.sha256(ascii(identity).encode()).hexdigest()[:16],
         input_shape=list(inputs.shape[1:]),
         outputs=0,

@@ -11,13 +11,15 @@ from metaprox.datasets import Preprocessing
 from metaprox.datasets.images.decoding import decode_all, try_decoding
 from metaprox.errors import InputError
 from metaprox.kinds.copies import on_disk
+from metaprox.kinds.examples import PhotoReader, Reader
 from metaprox.kinds.items import Encoded
 
 
 class Pixels:
     """The `Encoding` that resizes and converts."""
 
-    reads, dtype = "images", np.dtype(np.uint8)
+    kind, dtype = "images", np.dtype(np.uint8)
+    reader: type[Reader] = PhotoReader
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         self._preprocessing, self.about = preprocessing, dataclasses.asdict(preprocessing)

@@ -21,10 +21,12 @@ from metaprox.errors import InputError, checked
 from metaprox.kinds import DataCard
 from metaprox.kinds.codec import padded
 from metaprox.kinds.copies import on_disk
+from metaprox.kinds.examples import PhotoReader, Reader, TextReader
 from metaprox.kinds.items import Encoded
 from metaprox.models import fine_tuned
 
 _FINISHING_BATCH = 16
+_READERS: dict[str, type[Reader]] = {"images": PhotoReader, "text": TextReader}
 
 
 class Vectors:
@@ -36,7 +38,8 @@ class Vectors:
     dtype = np.dtype(np.float32)
 
     def __init__(self, encoder: Encoder, tuned: int = 0, shape: Sequence[int] = ()) -> None:
-        self.encoder, self.reads, self._tuned, self._shape = encoder, encoder.reads, tuned, shape
+        self.encoder, self._tuned, self._shape = encoder, tuned, shape
+        self.kind, self.reader = encoder.reads, _READERS[encoder.reads]
         self.about = {"encoder": encoder.name, "revision": encoder.revision, "tuned_blocks": tuned}
         self.about["recipe"] = dataclasses.asdict(encoder.recipe)
 
@@ -53,9 +56,9 @@ class Vectors:
         """That of `model.encoder`, or of the run that the data is to be `like`."""
         model = config.model
         made = cls.of_run(like) if like else cls(load_encoder(model.encoder), model.tuned_blocks)
-        if made.reads != reads:
+        if made.kind != reads:
             name = made.encoder.name
-            raise InputError(f"{name} reads {made.reads}, but this dataset holds {reads}.")
+            raise InputError(f"{name} reads {made.kind}, but this dataset holds {reads}.")
         return made
 
     def stream(self, items: Sequence[Any]) -> Iterator[np.ndarray | InputError]:

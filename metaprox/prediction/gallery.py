@@ -35,8 +35,8 @@ def gallery(asked: Examples, answers: pd.DataFrame, notes: list[str]) -> bytes:
     sources = {row: _data_url(x) for row, x in zip(photos, thumbnails, strict=True)}
 
     def card(row: Any) -> dict[str, Any]:
-        name = asked.names[row.Index]
-        caption = Path(name).name if row.Index in photos else asked.items[row.Index][:300]
+        name, item = asked.names[row.Index], asked.items[row.Index]
+        caption = item[:300] if isinstance(item, str) else Path(name).name
         return {"answer": row, "name": name, "caption": caption, "source": sources.get(row.Index)}
 
     columns = ["prediction", "probability", "label_set"]

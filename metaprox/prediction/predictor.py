@@ -155,11 +155,13 @@ class AdaptedPredictor(abc.ABC):
                     errors |= dict.fromkeys(chunk.rows.tolist(), str(error))
                     continue
                 numbers = [values for values in columns.values() if values.dtype.kind == "f"]
-                diverged = chunk.rows[~np.isfinite(numbers).all(0)]
-                errors |= dict.fromkeys(diverged.tolist(), _DIVERGED)
+                is_finite = np.isfinite(numbers).all(0)
+                errors |= dict.fromkeys(chunk.rows[~is_finite].tolist(), _DIVERGED)
                 parts.append({"": chunk.rows, **columns})
-                if chunk.points and chunk.scores is not None and not len(diverged):
-                    review.add(chunk.rows, chunk.points, chunk.scores, columns["probability"])
+                if chunk.points and chunk.scores is not None and is_finite.any():
+                    kept = np.flatnonzero(is_finite)
+                    sure, points = columns["probability"][kept], chunk.points.take(kept)
+                    review.add(chunk.rows[kept], points, chunk.scores[kept], sure)
         _report(errors, len(asked.frame))
         table = pd.DataFrame({name: np.concatenate([x[name] for x in parts]) for name in parts[0]})
         table = table.set_index("").rename_axis(None).drop(index=list(errors), errors="ignore")

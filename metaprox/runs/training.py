@@ -97,6 +97,8 @@ def rehearse(config: ConfigDict, *, steps: int = 10, dataset: Any = None) -> Reh
         steps: How many, up to `train.log_every`.
         dataset: Data already in memory, in place of `data.path`.
     """
+    if steps < 1:
+        raise InputError(f"A rehearsal takes at least one step, not {steps}.")
     check(config)
     check_idle(config)
     config = with_queries(config)

@@ -1,4 +1,4 @@
-"""From what any release stored to what this one writes. No other code knows an older form.
+"""From what any release stored to what this one writes.
 
 Each step leaves today's form as it is, so nothing needs to know which release wrote a file.
 `tests/release/stored` has files of every release.

@@ -16,9 +16,11 @@ from metaprox.runs.sweeps import plan_sweep
         ("sinusoid:maml", {"train.weight_decay": 0.1}),
         ("sinusoid", {"model.average_pool": True}),
         ("omniglot:maml", {"model.input_scaling": True}),
+        ("sinusoid:minibatch_prox", {"learner.norm_p": 1.5}),
+        ("images", {"data.task_column": "shop", "augment.mirrored_classes": True}),
     ],
 )
-def test_a_key_that_the_network_ignores_is_refused(preset, changes):
+def test_a_key_that_would_be_ignored_is_refused(preset, changes):
     with pytest.raises(metaprox.InputError, match=f"{list(changes)[-1]} has no effect unless"):
         metaprox.load_config(preset, changes)
 
@@ -84,6 +86,8 @@ def test_a_rehearsal_refuses_what_training_would(own):
     config.model.name, config.model.dtype = own("bare"), "bfloat16"
     with pytest.raises(metaprox.InputError, match=r"model\.dtype is set"):
         metaprox.runs.rehearse(config)
+    with pytest.raises(metaprox.InputError, match="at least one step"):
+        metaprox.runs.rehearse(metaprox.preset("sinusoid"), steps=0)
 
 
 @pytest.mark.parametrize("key", ["learner.test_steps", "learner.samples", "eval.samples"])

@@ -1,3 +1,5 @@
+import importlib
+import inspect
 import itertools
 
 import pytest
@@ -7,11 +9,22 @@ from metaprox import InputError
 from metaprox.configs import config_digest
 from metaprox.configs.checks import check
 from metaprox.configs.edits import flatten
-from metaprox.configs.methods import METHODS
+from metaprox.configs.methods import METHODS, SOLVER
 from metaprox.configs.presets import FAMILIES
 from metaprox.kinds.kind import DataCard, episode_shape
 from metaprox.runs.building import build_learner
 from metaprox.runs.optimizers import build_optimizer
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_key_of_a_method_reaches_its_function(name):
+    function = getattr(importlib.import_module(f"metaprox.learners.{name}"), name)
+    taken = set(inspect.signature(function).parameters)
+    if "solver" in taken or "test_solver" in taken:
+        taken |= {*SOLVER, "running_statistics"}
+    if "regularizer" in taken:
+        taken |= {"norm_p", "norm_q"}
+    assert set(METHODS[name].keys) <= taken
 
 
 @pytest.mark.parametrize("dataset", FAMILIES)

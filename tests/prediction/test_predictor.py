@@ -12,7 +12,7 @@ import metaprox
 from metaprox import Batch, InputError, RunError, TrainState
 from metaprox.cli.main import main
 from metaprox.kinds import codec
-from metaprox.kinds.item_codec import _balanced
+from metaprox.kinds.item_codec import ItemCodec, _balanced
 from metaprox.kinds.loading import load_data
 from metaprox.prediction import adaptation
 from metaprox.runs.building import build_learner, example_support
@@ -410,3 +410,19 @@ def test_a_sinusoid_run_adapts_by_steps_whatever_the_padding(tmp_path, tiny):
     np.testing.assert_allclose(frame.y_upper - frame.y_mean, 0.9 * np.sqrt(4))
     with pytest.raises(RunError, match="not finite"):
         predictor.predict((x * 1e15, x), x)
+
+
+def test_a_query_that_diverges_costs_the_others_nothing(images, monkeypatch):
+    support = [*pictures(1, 3), *pictures(2, 3)], list("aaabbb")
+    adapted, queries = images.adapt(support), [*pictures(1, 2), *pictures(2, 2)]
+    expected, columns = adapted.predict(queries[1:]), ItemCodec.columns
+
+    def spoilt(*arguments, **options):
+        answers = columns(*arguments, **options)
+        return answers | {"probability": np.append(np.nan, answers["probability"][1:])}
+
+    monkeypatch.setattr(ItemCodec, "columns", spoilt)
+    frame = adapted.predict(queries)
+    assert "not finite" in frame.error[0]
+    np.testing.assert_allclose(frame.novelty[1:], expected.novelty, atol=1e-5)
+    assert list(frame.label_next[1:]) == list(expected.label_next)

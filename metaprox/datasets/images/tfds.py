@@ -25,7 +25,7 @@ from metaprox.errors import InputError
 
 # A catalogue name, then perhaps a config and a version: emnist/balanced:3.1.0.
 _NAME = re.compile(r"(\w+)(/[\w.+-]+)?(:[\d.*]+)?")
-_NEEDS_TENSORFLOW = "needs TensorFlow: pip install 'metaprox[tensorflow]'."
+_NEEDS_TENSORFLOW = "needs TensorFlow: pip install '.[tensorflow]'."
 
 
 def load(
