@@ -139,5 +139,5 @@ def test_preparing_without_tensorflow_says_what_to_install(tmp_path, monkeypatch
     monkeypatch.setattr(
         MetaproxGlyphs, "_split_generators", lambda *_, **__: importlib.import_module("tensorflow")
     )
-    with pytest.raises(InputError, match=r"metaprox\[tensorflow\]"):
+    with pytest.raises(InputError, match=r"pip install .*\[tensorflow\]"):
         load(tmp_path)
