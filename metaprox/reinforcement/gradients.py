@@ -72,6 +72,7 @@ def _discounted_sums(terms: jax.Array, factor: Scalar, *, reverse: bool = False)
     return jax.lax.scan(add, jnp.zeros_like(terms[0]), terms, reverse=reverse)[1]
 
 
+@jax.default_matmul_precision("highest")
 def _linear_fit(trajectories: Trajectories, targets: jax.Array) -> jax.Array:
     """The baseline of Duan et al. (2016), on standardised features so that float32 suffices."""
     steps, count = targets.shape
