@@ -1,12 +1,50 @@
-"""The record presets beside the published figures. It reuses the runs of `presets.py`."""
+"""The best runs beside the published figures: those that are kept, and then record presets."""
 
 import dataclasses
 
+import pandas as pd
+
+from metaprox.reports import results
 from study import binary
 from study.lab import Arm, Lab, Settings
+from study.ledger import TRAINED
+from study.measurements import Measurement, gain
 from study.page import Page
 
 EPISODES = 2000
+
+
+@dataclasses.dataclass(frozen=True)
+class Kept:
+    """A run in `trained`, with a `published` figure for each test's shots and protocol.
+
+    `body` names the run whose parameters it started from.
+    """
+
+    name: str
+    about: str
+    published: dict[tuple[int, str], str]
+    body: str | None = None
+
+
+KEPT = (
+    Kept(
+        "mini_imagenet-poster",
+        "MinibatchProx, as on the poster",
+        {(1, "single_query"): "48.51, MinibatchProx", (1, "transductive"): "50.77, MinibatchProx"},
+    ),
+    Kept(
+        "mini_imagenet-record",
+        "`prox_head`, the preset `mini_imagenet:5w1s`",
+        {(1, "support"): "54.11, StochLWTA-ML", (5, "support"): "66.70, StochLWTA-ML"},
+    ),
+    Kept(
+        "mini_imagenet-minibatch_prox",
+        "MinibatchProx, on that pre-trained body",
+        {(1, "support"): "48.51, MinibatchProx", (5, "support"): "64.15, MinibatchProx"},
+        body="mini_imagenet-record",
+    ),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,11 +62,6 @@ _OMNIGLOT = {1: "97.79, StochLWTA-ML", 5: "98.97, StochLWTA-ML"}
 _CIFAR = {1: "58.9, MAML, transductive", 5: "71.5, MAML, transductive"}
 _EIGHT_VIEWS = {"learner.samples": 1, "eval.turn": True, "eval.flip": True}
 MODELS = (
-    Model(
-        "mini_imagenet:5w1s",
-        {1: "54.11, StochLWTA-ML", 5: "66.70, StochLWTA-ML"},
-        also_one_view=True,
-    ),
     Model(
         "mini_imagenet:minibatch_prox,5w1s,record",
         {1: "48.51, MinibatchProx", 5: "64.15, MinibatchProx"},
@@ -58,14 +91,40 @@ MODELS = (
 )
 
 
+def kept_rows(tests: pd.DataFrame) -> list[tuple[object, ...]]:
+    """A row for each of the `tests`, from `results`, that a kept run is known for."""
+    standard = tests.query(f"episodes == {EPISODES} and eval_seed == 0 and views == 1")
+
+    def stored(name: str, shots: int, protocol: str) -> Measurement | None:
+        found = standard.query("run == @name and shots == @shots and protocol == @protocol")
+        return Measurement(found.head(1)) if len(found) else None
+
+    rows: list[tuple[object, ...]] = []
+    for run in KEPT:
+        for (shots, protocol), published in run.published.items():
+            if score := stored(run.name, shots, protocol):
+                body = run.body and stored(run.body, shots, protocol)
+                added = body and gain((score, body))
+                over = f"{added.mean:+.2f} ± {added.ci95:.2f}" if added else ""
+                test = f"{shots}-shot" + f", `{protocol}`" * (protocol != "support")
+                sizes = score.entry("parameters"), score.entry("step")
+                rows.append((f"`{run.name}`", run.about, test, score, over, published, *sizes))
+    return rows
+
+
 def study(lab: Lab) -> Page:
     """Each model, tested at each number of shots."""
     page = Page(
         lab,
         "Records",
-        f"Accuracy in percent, or MSE, of one run with seed 0, on {EPISODES:,} test episodes. The "
-        "shots of one model share a row. Published figures are for one view.",
+        f"Accuracy in percent, or MSE, of one run with seed 0, on {EPISODES:,} test episodes. "
+        "These runs are [kept](#the-kept-runs), and are tested in one view. A run that starts from "
+        "a pre-trained body has its paired gain over that body, which had no further "
+        "meta-training.",
     )
+    header = ("Run", "What", "Test", "Score", "Over its body", "Published", "Parameters", "Steps")
+    page.table(header, kept_rows(results(TRAINED)))
+    page.text("These train from scratch, and are not kept. Published figures are for one view.")
     rows = []
     for model in MODELS:
         arm = Arm(model.preset, model.changes)

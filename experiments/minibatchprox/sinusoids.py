@@ -11,7 +11,7 @@ from study import binary
 from study.claims import SEEDS, Claim
 from study.lab import INNER_RATE, Arm, Lab, Settings
 from study.measurements import Record
-from study.page import NAMES, Page, figures
+from study.page import NAMES, Page, figures, with_median
 
 SHOTS = (5, 10)
 PUBLISHED = {
@@ -61,8 +61,8 @@ def study(lab: Lab) -> Page:
     page.table(
         ("Method", "5-shot", "10-shot", "Published", "Seeds"),
         (
-            (NAMES[method], five, ten, figures(PUBLISHED[method], ".3f"), ten.seeds or "")
-            for method, (five, ten) in scores.items()
+            (NAMES[m], *map(with_median, row), figures(PUBLISHED[m], ".3f"), row[-1].seeds or "")
+            for m, row in scores.items()
         ),
     )
     panels, grid = page.panels(SHOWN), np.linspace(-5, 5, POINTS)

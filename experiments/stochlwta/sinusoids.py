@@ -6,7 +6,7 @@ from study import binary
 from study.claims import Claim
 from study.lab import Lab, Settings
 from study.measurements import Record, best_on_validation
-from study.page import NAMES, Page, figures
+from study.page import NAMES, Page, figures, with_median
 
 FAMILIES = {"finn": "default", "challenging": "challenging"}
 # The final MSE in each setting, read off the paper's plots.
@@ -35,10 +35,10 @@ def study(lab: Lab) -> Page:
     page = Page(
         lab,
         "Sinusoids of the slides",
-        f"10-shot MSE on 1,000 test tasks, for three seeds, after {steps:,} outer steps of 4 tasks "
-        "with 20 points each. Two hidden layers of 64 units: tanh, or stochastic LWTA. Each method "
-        "adapts as its preset does. Predicting zero scores 4.25. Published figures are read off "
-        "plots.",
+        "Mean 10-shot MSE on 1,000 test tasks, with the median in brackets, for three seeds, after "
+        f"{steps:,} outer steps of 4 tasks with 20 points each. Two hidden layers of 64 units: "
+        "tanh, or stochastic LWTA. Each method adapts as its preset does. Predicting zero scores "
+        "4.25. Published figures are read off plots.",
     )
     columns = []
     for column, (family, axes) in enumerate(zip(FAMILIES, page.panels(2), strict=True)):
@@ -63,7 +63,7 @@ def study(lab: Lab) -> Page:
     page.table(
         ("Method", "Default", "Challenging", "Published"),
         (
-            (NAMES[method], *(scores[method] for scores in columns), figures(published, "g"))
+            (NAMES[method], *(with_median(x[method]) for x in columns), figures(published, "g"))
             for method, published in PUBLISHED.items()
         ),
     )

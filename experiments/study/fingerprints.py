@@ -1,7 +1,8 @@
 """A few numbers that change when the code changes what a config computes.
 
 Every recorded figure keeps those of the code that made it. They come from three steps of a
-miniature of its config on made-up data, so they take seconds and need no dataset.
+miniature of its config on made-up data, so they take seconds and need no dataset. A run that is
+kept in `trained` needs no steps: it keeps its answers to a made-up task.
 """
 
 import atexit
@@ -18,13 +19,14 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox import InputError
+from metaprox import Batch, InputError, Meta
 from metaprox.cli import start_jax
 from metaprox.configs import config_digest
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
-from metaprox.runs import Rehearsal, rehearse
+from metaprox.runs import Rehearsal, Run, rehearse
 
 TOLERANCE = 1e-3  # Relative. Processors and compiler options round differently.
+ANSWERS = "answers.json"
 _STEPS, _SIDE, _CLASSES, _IMAGES = 3, 6, 64, 32
 # What replaces each key that is set. Clips and KL terms are made to matter from the first step.
 _MINIATURE = {
@@ -61,6 +63,24 @@ def rehearse_miniature(config: ConfigDict) -> Rehearsal:
 def is_current(recorded: Sequence[float], config: ConfigDict) -> bool:
     """Whether the installed code gives `config` the fingerprint that was `recorded`."""
     return np.allclose(fingerprint(config), recorded, rtol=TOLERANCE, atol=0)
+
+
+def answers_of(run: Run) -> np.ndarray:
+    """The logits `[ways, ways]` of a run on images, for a 1-shot task of coarse random patterns."""
+    ways, (side, _, channels) = run.config.data.ways, run.card.input_shape
+    rng, key = np.random.default_rng(0), jax.random.key(0)
+    patterns = 0.7 * rng.random((ways, 4, 4, channels)) + 0.3 * rng.random(
+        (2, ways, 4, 4, channels)
+    )
+    known, asked = jax.image.resize(patterns, (2, ways, side, side, channels), "linear")
+    support, learner = Batch.from_labels(known, np.arange(ways), classes=ways), run.learner
+
+    @jax.jit
+    def answer(meta: Meta) -> jax.Array:
+        return learner.predict(learner.adapt(meta, key, support), key, asked).mean(0)
+
+    with jax.default_matmul_precision("highest"):
+        return np.asarray(answer(run.meta), float).round(4)
 
 
 def claim_folder(workdir: Path, config: ConfigDict) -> Path:

@@ -202,10 +202,12 @@ def in_blocks(scores: np.ndarray) -> Record:
 
 
 def score_on_test(run: Run, test: Settings) -> Record:
-    """The test score and, for classes, the calibration."""
+    """The test score, with the calibration for classes and the median error for values."""
     # A stored test would lack the measures before calibration, and cost another validation.
     tested = run.evaluate(test)
     record = in_blocks(tested.scores) | {"episodes": len(tested.scores)}
+    if tested.metric == "mse":
+        record["median"] = float(f"{np.median(tested.scores):.5g}")
     if tested.metric == "accuracy":
         for prefix, fitted in (("uncalibrated_", Temperature()), ("test_", run.calibration)):
             metrics = fitted.metrics(tested)

@@ -11,6 +11,7 @@ import metaprox
 from study.measurements import Record
 
 RESULTS = Path(__file__).parents[1] / "results"
+TRAINED = Path(__file__).parents[1] / "trained"
 PRESET_SCORES = Path(__file__).parents[2] / "metaprox" / "configs" / "measured.json"
 
 

@@ -87,3 +87,8 @@ def plot_scores(axes: Any, scores: Mapping[Any, Measurement]) -> None:
 def figures(published: Iterable[float], style: str = ".2f") -> str:
     """Published figures, as one cell."""
     return " / ".join(format(figure, style) for figure in published)
+
+
+def with_median(error: Measurement) -> str:
+    """A mean error over tasks, which a few of them dominate, and the median in brackets."""
+    return f"{error} ({median})" if (median := error.entry("median", ".3f")) else str(error)

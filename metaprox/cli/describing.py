@@ -62,6 +62,8 @@ def _presets(arguments: Arguments) -> None:
             print(f"  unmeasured: {', '.join(rest)}")
         if family.records:
             print(f"  with a record: {', '.join(family.records)}")
+        for option, recipe in family.variants.items():
+            print(f"  with `{option}`: {', '.join(x for x in METHODS if recipe(x, 5, 1))}")
 
 
 def _score(name: str) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping
 from metaprox.configs.key import Keys
 from metaprox.configs.settings import Settings
 
+Recipe = Callable[[str, int, int], Settings | None]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Family:
@@ -21,6 +23,7 @@ class Family:
         paper: Likewise the published settings, or `None` where no paper gives any.
         records: By method, from the ways to its best settings with any network, which go on top of
             `laptop`'s. That of `best` is also what runs when no method is named.
+        variants: Further options of a preset's name, each with settings as `paper` has.
         encoded: Takes the place of `laptop` under a pretrained encoder, if the data suits one.
         grouped: From a method and whether there is an encoder, what goes on top of those when
             `data.task_column` makes tasks of groups, in place of classes.
@@ -32,9 +35,10 @@ class Family:
     keys: Keys
     best: str
     common: Settings
-    laptop: Callable[[str, int, int], Settings | None]
-    paper: Callable[[str, int, int], Settings | None] = lambda *_: None
+    laptop: Recipe
+    paper: Recipe = lambda *_: None
     records: Mapping[str, Callable[[int], Settings]] = dataclasses.field(default_factory=dict)
+    variants: Mapping[str, Recipe] = dataclasses.field(default_factory=dict)
     encoded: Callable[[str, int, int], Settings] | None = None
     grouped: Callable[[str, bool], Settings] | None = None
     refusal: str = "compares classes, so it cannot regress"

@@ -67,6 +67,10 @@ _MODEL = {
     "depths": Key(
         (), "The residual layers after each block.", _DEPTHS, role=Role.NETWORK, needs=_CONV4
     ),
+    "stem": Key(
+        int, "The channels of a first 4×4 convolution of stride 2.", role=Role.NETWORK, needs=_CONV4
+    ),
+    "linear_end": Key(False, "Leave out the last activation.", role=Role.NETWORK, needs=_CONV4),
     "average_pool": Key(
         False, "Average the last feature map, not flatten it.", role=Role.NETWORK, needs=_CONV4
     ),
@@ -153,9 +157,18 @@ EVERY_RUN = {
     **section("eval", _EVAL),
 }
 
+_OUTLIERS = {
+    "data.outlier_tasks": Key(
+        0.0,
+        "The share of training tasks with 100y + 50 for y, or with shuffled labels.",
+        FRACTION,
+        needs=_BY_CLASS,
+    )
+}
 SINUSOIDS = {
     "data.family": Key("full_phase", "Their ranges.", one_of("full_phase", "finn", "challenging")),
     "data.pool": Key(int, "Train on so many fixed tasks, and not on a stream."),
+    **_OUTLIERS,
 }
 FILES = {
     "data.path": Key(str, "The folder, archive or table.", role=_PLACING | Role.ON_HOST),
@@ -180,6 +193,7 @@ CLASSES = {
     "data.stream": Key(
         bool, "Keep inputs on the host; by default if large.", role=_PLACING, needs=_BY_CLASS
     ),
+    **_OUTLIERS,
     "train.ways": Key(int, "Ways in training; by default `data.ways`.", SEVERAL, needs=_BY_CLASS),
     "train.validation_ways": Key(
         int, "The most ways, if validation has few classes.", SEVERAL, needs=_BY_CLASS

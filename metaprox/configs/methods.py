@@ -250,6 +250,11 @@ METHODS = {
             "kernel": Key("linear", "`rbf` is the classifier's head.", one_of("linear", "rbf")),
             "folds": Key(int, "Train by cross-validating each episode in so many folds."),
             "pooled_weight": Key(float, "The weight of a loss over all classes.", NOT_NEGATIVE),
+            "pooled_scale": Key(
+                float,
+                "Make that loss's logits cosines, times this.",
+                needs=("learner.pooled_weight", Rule("set", lambda weight: weight is not None)),
+            ),
             **_STATISTICS,
         },
         regression=learner(prox_strength=0.1)

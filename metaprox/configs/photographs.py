@@ -30,15 +30,21 @@ _RECORD = (
     | train(steps=15_000, validate_every=2500)
     | {"eval.episodes": 2000, "eval.queries": 5}
 )
-# CIFAR's network. More classes in an episode, and a loss over all 64, generalise better here.
+# What carries over to new classes is fine texture and where it lies: so all 84 pixels, and no
+# average over positions.
+_MINI_BODY = (
+    model(stem=32, widths=(48, 96, 128), depths=(0, 2, 2), downsample="valid_max_pool")
+    | model(linear_end=True, center=False)
+    | learner(running_statistics=True)
+    | {"data.image_size": 84, "augment.shift": 8, "augment.color": 0.3, "augment.jitter": 0.15}
+    | {"eval.episodes": 2000, "eval.checkpoint": "last"}
+    | train(validation_episodes=600, schedule="linear", log_every=100)
+)
+# Mostly a cosine classifier over all 64 classes, on batches of two images from each of 32.
 _MINI_RECORD = (
-    _RECORD
-    | model(average_pool=True)
-    | learner(folds=4, pooled_weight=1.0)
-    | train(ways=24, shots=2, queries=2, steps=11_000, validate_every=5500)
-    | train(checkpoint_every=500)
-    | {"data.image_size": 48, "augment.color": 0.3, "augment.shift": 6, "augment.jitter": 0.15}
-    | {"eval.flip": True}
+    _MINI_BODY
+    | learner(folds=2, pooled_weight=4.0, pooled_scale=10.0)
+    | train(ways=32, shots=1, queries=1, steps=24_000, validate_every=6000, checkpoint_every=500)
 )
 _WIDE_NETWORK = model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
 _WIDE_NETWORK |= learner(running_statistics=True)
@@ -139,6 +145,23 @@ _IMAGENET_RECORDS = {
 }
 
 
+def _pretrained(name: str, ways: int, shots: int) -> Settings | None:
+    """A short meta-training of the record's body, which a checkout has ready."""
+    if name not in ("minibatch_prox", "reptile"):
+        return None
+    return (
+        dict(_imagenet(name, ways, shots))
+        | _MINI_BODY
+        | model(feature_length=80.0)
+        | learner(inner_learning_rate=max(ways, 20) / 2500, test_learning_rate=ways / 2400)
+        | learner(test_steps=3)
+        | (learner(prox_strength=10.0) if name == "minibatch_prox" else {})
+        | train(init_from="experiments/trained/mini_imagenet-record", learning_rate=5e-4)
+        | train(steps=1000, validate_every=1000, checkpoint_every=250)
+        | {"eval.curve_episodes": 0}
+    )
+
+
 def _own_images(name: str, ways: int, shots: int) -> Settings:
     # A user's folder may have no more classes than are tested, so a step gets more tasks instead.
     settings = _photographs(name, ways, shots, train_ways=ways) | train(ways=None, tasks=4)
@@ -164,12 +187,14 @@ MINI = dataclasses.replace(
     common={**CIFAR.common, "eval.queries": 5},
     laptop=_imagenet,
     records={"prox_head": lambda ways: _MINI_RECORD, **_IMAGENET_RECORDS},
+    variants={"pretrained": _pretrained},
 )
 TIERED = dataclasses.replace(
     MINI,
     common={**MINI.common, "train.validation_ways": None},
     paper=functools.partial(_paper, tiered=True),
     records=_IMAGENET_RECORDS,
+    variants={},
 )
 IMAGES = Family(
     kind="images",

@@ -34,7 +34,7 @@ FAMILIES = {
 # Your own tasks have no presets: they replace the data of any other.
 _OWN = Family(kind="own", keys={}, best="", common={}, laptop=lambda *_: None)
 _GROUP_SHOTS = 10
-_SCHEDULES = ("paper", "record")
+_SCHEDULES = ("paper", "record", *(name for x in FAMILIES.values() for name in x.variants))
 _SHAPE = re.compile(r"(?:(\d+)w)?(\d+)s")
 
 
@@ -53,7 +53,8 @@ def preset(
         name: The options, in any order, are a method, an episode shape (`20w1s`, or `5s` without
             classes), and `paper` for the published settings or `record` for the method's best with
             any network. With neither, all methods share one network. Without a method it is the
-            dataset's best model. `tfds/NAME` is a dataset too.
+            dataset's best model. Some datasets have other options in place of those two, which
+            `metaprox presets` lists. `tfds/NAME` is a dataset too.
         method: Replaces the method that `name` has.
         ways: Replaces its ways.
         shots: Replaces its shots.
@@ -89,15 +90,17 @@ def preset(
             config.data.ways = int(shape[1])
     config.data.update({key: size for key, size in (("ways", ways), ("shots", shots)) if size})
 
-    recipe = family.paper if schedule == "paper" else family.laptop
+    recipes = {"record": family.laptop, "paper": family.paper, **family.variants}
+    recipe = recipes.get(schedule, lambda *_: None) if schedule else family.laptop
     if encoder:
         if schedule:
             raise InputError(f"No `{schedule}` settings use model.encoder: drop `{schedule}`.")
         config.model.encoder, recipe = encoder, family.encoded or recipe
     settings = recipe(method, config.data.get("ways", 0), config.data.shots)
-    if settings is None and schedule == "paper":
+    if settings is None and schedule not in (None, "record"):
+        sort = "published" if schedule == "paper" else f"`{schedule}`"
         raise InputError(
-            f"There are no published settings for {method} on {dataset}: drop `paper`."
+            f"There are no {sort} settings for {method} on {dataset}: drop `{schedule}`."
         )
     if settings is None:
         raise InputError(f"{method} {family.refusal} on {dataset}.")
@@ -118,7 +121,7 @@ def is_record(name: str) -> bool:
     """Whether it names no method and gets a record, which takes an hour or two on a core."""
     dataset, _, options = name.partition(":")
     family, chosen = family_of(dataset), _parse_options(options)
-    unnamed = "method" not in chosen and chosen.get("schedule") != "paper"
+    unnamed = "method" not in chosen and chosen.get("schedule", "record") == "record"
     return unnamed and family.best in family.records
 
 
@@ -195,8 +198,8 @@ def _parse_options(options: str) -> dict[str, str]:
         else:
             raise InputError(
                 f"Unknown preset option {option!r}.{did_you_mean(option, (*METHODS, *_SCHEDULES))} "
-                f"The options are `paper` or `record`, a shape such as 5w1s, and a method: "
-                f"{', '.join(METHODS)}."
+                f"The options are one of {', '.join(_SCHEDULES)}; a shape such as 5w1s; and a "
+                f"method: {', '.join(METHODS)}."
             )
         if chosen.setdefault(kind, option) != option:
             raise InputError(f"A preset has one {kind}, not both {chosen[kind]} and {option}.")

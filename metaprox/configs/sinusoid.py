@@ -16,18 +16,21 @@ from metaprox.configs.settings import (
 
 # Four layers and 12 tasks per step halve the validation error. Width does not lower it.
 _RECORD = model(widths=(32,) * 4) | train(steps=12_000, tasks=12)
+# The paper says SGD, and gives neither its minibatch nor the tasks of a step. Its η = 0.8 is the
+# fraction of the way that the prior moves, as in the authors' code for images.
+_POSTER = (
+    inner(rate=0.02, steps=15, test_steps=32, inner_batch_size=5)
+    | interpolation(rate=0.8)
+    | train(steps=30_000, tasks=5, shots=50)
+)
 
 
 def _paper(method: str, ways: int, shots: int) -> Settings | None:
-    # The paper says SGD, and gives neither its minibatch nor the tasks of a step. Its η = 0.8 is
-    # the fraction of the way that the prior moves, as in the authors' code for images.
-    poster = inner(rate=0.02, steps=15, test_steps=32, inner_batch_size=5) | interpolation(rate=0.8)
-    poster |= train(steps=30_000, tasks=5, shots=50)
     match method:
         case "minibatch_prox":
-            return poster | learner(prox_strength=0.5)
+            return _POSTER | learner(prox_strength=0.5)
         case "reptile":
-            return poster
+            return _POSTER
         case "maml" | "fomaml":
             finn = {"data.family": "finn"} | model(activation="relu")
             return (
@@ -46,6 +49,15 @@ def _paper(method: str, ways: int, shots: int) -> Settings | None:
     return None
 
 
+def _outliers(method: str, ways: int, shots: int) -> Settings | None:
+    """A short `paper` run on which the squared penalty learns nothing, and ℓ2,1 is unharmed."""
+    if method not in ("minibatch_prox", "reptile"):
+        return None
+    settings = _POSTER | train(steps=8000) | learner(inner_batch_size=10)
+    robust = learner(prox_strength=0.05, regularizer="l21") if method == "minibatch_prox" else {}
+    return settings | robust | {"data.outlier_tasks": 0.05}
+
+
 SINUSOID = Family(
     kind="sinusoid",
     keys=keys.SINUSOIDS,
@@ -56,4 +68,5 @@ SINUSOID = Family(
     laptop=lambda method, ways, shots: METHODS[method].regression,
     paper=_paper,
     records={"minibatch_prox": lambda ways: _RECORD},
+    variants={"outliers": _outliers},
 )

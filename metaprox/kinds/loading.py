@@ -16,7 +16,7 @@ from metaprox.core import TaskSource
 from metaprox.errors import InputError, list_some
 from metaprox.kinds.kind import SPLITS, Data, DataCard, Kind, episode_shape
 from metaprox.store.folder import FilePath, Folder
-from metaprox.tasks import SemiSupervised, Varied
+from metaprox.tasks import SemiSupervised, Varied, WithOutliers
 
 
 def kind_of(config: ConfigDict, card: DataCard | None = None) -> Kind:
@@ -44,6 +44,8 @@ def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None 
     asked.eval.queries += unlabelled
     with blaming(*filter(None, [own_files(config).get("data")])):
         data = kind_of(config).load(asked, dataset, like if like and like.kind == kind else None)
+    if share := config.data.get("outlier_tasks"):
+        data = dataclasses.replace(data, train=WithOutliers(source=data.train, share=share))
     loaded = data.shapes or {split: episode_shape(asked, split) for split in SPLITS}
     shapes = {split: {**s, "queries": s["queries"] - unlabelled} for split, s in loaded.items()}
     has_ways = "ways" in shapes["test"]

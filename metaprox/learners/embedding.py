@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from metaprox.core import Batch, Episode, Learner, Meta, Model, Output
-from metaprox.core.heads import apply_head, feature_count, pooled_rows, zero_head
+from metaprox.core.heads import apply_head, feature_count, pooled_rows, unit_length, zero_head
 from metaprox.core.objectives import apply_in_context, penalty_on, rows_from
 from metaprox.core.types import MetaLossResult, PyTree, Scalar
 from metaprox.errors import InputError
@@ -17,6 +17,30 @@ from metaprox.learners.stepwise import Adapted
 InitHead = Callable[[jax.Array, int, Batch], PyTree]
 Readout = Callable[[PyTree, Batch, jax.Array], jax.Array]
 CrossValidate = Callable[[PyTree, Batch, int], jax.Array | None]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PooledHead:
+    """A head that classifies every row of training among all the training `classes`.
+
+    Its loss counts by `weight`. It is linear or, with a `scale`, gives cosines times that.
+    """
+
+    classes: int
+    weight: Scalar
+    scale: Scalar | None = None
+
+    def init(self, key: jax.Array, features: int) -> PyTree:
+        """Its parameters."""
+        if self.scale is None:
+            return zero_head(features, self.classes)
+        return {"kernel": jax.nn.initializers.lecun_normal()(key, (features, self.classes))}
+
+    def logits(self, head: PyTree, features: jax.Array) -> jax.Array:
+        """From `[n, f]` to `[n, classes]`."""
+        if self.scale is None:
+            return apply_head(head, features)
+        return self.scale * unit_length(features) @ unit_length(head["kernel"].T).T
 
 
 def embed(
@@ -50,7 +74,7 @@ def embedding_learner(
     cross_validate: CrossValidate | None = None,
     running_statistics: bool = False,
     semi_supervised: bool = False,
-    pooled: tuple[int, Scalar] | None = None,
+    pooled: PooledHead | None = None,
     extra_loss: Callable[[jax.Array, PyTree, Batch], Scalar] = lambda *_: 0.0,
 ) -> Learner:
     """A learner with `Meta.params = {"body", "head"}` that adapts in closed form.
@@ -65,8 +89,7 @@ def embedding_learner(
             way than `readout` on each fold; or `None` for rows that it does not suit.
         running_statistics: Keep an average of the body's statistics in `Meta.state`, to predict by.
         semi_supervised: Unlabelled rows join the support set, as real rows of no class.
-        pooled: The number of training classes, and the weight of a second loss: that of a linear
-            head, `Meta.params["pooled"]`, which classifies every row among all of them.
+        pooled: Adds a second loss, whose parameters are `Meta.params["pooled"]`.
         extra_loss: `(outputs, head, query) -> scalar`, added to the loss of the samples' mean.
     """
 
@@ -76,7 +99,7 @@ def embedding_learner(
         width = feature_count(body, params, support.inputs)
         heads = {"head": init_head(head_key, width, support)}
         if pooled:
-            heads["pooled"] = zero_head(width, pooled[0])
+            heads["pooled"] = pooled.init(jax.random.fold_in(head_key, 1), width)
         state = ()
         if running_statistics:
             first = body.apply(params, key, support.inputs, train=True, context=support.mask)
@@ -117,9 +140,9 @@ def embedding_learner(
             outputs, penalty = readout(head, known, output.value), penalty_on(output, query)
             features = jnp.concatenate([known.inputs, output.value])
         if pooled:
-            rows = pooled_rows(episode, pooled[0])
-            logits = apply_head(meta.params["pooled"], features)
-            penalty += pooled[1] * rows.mean(body.row_losses(logits, rows))
+            rows = pooled_rows(episode, pooled.classes)
+            logits = pooled.logits(meta.params["pooled"], features)
+            penalty += pooled.weight * rows.mean(body.row_losses(logits, rows))
         state = meta.state
         if running_statistics:
             state = averaged(state, output.statistics)

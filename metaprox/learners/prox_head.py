@@ -13,7 +13,7 @@ from metaprox.core.linear_systems import solve_symmetric
 from metaprox.core.ridge import Ridge, mean_distance, rbf
 from metaprox.core.types import Batch, Learner, Meta, Model, PyTree, Scalar
 from metaprox.errors import InputError, require_choice
-from metaprox.learners.embedding import embedding_learner
+from metaprox.learners.embedding import PooledHead, embedding_learner
 from metaprox.learners.pooled_anchor import pooled_anchor
 
 _INITIAL_LOGIT_SCALE = 20.0
@@ -30,6 +30,7 @@ def prox_head(
     running_statistics: bool = False,
     samples: int = 1,
     pooled_weight: Scalar | None = None,
+    pooled_scale: Scalar | None = None,
     pooled_classes: int | None = None,
 ) -> Learner:
     """Fits W = argmin ½‖ΦW − Y‖² + (λ/2)‖W − W₀‖² in closed form, and learns Φ and λ through it.
@@ -56,14 +57,16 @@ def prox_head(
         samples: Forward passes per prediction, for a stochastic body.
         pooled_weight: In training, add so much of the loss of a linear head that classifies every
             row among all the training classes. That pre-trains the body while it is meta-trained.
-        pooled_classes: How many of those there are. Episodes say which is which by their `origin`.
+        pooled_scale: That head's logits are then this times the cosine between a row's features
+            and a class's vector, which shapes the features as a test will compare them.
+        pooled_classes: How many classes there are. Episodes say which is which by their `origin`.
     """
     require_choice("kernel", kernel, ("linear", "rbf"))
     pooled = None
     if pooled_weight is not None:
         if not pooled_classes:
             raise InputError("pooled_weight needs tasks that are drawn from one set of classes.")
-        pooled = pooled_classes, pooled_weight
+        pooled = PooledHead(classes=pooled_classes, weight=pooled_weight, scale=pooled_scale)
 
     def init_head(key: jax.Array, features: int, support: Batch) -> PyTree:
         if kernel == "rbf" and (learn_anchor or not support.categorical):

@@ -11,6 +11,7 @@ from metaprox import layers
 from metaprox.core.heads import with_head
 from metaprox.core.types import Model
 from metaprox.errors import InputError, require_choice
+from metaprox.layers.kernels import materialize
 from metaprox.layers.normalization import Moments, moments_of, normalize_and_pool
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.linen import from_linen
@@ -26,6 +27,8 @@ def conv4(
     activation: Activation | str = "relu",
     downsample: str = "stride",
     depths: Sequence[int] = (),
+    stem: int | None = None,
+    linear_end: bool = False,
     average_pool: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Model:
@@ -37,6 +40,9 @@ def conv4(
         activation: Ends every block. LWTA channels compete at each position.
         downsample: `stride`, `max_pool`, which rounds odd sizes up, or `valid_max_pool`.
         depths: For each block, the residual layers that follow it at its width; by default none.
+        stem: Begin with a 4x4 convolution of stride 2 to so many channels, normalised and
+            activated. It keeps a large image's fine texture at a fraction of a block's cost.
+        linear_end: Leave out the last activation, so that features may have either sign.
         average_pool: Average the last feature map over positions, rather than flatten it.
         dtype: What the blocks compute in, if not the parameters' float32.
     """
@@ -44,7 +50,8 @@ def conv4(
     if depths and len(depths) != len(widths):
         raise InputError(f"The depths {depths} need one entry for each of the widths {widths}.")
     blocks = tuple(zip(widths, depths or [0] * len(widths), strict=True))
-    module = _Conv4(blocks, Activation.of(activation), downsample, average_pool, dtype)
+    activation = Activation.of(activation)
+    module = _Conv4(blocks, activation, downsample, stem, linear_end, average_pool, dtype)
     body = sharing_rows(from_linen(module))
     return body if outputs is None else with_head(body, outputs)
 
@@ -78,10 +85,7 @@ class Conv(nn.Module):
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
         """Maps `[n, h, w, c]` to `[n, h / stride, w / stride, channels]`."""
-        if inputs.ndim != 4 or 0 in inputs.shape[1:]:
-            raise InputError(f"A convolution needs images [n, h, w, c], not {inputs.shape}.")
-        if not jnp.issubdtype(inputs.dtype, jnp.floating):
-            raise InputError(f"A convolution needs floats, not {inputs.dtype}. Scale the pixels.")
+        _require_images(inputs)
         shape = (self.size, self.size, inputs.shape[-1], self.channels)
         kernel = self.param("kernel", nn.initializers.glorot_uniform(), shape)
         return layers.convolve(inputs, kernel.astype(inputs.dtype), stride=self.stride)
@@ -111,26 +115,62 @@ class Normalize(nn.Module):
         return layers.normalize(inputs, scale, offset, moments=moments)
 
 
+class _Stem(nn.Module):
+    """A 4x4 convolution of stride 2, with a border of one zero, as one matrix product."""
+
+    channels: int
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        _require_images(images)
+        n, h, w, c = images.shape
+        kernel = self.param("kernel", nn.initializers.glorot_uniform(), (4, 4, c, self.channels))
+        padded = jnp.pad(images, [(0, 0), (1, 1 + h % 2), (1, 1 + w % 2), (0, 0)])
+        # A window is two neighbouring pairs of pixels from each of four rows.
+        pairs = padded.reshape(n, padded.shape[1], -1, 2 * c)
+        rows = [pairs[:, top::2][:, : (h + 1) // 2] for top in range(4)]
+        windows = jnp.concatenate([x for row in rows for x in (row[:, :, :-1], row[:, :, 1:])], -1)
+        return materialize(windows) @ kernel.reshape(-1, self.channels).astype(images.dtype)
+
+
+def _require_images(inputs: jax.Array) -> None:
+    if inputs.ndim != 4 or 0 in inputs.shape[1:]:
+        raise InputError(f"A convolution needs images [n, h, w, c], not {inputs.shape}.")
+    if not jnp.issubdtype(inputs.dtype, jnp.floating):
+        raise InputError(f"A convolution needs floats, not {inputs.dtype}. Scale the pixels.")
+
+
 class _Conv4(nn.Module):
     blocks: tuple[tuple[int, int], ...]
     activation: Activation
     downsample: str
+    stem: int | None
+    linear_end: bool
     average_pool: bool
     dtype: DTypeLike | None
 
     @nn.compact
     def __call__(self, inputs: jax.Array, *, train: bool, context: jax.Array | None) -> jax.Array:
+        def activate(x: jax.Array, *, is_last: bool = False) -> jax.Array:
+            if is_last and self.linear_end:
+                return x
+            return Activate(self.activation)(x, train=train, context=context)
+
         x = inputs.astype(self.dtype or inputs.dtype)
+        if self.stem:
+            x = _Stem(self.stem, name="conv_stem")(x)
+            x = activate(Normalize(name="norm_stem")(x, context))
         pool = _POOL_PADDING[self.downsample]
         for index, (width, depth) in enumerate(self.blocks):
+            is_last = index == len(self.blocks) - 1
             x = Conv(width, stride=1 if pool else 2, name=f"conv_{index}")(x)
             # Pooling before the activation leaves it a quarter of the work.
             x = Normalize(pool, name=f"norm_{index}")(x, context)
-            x = Activate(self.activation)(x, train=train, context=context)
+            x = activate(x, is_last=is_last and not depth)
             for layer in range(depth):
                 branch = Conv(width, name=f"conv_{index}_{layer}")(x)
                 branch = Normalize(name=f"norm_{index}_{layer}")(branch, context)
-                x += Activate(self.activation)(branch, train=train, context=context)
+                x += activate(branch, is_last=is_last and layer == depth - 1)
         x = x.astype(inputs.dtype)
         return x.mean((1, 2)) if self.average_pool else jax.lax.collapse(x, 1)
 

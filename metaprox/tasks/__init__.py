@@ -3,6 +3,7 @@
 from metaprox.tasks.augmentation import Augmented, image_views
 from metaprox.tasks.classes import class_tasks
 from metaprox.tasks.mixture import Mixture
+from metaprox.tasks.outliers import WithOutliers
 from metaprox.tasks.pool import Pool
 from metaprox.tasks.reshaping import SemiSupervised, Varied
 from metaprox.tasks.sinusoids import Sinusoids
@@ -15,6 +16,7 @@ __all__ = [
     "SemiSupervised",
     "Sinusoids",
     "Varied",
+    "WithOutliers",
     "class_tasks",
     "image_views",
     "table_tasks",

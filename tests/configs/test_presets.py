@@ -99,6 +99,14 @@ def test_the_methods_of_a_dataset_share_their_network_data_and_test(dataset):
             assert own == shared | (by_definition if method == "stoch_lwta_ml" else {}), method
 
 
+def test_a_variant_is_an_option_of_its_own_dataset_and_methods():
+    robust = metaprox.load_config("sinusoid:minibatch_prox,outliers")
+    assert (robust.learner.regularizer, robust.data.outlier_tasks) == ("l21", 0.05)
+    for name in ("sinusoid:maml,outliers", "omniglot:reptile,outliers", "mini_imagenet:pretrained"):
+        with pytest.raises(InputError, match=r"There are no `\w+` settings for"):
+            metaprox.preset(name)
+
+
 def test_a_record_has_a_name_of_its_own():
     plain, record = map(
         metaprox.preset, ("sinusoid:minibatch_prox", "sinusoid:record,minibatch_prox")

@@ -8,7 +8,15 @@ import pytest
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 # The speed benchmark replays a step's minibatches and noise for its peers, laid out as a run's.
+# Cutting a run down rewrites its checkpoint.
 ALLOWED = {
+    "trained/keep.py": {
+        "metaprox.runs.checkpoints.Checkpoint",
+        "metaprox.runs.checkpoints.Checkpoints",
+        "metaprox.runs.checkpoints.Progress",
+        "metaprox.runs.loading.load_checkpoint",
+        "metaprox.store.run_folder.RunFolder",
+    },
     "speed/accelerator.py": {"metaprox.configs.methods.METHODS", "metaprox.switches.SWITCHES"},
     "speed/metaprox_side.py": {
         "metaprox.core.minibatches.minibatches",

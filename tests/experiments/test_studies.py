@@ -9,11 +9,12 @@ import pytest
 import metaprox
 import retire
 from metaprox.configs import config_digest
-from stochlwta import step_times
+from minibatchprox import long_adaptation
+from stochlwta import step_times, uncertainty
 from stochlwta.active_learning import RULES, label_actively
 from study.binary import FIGURES, picture_name
 from study.lab import Lab
-from study.ledger import RESULTS, Ledger
+from study.ledger import RESULTS, Ledger, config_of
 from study.measurements import Measurement
 
 TABLES = [name for name in retire.page_names() if "published" not in name]
@@ -26,12 +27,24 @@ def test_a_page_says_what_the_ledger_holds(name):
     assert (FIGURES / picture_name(name)).exists() == ("](figures/" in text)
 
 
-@pytest.mark.parametrize(
-    "record",
-    Ledger(RESULTS / "ledger.jsonl").records(),
-    ids=lambda record: f"{record['preset']}-{record['key'][:6]}",
-)
+RECORDS = Ledger(RESULTS / "ledger.jsonl").records()
+
+
+def test_every_figure_is_of_the_config_that_its_preset_gives_today():
+    for record in RECORDS:
+        assert record["key"].startswith(config_digest(config_of(record))), record["preset"]
+
+
+def one_of_each_method():
+    def parts(config):
+        return config.learner.name, config.learner.get("regularizer"), config.model.activation
+
+    return {parts(config_of(record)): record for record in RECORDS}.values()
+
+
+@pytest.mark.parametrize("record", one_of_each_method(), ids=lambda record: record["preset"])
 def test_a_figure_is_what_todays_code_would_give(record):
+    """Each takes a compilation, so only `retire.py` checks them all."""
     assert not retire.is_outdated(record), "Run experiments/retire.py, or measure it again."
 
 
@@ -50,6 +63,9 @@ class Pretending(Lab):
         test = {"status": "finished", "scores": [0.98, 0.99]}
         record = test | {"metric": "accuracy", "validation_mean": 1, "device": "", "step": 1}
         record |= dict.fromkeys(RULES, test) | {"steps": [test] * 4, "train_seconds": 1}
+        record |= {key: {"steps": [test] * 7, "best": 2} for key in long_adaptation.NOISES}
+        measures = dict.fromkeys(("accuracy", "selective", "miscalibration"), test)
+        record |= dict.fromkeys(uncertainty.TESTS, measures)
         self.found.append(record)
         return Measurement([record] * 3)
 

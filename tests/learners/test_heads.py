@@ -155,6 +155,18 @@ def test_prox_head_adds_the_loss_of_a_head_over_all_training_classes(identity):
     assert_allclose(losses[1] - losses[0], 0.5 * added)
 
 
+def test_a_pooled_head_with_a_scale_gives_cosines(identity):
+    episode = dataclasses.replace(classification([0, 1, 2]), origin=np.array([4, 0, 2]))
+    pooled = prox_head(identity, pooled_weight=0.5, pooled_scale=7.0, pooled_classes=5)
+    meta = pooled.init(key := jax.random.key(0), episode.support)
+    rows = episode.support.join(episode.query)
+    labels = episode.origin[rows.targets.argmax(-1)]
+    cosines = normalised(rows.inputs) @ normalised(meta.params["pooled"]["kernel"].T).T
+    added = -log_softmax(7 * cosines, axis=-1)[np.arange(len(labels)), labels].mean()
+    losses = [learner.meta_loss(meta, key, episode)[0] for learner in (prox_head(identity), pooled)]
+    assert_allclose(losses[1] - losses[0], 0.5 * added)
+
+
 def test_prox_head_classifies_among_more_classes_than_it_was_made_for(identity):
     learner, episode = (
         prox_head(identity, prox_strength=0.3),

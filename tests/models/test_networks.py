@@ -60,6 +60,28 @@ def test_conv4_has_the_usual_number_of_features(model, image, features):
     assert shapes(model, *image)[1].shape == (2, features)
 
 
+@pytest.mark.parametrize("size", [(6, 6), (7, 5)])
+def test_the_stem_is_a_four_by_four_convolution_of_stride_two(size):
+    model, images = conv4((), stem=3), RNG.random((5, *size, 2), "f")
+    params = random_params(model, *size, 2)
+    padded = np.pad(images.astype(float), [(0, 0), (1, 2), (1, 2), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 4), (1, 2))[:, ::2, ::2]
+    sums = np.einsum("nhwcij,ijcf->nhwf", windows, params["conv_stem"]["kernel"])
+    standard = (sums - sums.mean((0, 1, 2))) / np.sqrt(sums.var((0, 1, 2)) + 1e-3)
+    expected = np.maximum(
+        standard * params["norm_stem"]["scale"] + params["norm_stem"]["offset"], 0
+    )
+    assert_allclose(forward(model, params, images).value, expected.reshape(5, -1), atol=1e-4)
+
+
+def test_a_linear_end_leaves_out_the_last_activation_alone():
+    plain, linear = (conv4((4, 4), linear_end=choice) for choice in (False, True))
+    params = random_params(plain, 6, 6, 1)
+    features = forward(linear, params, IMAGES).value
+    assert features.min() < 0
+    assert_allclose(forward(plain, params, IMAGES).value, np.maximum(features, 0), atol=1e-6)
+
+
 def test_conv4_has_reptiles_parameters_less_the_biases_that_normalisation_cancels():
     assert size(shapes(conv4(outputs=5), 28, 28, 1)[0]) == 113_221 - 4 * 64
 

@@ -1,0 +1,115 @@
+"""Whether the proximal term keeps a long adaptation from fitting the noise in its labels."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from metaprox import Episode, FixedEpisodes
+from metaprox.core import TaskSource
+from metaprox.evaluation import evaluate_steps
+from metaprox.runs import Run
+from metaprox.tasks import Sinusoids
+from study import binary
+from study.claims import SEEDS, Claim
+from study.lab import Arm, Lab, Settings, in_blocks
+from study.measurements import Measurement, Record
+from study.page import NAMES, Page
+
+STEPS = (1, 3, 10, 30, 100, 300, 1000)
+NOISES = {"clean": 0.0, "noisy": 1.0}
+EPISODES, QUERIES = 500, 25
+_LONG = {"learner.test_steps": STEPS[-1], "eval.checkpoint": "last"}
+_LONG |= {"train.validation_episodes": 2}
+ARMS = {
+    "minibatch_prox": Arm("sinusoid:minibatch_prox,paper", _LONG, seeds=SEEDS),
+    "reptile": Arm("sinusoid:reptile,paper", _LONG, seeds=SEEDS),
+    "maml": Arm("sinusoid:maml", _LONG, seeds=SEEDS),
+}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Noisy:
+    """`source`, with Gaussian noise of this `deviation` on the support set's targets."""
+
+    source: TaskSource
+    deviation: float
+
+    def sample(self, key: jax.Array) -> Episode:
+        """Draws one episode."""
+        source_key, noise_key = jax.random.split(key)
+        episode = self.source.sample(source_key)
+        targets = episode.support.targets
+        noisy = targets + self.deviation * jax.random.normal(noise_key, jnp.shape(targets))
+        support = dataclasses.replace(episode.support, targets=noisy)
+        return dataclasses.replace(episode, support=support)
+
+
+def error_by_step(run: Run, test: Settings) -> Record:
+    """For each noise, the test errors after each of `STEPS`, and the place of validation's best."""
+    tasks = Sinusoids(shots=run.config.data.shots, queries=QUERIES, even_queries=True)
+    record = {}
+    for name, deviation in NOISES.items():
+        curves = {}
+        for split in ("validation", "test"):
+            episodes = FixedEpisodes(Noisy(tasks, deviation), count=EPISODES, split=split)
+            every = evaluate_steps(run.learner, run.meta, episodes, chunk_size=25)
+            curves[split] = [every[step].scores for step in STEPS]
+        means = [scores.mean() for scores in curves["validation"]]
+        record[name] = {"steps": [*map(in_blocks, curves["test"])], "best": means.index(min(means))}
+    return record
+
+
+def study(lab: Lab) -> Page:
+    """Three methods on sinusoids. It takes minutes, so both budgets are the same."""
+    found = {method: lab.measure(arm, error_by_step) for method, arm in ARMS.items()}
+
+    def after(method: str, noise: str, place: int | None) -> Measurement:
+        return found[method].part(
+            lambda row: row[noise]["steps"][row[noise]["best"] if place is None else place]
+        )
+
+    page = Page(
+        lab,
+        "Long adaptation",
+        f"10-shot MSE on {EPISODES} test sinusoids, over three seeds, after up to {STEPS[-1]:,} "
+        "steps of adaptation. Noisy labels have Gaussian noise of deviation 1, which training "
+        "never saw. MinibatchProx, with the published λ = 0.5, and Reptile are the `paper` "
+        "presets, and MAML is its own preset of 5,000 outer steps. Stopping early is the control: "
+        f"each seed takes the best of {', '.join(map(str, STEPS))} steps on validation tasks with "
+        "the same noise.",
+    )
+    shown = (STEPS.index(30), len(STEPS) - 1, None)
+    page.table(
+        ("Labels", "Method", "30 steps", f"{STEPS[-1]:,} steps", "Stopped early"),
+        (
+            (noise, NAMES[method], *(after(method, noise, place) for place in shown))
+            for noise in NOISES
+            for method in ARMS
+        ),
+    )
+    for noise, axes in zip(NOISES, page.panels(len(NOISES)), strict=True):
+        for method in ARMS:
+            curve = [after(method, noise, place) for place in range(len(STEPS))]
+            if all(each.is_scored for each in curve):
+                axes.loglog(STEPS, [x.score.mean for x in curve], marker="o", label=NAMES[method])
+                axes.legend(fontsize="small")
+        axes.set(title=f"{noise} labels", xlabel="steps of adaptation", ylabel="test MSE")
+    for noise, rival, place in (
+        ("clean", "Reptile", -1),
+        ("noisy", "Reptile", -1),
+        ("noisy", "Reptile stopped early", None),
+    ):
+        page.claim(
+            Claim(
+                text=f"After {STEPS[-1]:,} steps on {noise} labels, MinibatchProx beats {rival}",
+                pairs=[(after("minibatch_prox", noise, -1), after("reptile", noise, place))],
+                baselines=[],
+            )
+        )
+    return page
+
+
+if __name__ == "__main__":
+    binary.run(study)

@@ -1,0 +1,1 @@
+"""The long runs behind the headline figures, and the script that keeps them."""
