@@ -47,6 +47,8 @@ def study(lab: Lab) -> Page:
             axes.semilogy(labels, [x.score.mean for x in row.values()], marker="o", label=name)
     if axes.lines:
         axes.set(xlabel="Training tasks that are outliers", ylabel="MSE on clean tasks")
+        axes.set_yticks(ticks := (0.2, 0.5, 1, 2, 5), [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
         axes.figure.set_figwidth(7)
         axes.figure.legend(loc="outside right center", fontsize="small")
     for rival, share in ((SQUARED, 0.05), (CLIPPED, 0.05), (CLIPPED, 0.2)):

@@ -243,6 +243,9 @@ IMAGES = {
     "augment.flip": Key(False, "Mirror half of the images.", role=Role.PIXELS),
     "augment.jitter": Key(float, "The size of random warps.", FRACTION, role=Role.PIXELS),
     "augment.color": Key(float, "The size of changes to colour.", FRACTION, role=Role.PIXELS),
+    "augment.plain_steps": Key(
+        0, "The last so many steps take images as they are.", NOT_NEGATIVE, role=Role.PIXELS
+    ),
 }
 POLICIES = {
     "policy.initial_std": Key(1.0, "Where the deviation of a Gaussian policy's actions starts."),

@@ -37,7 +37,7 @@ _MINI_BODY = (
     | model(linear_end=True, center=False)
     | learner(running_statistics=True)
     | {"data.image_size": 84, "augment.shift": 8, "augment.color": 0.3, "augment.jitter": 0.15}
-    | {"eval.episodes": 2000, "eval.checkpoint": "last"}
+    | {"augment.plain_steps": 500, "eval.episodes": 2000, "eval.checkpoint": "last"}
     | train(validation_episodes=600, schedule="linear", log_every=100)
 )
 # Mostly a cosine classifier over all 64 classes, on batches of two images from each of 32.

@@ -257,7 +257,10 @@ class Learner:
 
 
 class TaskSource(Protocol):
-    """A distribution over tasks. If it is a pytree, its arrays are not compiled into programs."""
+    """A distribution over tasks. If it is a pytree, its arrays are not compiled into programs.
+
+    One that changes as training goes on also has `at_step(step) -> TaskSource`.
+    """
 
     def sample(self, key: jax.Array) -> Episode:
         """Draws one episode."""

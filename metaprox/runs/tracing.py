@@ -70,6 +70,8 @@ class StaticConfig:
         sizes = {key: augment.get(key) for key in ("jitter", "color")}
         if not (augment.shift or augment.flip) and all(size is None for size in sizes.values()):
             return tasks
+        if augment.plain_steps:
+            sizes["steps"] = values["train.steps"] - augment.plain_steps
         return Augmented(source=tasks, shift=augment.shift, flip=augment.flip, **sizes)
 
     def evaluated_learner(self, values: Traced) -> Learner:

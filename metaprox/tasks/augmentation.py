@@ -22,6 +22,8 @@ class Augmented:
             rotations, shears and stretches. Shifts are then fractional too.
         color: Scale the brightness, the contrast and the saturation of pixels in [0, 1], each by a
             factor that is uniform in 1 ± `color`.
+        steps: From this outer step on, leave the images as they are. Running statistics of warped
+            and padded images misdescribe those of a test.
     """
 
     source: TaskSource
@@ -29,6 +31,11 @@ class Augmented:
     flip: bool = dataclasses.field(default=False, metadata={"static": True})
     jitter: Scalar | None = None
     color: Scalar | None = None
+    steps: int | jax.Array | None = None
+
+    def at_step(self, step: jax.Array) -> "Augmented":
+        """This source after so many outer steps."""
+        return self if self.steps is None else dataclasses.replace(self, steps=self.steps - step)
 
     def sample(self, key: jax.Array) -> Episode:
         """Draws one episode of `source` and augments it."""
@@ -59,6 +66,8 @@ class Augmented:
         elif self.shift:
             corners = ((moves + 1) * (self.shift + 0.5)).astype(int)
             images = jax.vmap(self._crop)(images, corners)
+        if self.steps is not None:
+            images = jnp.where(self.steps > 0, images, batch.inputs)
         return dataclasses.replace(batch, inputs=images)
 
     def _crop(self, image: jax.Array, corner: jax.Array) -> jax.Array:

@@ -113,6 +113,7 @@ class Trainer:
     ) -> tuple[TrainState, Metrics]:
         """One meta-step. Pass the same `key` at every step."""
         key = jax.random.fold_in(key, state.step)
+        tasks = tasks.at_step(state.step) if hasattr(tasks, "at_step") else tasks
         mean, metrics, loss = self._gradient_and_loss(state.meta, key, tasks)
         free = unfrozen(state.meta.params, self.frozen)
         extras = {"value": loss, "grad": mean.params}

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import metaprox
 from metaprox import InputError
 from metaprox.core import Batch, Episode
 from metaprox.tasks import Augmented, class_tasks, image_views
+from study.fingerprints import made_up_images
 
 
 @jax.tree_util.register_dataclass
@@ -78,3 +80,24 @@ def test_colour_changes_are_three_factors_within_their_range():
     factors = weights / np.vstack([np.ones(198), weights[:2]])
     assert residuals.max() < 1e-9
     np.testing.assert_allclose([factors.min(1), factors.max(1)], [[0.7] * 3, [1.3] * 3], atol=0.03)
+
+
+def test_a_runs_last_steps_take_the_images_as_they_are():
+    def losses(**augment):
+        # At this rate nothing is learned, so a step's loss depends on its images alone.
+        settings = {"train.steps": 5, "train.learning_rate": 1e-20, "train.validation_episodes": 2}
+        settings |= {"model.widths": (4,), **{f"augment.{k}": v for k, v in augment.items()}}
+        config = metaprox.load_config("cifar_fs:protonets", settings)
+        images = made_up_images(6, channels=3)
+        return metaprox.runs.rehearse(config, steps=5, dataset=images).metrics["query_loss"]
+
+    always, never, mostly = losses(), losses(plain_steps=5), losses(plain_steps=2)
+    assert_allclose(mostly, [*always[:3], *never[3:]], rtol=1e-5)
+    assert not np.isclose(always, never, rtol=1e-4).any()
+
+
+def test_after_its_steps_a_source_changes_nothing(draw):
+    image = np.arange(12, dtype="f").reshape(3, 4, 1) / 12
+    source = Augmented(source=Constant(image), shift=1, flip=True, color=0.5, steps=7)
+    assert (draw(source.at_step(7), 9).query.inputs == image).all()
+    assert not (draw(source.at_step(6), 9).query.inputs == image).all()
