@@ -25,6 +25,11 @@ def averaged(statistics: PyTree, latest: PyTree) -> PyTree:
     return optax.incremental_update(latest, statistics, _RATE)
 
 
+def measured_between(before: PyTree, after: PyTree) -> PyTree:
+    """The `latest` that `averaged` was given. It leaves alone the zeros of a solver's new state."""
+    return jax.tree.map(lambda x, y: x + (y - x) / _RATE if x.any() else x, before, after)
+
+
 def with_running_statistics(
     method: Callable[[Model], Learner],
     model: Model,

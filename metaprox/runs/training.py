@@ -29,7 +29,7 @@ from metaprox.runs.loop import ActiveRun, Callback, train_runs
 from metaprox.runs.results import finished_results
 from metaprox.runs.scoring import DivergedError, Scorer
 from metaprox.runs.stepping import Stepper, trace_step
-from metaprox.runs.warm_start import announce, warm_start
+from metaprox.runs.warm_start import announce, remeasured, warm_start
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.run_folder import RunFolder
 from metaprox.training import TrainState
@@ -168,6 +168,8 @@ def _start(
     if warms_up(config, folder):
         meta, record = warm_start(config, fresh.meta)
         announce(record, data)
+        if meta.state is fresh.meta.state:
+            meta = remeasured(config, meta, data)
     elif fitting.is_fitted(config, data) and not Checkpoints(folder.path).steps():
         started = time.perf_counter()
         meta, _ = fitting.fit(config, data, ("train",))

@@ -9,12 +9,15 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox.configs.methods import method_of
+from metaprox.configs.methods import METHODS, method_of
 from metaprox.configs.user_code import short_name
 from metaprox.core import Meta
 from metaprox.core.paths import by_path, with_leaves
+from metaprox.core.sources import traceable
 from metaprox.errors import InputError, list_some
 from metaprox.kinds.loading import Data, check_unseen_classes
+from metaprox.learners.running_statistics import measured_between
+from metaprox.runs.building import build_trainer
 from metaprox.runs.loading import load_run
 from metaprox.store.folder import Json
 from metaprox.store.run_folder import RunFolder
@@ -63,6 +66,18 @@ def warm_start(config: ConfigDict, fresh: Meta) -> tuple[Meta, Json]:
     record["seen_classes"] = sorted(RunFolder(origin).seen_classes())
     params = with_leaves(fresh.params, list((own | taken).values()))
     return Meta(params=params, state=state), record | {"taken": list(taken), "fresh": left}
+
+
+def remeasured(config: ConfigDict, meta: Meta, data: Data) -> Meta:
+    """`meta`, whose state is new, with any running statistics measured on its own parameters.
+
+    Those of the random network would take hundreds of steps to fade from the average.
+    """
+    if not (config.learner.name in METHODS and config.learner.get("running_statistics")):
+        return meta
+    one_step = jax.jit(build_trainer(config, data.card).gradient)
+    after, _ = one_step(meta, jax.random.key(config.seed), traceable(data.tasks("train")))
+    return Meta(params=meta.params, state=measured_between(meta.state, jax.device_get(after.state)))
 
 
 def announce(record: Json, data: Data) -> None:

@@ -14,6 +14,7 @@ from metaprox.core.paths import by_path
 from metaprox.runs.building import state_shapes
 from metaprox.runs.warm_start import warm_start
 from metaprox.tasks import Sinusoids
+from study.fingerprints import made_up_images
 from tests.runs.small_runs import SETTINGS, checkpoint_steps, config, contents, read, rows, words
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -155,3 +156,20 @@ def test_any_test_of_a_newer_checkpoint_calibrates_it(finished):
     new = read(finished, "calibration.json")
     metaprox.evaluate_run(finished)
     assert old != new == read(finished, "calibration.json")
+
+
+def test_a_warm_start_normalises_by_its_own_parameters_from_the_first_step(tmp_path, tiny):
+    images, short = made_up_images(6, channels=3), tiny | {"eval.episodes": 2, "augment.shift": 0}
+    # So high a rate takes the kernel, and with it the variances, far from a random network's.
+    source = metaprox.load_config("cifar_fs:protonets", short | {"train.learning_rate": 1.0})
+    metaprox.train(source, tmp_path / "source", dataset=images)
+    changes = {"train.init_from": str(tmp_path / "source"), "learner.running_statistics": True}
+    changes |= {"train.steps": 1, "train.learning_rate": 1e-9}
+    target = metaprox.load_config("cifar_fs:reptile", short | changes)
+    metaprox.train(target, tmp_path / "target", dataset=images)
+    meta = metaprox.load_run(tmp_path / "target").meta
+    kernel = meta.params["body"]["conv_0"]["kernel"]
+    variances = metaprox.layers.convolve(images.train.images / 255, kernel).var((0, 1, 2))
+    (stored,) = (x for path, x in by_path(meta.state).items() if path.endswith("moments/1"))
+    assert np.median(variances) > 1
+    np.testing.assert_allclose(stored, variances, rtol=0.3)
