@@ -105,10 +105,10 @@ def kept_rows(tests: pd.DataFrame) -> list[tuple[object, ...]]:
             if score := stored(run.name, shots, protocol):
                 body = run.body and stored(run.body, shots, protocol)
                 added = body and gain((score, body))
-                over = f"{added.mean:+.2f} ± {added.ci95:.2f}" if added else ""
+                over = f"<br>{added.mean:+.2f} ± {added.ci95:.2f} over its body" if added else ""
                 test = f"{shots}-shot" + f", `{protocol}`" * (protocol != "support")
                 sizes = score.entry("parameters"), score.entry("step")
-                rows.append((f"`{run.name}`", run.about, test, score, over, published, *sizes))
+                rows.append((f"`{run.name}`", run.about, test, f"{score}{over}", published, *sizes))
     return rows
 
 
@@ -118,13 +118,11 @@ def study(lab: Lab) -> Page:
         lab,
         "Records",
         f"Accuracy in percent, or MSE, of one run with seed 0, on {EPISODES:,} test episodes. "
-        "These runs are [kept](#the-kept-runs), and are tested in one view. A run that starts from "
-        "a pre-trained body has its paired gain over that body, which had no further "
-        "meta-training.",
+        "These runs are [kept](#the-kept-runs), and are tested in one view.",
     )
-    header = ("Run", "What", "Test", "Score", "Over its body", "Published", "Parameters", "Steps")
+    header = ("Run", "What", "Test", "Score", "Published", "Parameters", "Steps")
     page.table(header, kept_rows(results(TRAINED)))
-    page.text("These train from scratch, and are not kept. Published figures are for one view.")
+    page.text("These runs are not kept. Published figures are for one view.")
     rows = []
     for model in MODELS:
         arm = Arm(model.preset, model.changes)

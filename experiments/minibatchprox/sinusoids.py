@@ -53,10 +53,11 @@ def study(lab: Lab) -> Page:
     page = Page(
         lab,
         "Sinusoids of the poster",
-        "MSE on 2,000 test tasks, after the poster's 30,000 outer steps, of 5 tasks with 50 points "
-        "each; 15 inner steps in training and 32 in testing. Reptile and MinibatchProx are the "
-        "`paper` presets. The poster gives no settings for MAML and FOMAML, which here adapt on 10 "
-        "of the points and take Adam, whose rate is tuned around 0.01.",
+        "Mean MSE on 2,000 test tasks, with the median in brackets, after the poster's 30,000 "
+        "outer steps, of 5 tasks with 50 points each; 15 inner steps in training and 32 in "
+        "testing. Reptile and MinibatchProx are the `paper` presets. The poster gives no settings "
+        "for MAML and FOMAML, which here adapt on 10 of the points and take Adam, whose rate is "
+        "tuned around 0.01.",
     )
     page.table(
         ("Method", "5-shot", "10-shot", "Published", "Seeds"),
