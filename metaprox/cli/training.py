@@ -106,7 +106,7 @@ def _duration(source: str, config: ConfigDict) -> str | None:
     if "paper" in re.split("[:,]", source):
         return "A published schedule can take hours or days on a CPU."
     if is_record(source) and config.train.steps >= preset(source).train.steps:
-        return "This preset takes an hour or two on a CPU core. Name a method for a shorter one."
+        return "This preset takes up to two hours on a CPU core. Name a method for a shorter one."
     return None
 
 

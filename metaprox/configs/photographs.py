@@ -33,18 +33,18 @@ _RECORD = (
 # What carries over to new classes is fine texture and where it lies: so all 84 pixels, and no
 # average over positions.
 _MINI_BODY = (
-    model(stem=32, widths=(48, 96, 128), depths=(0, 2, 2), downsample="valid_max_pool")
+    model(stem=32, widths=(48, 96, 128), depths=(0, 1, 1), downsample="valid_max_pool")
     | model(linear_end=True, center=False)
     | learner(running_statistics=True)
-    | {"data.image_size": 84, "augment.shift": 8, "augment.color": 0.3, "augment.jitter": 0.15}
+    | {"data.image_size": 84, "augment.shift": 8, "augment.color": 0.3}
     | {"augment.plain_steps": 500, "eval.episodes": 2000, "eval.checkpoint": "last"}
     | train(validation_episodes=600, schedule="linear", log_every=100)
 )
 # Mostly a cosine classifier over all 64 classes, on batches of two images from each of 32.
 _MINI_RECORD = (
     _MINI_BODY
-    | learner(folds=2, pooled_weight=4.0, pooled_scale=10.0)
-    | train(ways=32, shots=1, queries=1, steps=24_000, validate_every=6000, checkpoint_every=500)
+    | learner(folds=2, pooled_weight=30.0, pooled_scale=14.0)
+    | train(ways=32, shots=1, queries=1, steps=6000, validate_every=6000, checkpoint_every=500)
 )
 _WIDE_NETWORK = model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
 _WIDE_NETWORK |= learner(running_statistics=True)

@@ -118,7 +118,7 @@ def preset(
 
 
 def is_record(name: str) -> bool:
-    """Whether it names no method and gets a record, which takes an hour or two on a core."""
+    """Whether it names no method and gets a record, which takes up to two hours on a core."""
     dataset, _, options = name.partition(":")
     family, chosen = family_of(dataset), _parse_options(options)
     unnamed = "method" not in chosen and chosen.get("schedule", "record") == "record"
