@@ -14,7 +14,7 @@ from study import binary
 from study.claims import SEEDS, Claim
 from study.lab import Arm, Lab, Settings, in_blocks
 from study.measurements import Measurement, Record
-from study.page import NAMES, Page
+from study.page import NAMES, Page, plot_scores
 
 STEPS = (1, 3, 10, 30, 100, 300, 1000)
 NOISES = {"clean": 0.0, "noisy": 1.0}
@@ -91,10 +91,11 @@ def study(lab: Lab) -> Page:
     )
     for noise, axes in zip(NOISES, page.panels(len(NOISES)), strict=True):
         for method in ARMS:
-            curve = [after(method, noise, place) for place in range(len(STEPS))]
-            if all(each.is_scored for each in curve):
-                axes.loglog(STEPS, [x.score.mean for x in curve], marker="o", label=NAMES[method])
-                axes.legend(fontsize="small")
+            curve = {steps: after(method, noise, place) for place, steps in enumerate(STEPS)}
+            plot_scores(axes, curve, NAMES[method])
+        if axes.lines:
+            axes.set(xscale="log", yscale="log")
+            axes.legend(fontsize="small")
         axes.set(title=f"{noise} labels", xlabel="steps of adaptation", ylabel="test MSE")
     for noise, rival, place in (
         ("clean", "Reptile", -1),

@@ -3,7 +3,7 @@
 from study import binary
 from study.claims import SEEDS, Claim
 from study.lab import Arm, Lab
-from study.page import Page, with_median
+from study.page import Page, plot_scores, with_median
 
 SHARES = (0.0, 0.01, 0.05, 0.2)
 _PROX = Arm("sinusoid:minibatch_prox,outliers", seeds=SEEDS)
@@ -43,10 +43,11 @@ def study(lab: Lab) -> Page:
     page.table(("Method", *labels), rows)
     (axes,) = page.panels(1)
     for name, row in scores.items():
-        if all(each.is_scored for each in row.values()):
-            axes.semilogy(labels, [x.score.mean for x in row.values()], marker="o", label=name)
+        plot_scores(axes, dict(zip(labels, row.values(), strict=True)), name)
     if axes.lines:
-        axes.set(xlabel="Training tasks that are outliers", ylabel="MSE on clean tasks")
+        axes.set(
+            xlabel="Training tasks that are outliers", ylabel="MSE on clean tasks", yscale="log"
+        )
         axes.set_yticks(ticks := (0.2, 0.5, 1, 2, 5), [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
         axes.figure.set_figwidth(7)

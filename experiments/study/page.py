@@ -78,10 +78,10 @@ class Page:
         return any(axes.lines for axes in panels)
 
 
-def plot_scores(axes: Any, scores: Mapping[Any, Measurement]) -> None:
+def plot_scores(axes: Any, scores: Mapping[Any, Measurement], label: str | None = None) -> None:
     """Draws the mean of each score that exists, against its key."""
     if means := {x: each.score.mean for x, each in scores.items() if each.is_scored}:
-        axes.plot(list(means), list(means.values()), marker="o")
+        axes.plot(list(means), list(means.values()), marker="o", label=label)
 
 
 def figures(published: Iterable[float], style: str = ".2f") -> str:

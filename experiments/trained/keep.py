@@ -19,6 +19,7 @@ from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.loading import load_checkpoint
 from metaprox.store.run_folder import RunFolder
 from study.fingerprints import ANSWERS, answers_of
+from study.ledger import TRAINED
 
 
 def keep(run: Path, copy: Path) -> None:
@@ -61,4 +62,4 @@ if __name__ == "__main__":
     parser.add_argument("run", type=Path)
     parser.add_argument("name")
     given = parser.parse_args()
-    keep(given.run.expanduser(), Path(__file__).parent / Path(given.name).name)
+    keep(given.run.expanduser(), TRAINED / Path(given.name).name)
