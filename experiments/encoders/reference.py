@@ -61,12 +61,18 @@ TINY: dict[str, tuple[dict[str, Any], dict[str, Any] | None]] = {
 }
 
 
-def reference_encoder(name: str) -> Callable[[list[Any]], np.ndarray]:
-    """From a batch of texts or of image files to vectors, as the model's card does it."""
+def reference_encoder(
+    name: str, runtime: Callable[[Any], Any] = lambda model: model
+) -> Callable[[list[Any]], np.ndarray]:
+    """From a batch of texts or of image files to vectors, as the model's card does it.
+
+    `runtime` gives what runs the network.
+    """
     wanted = ["*.json", "model.safetensors"]
     local = Path(name).is_dir()
     folder = Path(name if local else huggingface_hub.snapshot_download(name, allow_patterns=wanted))
     model = transformers.AutoModel.from_pretrained(folder).eval()
+    is_resnet, model = model.config.model_type == "resnet", runtime(model)
 
     def optional(file: str) -> str:
         return (folder / file).read_text() if (folder / file).exists() else "{}"
@@ -77,7 +83,7 @@ def reference_encoder(name: str) -> Callable[[list[Any]], np.ndarray]:
         @torch.inference_mode()
         def embed_images(paths: list[Path]) -> np.ndarray:
             output = model(**processor([Image.open(path) for path in paths], return_tensors="pt"))
-            if model.config.model_type == "resnet":
+            if is_resnet:
                 return output.pooler_output.flatten(1).numpy()
             return output.last_hidden_state[:, 0].numpy()
 

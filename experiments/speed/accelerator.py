@@ -20,7 +20,7 @@ from metaprox.configs.methods import METHODS
 from metaprox.reports import markdown_table
 from metaprox.switches import SWITCHES
 from speed import machine, whole_runs
-from speed.rounds import Figures, disagreements, measure, new_process
+from speed.rounds import Figures, faults, measure, new_process
 from speed.timing import GRAPH
 from speed.workloads import WORKLOADS
 
@@ -127,8 +127,7 @@ def main(_: list[str]) -> None:
     if OUTPUT.value or not on_cpu:
         Path(OUTPUT.value or _MANUAL).write_text(page, encoding="utf-8")
     wrong = [f"{name} differs from the CPU." for name in errors if not errors[name] <= TOLERANCE]
-    wrong += [f"metaprox failed on {name}." for name in steps if not steps[name]["metaprox"]]
-    if wrong := wrong + disagreements(steps):
+    if wrong := wrong + faults(steps):
         raise SystemExit("\n".join(wrong))
 
 

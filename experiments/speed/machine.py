@@ -1,4 +1,4 @@
-"""The machine: what it is, how fast it multiplies, and how soon the command line answers."""
+"""The machine: what it is, and how soon the command line answers."""
 
 import os
 import platform
@@ -7,16 +7,12 @@ import subprocess
 import sys
 import tempfile
 import time
-import timeit
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 _PACKAGES = ("jax", "torch", "higher", "torchopt")
-_MATRIX = 2048
 
 
 def cores() -> int:
@@ -37,18 +33,13 @@ def hardware(device: str) -> str:
 
 
 def describe() -> dict[str, Any]:
-    """The hardware, the libraries' versions, and the best rate of a float32 matrix product."""
+    """The hardware and the libraries' versions."""
     import jax  # Only here, so that the PyTorch peers' processes never load it.
 
-    matrix = np.ones((_MATRIX, _MATRIX), np.float32)
-    on_device = jax.device_put(matrix)
-    products = (lambda: matrix @ matrix, lambda: (on_device @ on_device).block_until_ready())
-    seconds = min(min(timeit.repeat(product, number=1, repeat=8)) for product in products)
     return {
         "processor": processor(),
         "cores": cores(),
         "device": jax.devices()[0].device_kind,
-        "gflops": 2e-9 * _MATRIX**3 / seconds,
         "versions": {name: version(name) for name in _PACKAGES if find_spec(name)},
     }
 

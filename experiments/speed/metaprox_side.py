@@ -20,7 +20,7 @@ from metaprox import Episode, Learner, Model, Output, Solver, learners, models
 from metaprox.cli import split_cpu, start_jax
 from metaprox.core import TaskSource
 from metaprox.core.minibatches import minibatches
-from metaprox.layers import noise
+from metaprox.layers import native, noise
 from metaprox.runs.layout import Layout, choose_layout
 from metaprox.runs.optimizers import build_optimizer
 from metaprox.tasks import Sinusoids, class_tasks
@@ -40,8 +40,8 @@ def prepare(variant: str, workload: Workload, reference: Path, *, build: Any = N
         os.environ[f"METAPROX_{departure.removeprefix('no ').upper()}"] = "off"
     if departure == "with ReLU":
         workload = dataclasses.replace(workload, activation="relu")
-    if departure == "one core":
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    if departure == "AVX2":
+        mock.patch.object(native, "available", return_value=(native.Build("avx2"),)).start()
     jax.config.update("jax_enable_compilation_cache", False)  # Compilation is timed too.
     start_jax()
     split_cpu(spare_threads=False)
@@ -94,7 +94,7 @@ def _build(workload: Workload, *, dtype: str | None = None) -> tuple[Trainer, Ta
     elif w.network == "resnet12":
         model = models.resnet12(w.widths, **options)
     else:
-        options |= {"depths": w.depths, "average_pool": w.average_pool}
+        options |= {"depths": w.depths, "stem": w.stem, "linear_end": w.linear_end}
         model = models.conv4(w.widths, downsample=w.network, **options)
     model = models.gaussian(model) if w.gaussian else model
     solver = Solver(optimizer=optax.sgd(w.rate), steps=w.steps, batch_size=w.batch_size)

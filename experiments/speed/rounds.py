@@ -28,6 +28,13 @@ ENVIRONMENT = {
     "MALLOC_TOP_PAD_": str(2**27),
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+# How each library is held to the instructions of an older processor.
+AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
 
 
 def new_process(count: int = 1, **environment: str) -> concurrent.futures.Executor:
@@ -57,7 +64,7 @@ def measure(contenders: Mapping[str, Sequence[str]], *, at_once: int = 1) -> Fig
                 process.submit(timing.write_reference, *arguments).result()
 
         def prepare(name: str, who: str) -> None:
-            process = running.enter_context(new_process())
+            process = running.enter_context(new_process(**AVX2 if "AVX2" in who else {}))
             arguments = _side(name, who), who, WORKLOADS[name], reference(name), at_once
             try:
                 results[name][who] = process.submit(timing.prepare, *arguments).result()
@@ -81,14 +88,16 @@ def measure(contenders: Mapping[str, Sequence[str]], *, at_once: int = 1) -> Fig
     return results
 
 
-def disagreements(figures: Figures) -> list[str]:
-    """The peers whose meta-gradient is not metaprox's."""
-    return [
-        f"{who} and metaprox compute different things on {name}."
-        for name, measured in figures.items()
-        for who, result in measured.items()
-        if not result.get("difference", 0) <= TOLERANCE
-    ]
+def faults(figures: Figures) -> list[str]:
+    """Where metaprox did not run, or a peer in float32 has another meta-gradient."""
+    found = []
+    for name, measured in figures.items():
+        for who, result in measured.items():
+            if is_ours(who) and not result:
+                found.append(f"{who} failed on {name}.")
+            elif "bfloat16" not in who and not result.get("difference", 0) <= TOLERANCE:
+                found.append(f"{who} and metaprox compute different things on {name}.")
+    return found
 
 
 def is_ours(contender: str) -> bool:

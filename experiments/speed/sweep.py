@@ -23,7 +23,7 @@ from typing import Any
 
 from absl import app, flags
 
-from speed import machine
+from speed import machine, table
 
 PRESET = "sinusoid:minibatch_prox"
 SMALL = ("model.widths=(40,40)", "train.tasks=3")
@@ -43,9 +43,7 @@ SEPARATE = flags.DEFINE_integer(
     upper_bound=len(MEMBERS),
 )
 SETTINGS = flags.DEFINE_multi_string("set", [], "KEY=VALUE, a config key for both sides.")
-OUTPUT = flags.DEFINE_string(
-    "output", str(Path(__file__).parents[1] / "results" / "sweep_speed.json"), "The file to write."
-)
+OUTPUT = flags.DEFINE_string("output", str(table.RAW / "sweep.json"), "The file to write.")
 
 
 def timed(name: str, workdir: Path, cache: Path, *words: str) -> tuple[float, int]:
@@ -96,26 +94,6 @@ def score(run: Path) -> float:
     return json.loads((run / "results.json").read_text())["mean"]
 
 
-def markdown(record: dict[str, Any]) -> str:
-    """The section of the manual."""
-    seconds, ratios = record["separate_seconds"], record["sweep_over_separate"]
-    rows = "".join(
-        f"| separate commands, {kind.replace('_', ' ')} | {seconds[kind]:.0f} | {ratio:.2f} |\n"
-        for kind, ratio in ratios.items()
-    )
-    return (
-        "## A sweep against separate commands\n\n"
-        f"{record['members']} members of `{PRESET}` with `{'` and `'.join(SMALL)}`, "
-        f"at {record['steps']:,} steps, on "
-        f"{record['cores']} core of an {record['processor']}. Compilations of the training program "
-        f"in the sweep: {record['sweep_compilations_of_training']}. The separate commands are "
-        f"scaled up from {record['separate_commands_timed']} of each kind, whose scores differ "
-        f"from the sweep's by at most {record['largest_score_difference']:g}.\n\n"
-        "| Run as | Seconds | The sweep's share of that |\n| --- | --- | --- |\n"
-        f"| one sweep | {record['sweep_seconds']:.0f} | |\n{rows}"
-    )
-
-
 def main(argv: list[str]) -> None:
     """Times both sides, and writes what they took."""
     grid = ";".join(f"{key}={','.join(map(str, values))}" for key, values in GRID.items())
@@ -140,8 +118,7 @@ def main(argv: list[str]) -> None:
         }
     Path(OUTPUT.value).parent.mkdir(parents=True, exist_ok=True)
     Path(OUTPUT.value).write_text(json.dumps(record, indent=1) + "\n")
-    Path(OUTPUT.value).with_suffix(".md").write_text(markdown(record))
-    print(markdown(record))
+    print(record["sweep_over_separate"])
 
 
 if __name__ == "__main__":

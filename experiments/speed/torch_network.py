@@ -37,13 +37,16 @@ class Network(nn.Module):
         x = inputs.flatten(1) if dense else inputs.permute(0, 3, 1, 2)
         if self.layout == torch.contiguous_format:
             x = x.contiguous()
-        for index in range(len(w.widths)):
-            x = self._activate(
-                self._linear(x, f"body/dense_{index}") if dense else self._block(x, index)
-            )
-            for layer in range(w.depths[index] if w.depths else 0):
-                x = x + self._activate(self._convolve(x, f"{index}_{layer}"))
-        if w.average_pool or w.network == "resnet12":
+        if w.stem:
+            x = self._activate(self._convolve(x, "stem", stride=2))
+        for index, depth in enumerate(w.depths or [0] * len(w.widths)):
+            x = self._linear(x, f"body/dense_{index}") if dense else self._block(x, index)
+            x = self._activate(x)
+            for layer in range(depth):
+                branch = self._convolve(x, f"{index}_{layer}")
+                is_last = (index + 1, layer + 1) == (len(w.widths), depth)
+                x = x + (branch if is_last and w.linear_end else self._activate(branch))
+        if w.network == "resnet12":
             x = x.mean((2, 3))
         elif not dense:
             x = x.permute(0, 2, 3, 1).flatten(1)
@@ -61,8 +64,9 @@ class Network(nn.Module):
     def _block(self, x: torch.Tensor, index: int) -> torch.Tensor:
         if self.workload.network == "stride":
             return self._convolve(x, str(index), stride=2)
-        if self.workload.network == "max_pool":
-            return functional.max_pool2d(self._convolve(x, str(index)), 2, ceil_mode=True)
+        if self.workload.network != "resnet12":
+            rounds_up = self.workload.network == "max_pool"
+            return functional.max_pool2d(self._convolve(x, str(index)), 2, ceil_mode=rounds_up)
         branch = self._activate(self._convolve(x, f"{index}_0"))
         branch = self._convolve(self._activate(self._convolve(branch, f"{index}_1")), f"{index}_2")
         total = branch + self._convolve(x, f"{index}_shortcut")
@@ -72,9 +76,9 @@ class Network(nn.Module):
         """A convolution and its normalisation."""
         kernel = getattr(self, f"body/conv_{name}/kernel")
         scale, offset = (getattr(self, f"body/norm_{name}/{part}") for part in ("scale", "offset"))
-        if stride == 1 or x.shape[-1] % 2:
-            x = functional.conv2d(x, kernel, stride=stride, padding=kernel.shape[-1] // 2)
-        else:  # SAME pads an even size on one side only.
+        if stride == 1 or x.shape[-1] % 2 == kernel.shape[-1] % 2:
+            x = functional.conv2d(x, kernel, stride=stride, padding=(kernel.shape[-1] - 1) // 2)
+        else:  # SAME pads this size on one side only.
             x = functional.conv2d(functional.pad(x, (0, 1, 0, 1)), kernel, stride=2)
         return functional.batch_norm(x, None, None, scale, offset, training=True, eps=1e-3)
 

@@ -5,6 +5,7 @@ or, for evaluation, to the logits of the queries.
 """
 
 import functools
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,16 +19,25 @@ from speed.torch_network import Network, criterion
 from speed.workloads import OUTER_RATE, Arrays, Workload, sample_episodes
 
 Tensors = dict[str, torch.Tensor]
+Forward = Callable[[torch.Tensor], torch.Tensor]
 
 
 def prepare(peer: str, workload: Workload, reference: Path) -> Contender:
-    """Sets up `peer` on the GPU if there is one, with the weights of `reference`."""
+    """Sets up `peer` on the GPU if there is one, with the weights of `reference`.
+
+    Its name may go on with ", compiled" for `torch.compile`, and ", bfloat16" for autocast.
+    """
+    peer, *options = peer.split(", ")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     # Under vmap, the second derivative of max-pooling is not implemented for channels last.
     mapped = peer in ("torch.func vmap", GRAPH)
     channels_first = mapped and (workload.method, workload.network) == ("maml", "max_pool")
     layout = torch.contiguous_format if channels_first else torch.channels_last
     network = Network(workload, load(reference, "weights"), layout).to(device)
+    if "bfloat16" in options:
+        network.forward = _in_mixed_precision(network.forward, device)  # type: ignore[method-assign]
+    if "compiled" in options:
+        network.forward = torch.compile(network.forward)  # type: ignore[method-assign]
     weights = list(network.parameters())
     optimizer = Muon(weights) if workload.muon else torch.optim.SGD(weights, OUTER_RATE)
     gradient = PEERS[peer] if workload.steps else one_pass
@@ -64,7 +74,19 @@ def prepare(peer: str, workload: Workload, reference: Path) -> Contender:
             step(staged or placed(sample_episodes(workload, images, rng)))
         torch.get_device_module(device).synchronize()
 
-    return Contender(answer=answer, advance=advance)
+    began = time.perf_counter()
+    if "compiled" in options:
+        for network.frozen in (True, False):
+            run(placed(sample_episodes(workload, images, rng)))
+    return Contender(answer=answer, advance=advance, compile_seconds=time.perf_counter() - began)
+
+
+def _in_mixed_precision(forward: Forward, device: str) -> Forward:
+    def mixed(inputs: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(device, torch.bfloat16):
+            return forward(inputs).float()
+
+    return mixed
 
 
 def _replayed(step: Callable[[Tensors], None]) -> Callable[[Tensors], None]:

@@ -1,7 +1,6 @@
 """What is timed: networks, batches and steps, described apart from any library."""
 
 import dataclasses
-import itertools
 import math
 from typing import Literal
 
@@ -29,11 +28,12 @@ class Workload:
     method: Literal[
         "reptile", "minibatch_prox", "maml", "evaluate", "protonets", "prox_head", "policy"
     ]
-    network: Literal["dense", "stride", "max_pool", "resnet12"]
+    network: Literal["dense", "stride", "max_pool", "valid_max_pool", "resnet12"]
     inputs: tuple[int, ...]
     widths: tuple[int, ...]
     depths: tuple[int, ...] = ()
-    average_pool: bool = False
+    stem: int | None = None
+    linear_end: bool = False
     activation: Literal["relu", "leaky_relu", "tanh", "stochastic_lwta"] = "relu"
     gaussian: bool = False
     tasks: int
@@ -61,39 +61,6 @@ class Workload:
     def first_order_factor(self) -> float:
         """A first-order meta-gradient is this multiple of the start minus the adapted weights."""
         return self.prox_strength if self.method == "minibatch_prox" else 1.0
-
-    def operations(self) -> int:
-        """Floating-point operations of a meta-step in matrix products and direct convolutions."""
-        first, *later = self._layer_operations()
-        forward = first + sum(later)
-        # Each product has two transposes, but the first layer's inputs need no gradient.
-        gradient, second_order = 2 * first + 3 * sum(later), 4 * first + 9 * sum(later)
-        rows = self.steps * (self.batch_size or self.ways * self.shots)
-        queries = self.ways * self.queries
-        if self.method == "policy":  # A rollout is one more forward pass.
-            steps = self.shots * (second_order + forward) + self.queries * (gradient + forward)
-            return self.tasks * HORIZON * steps
-        if not self.steps:
-            return self.tasks * (self.ways * self.shots + queries) * gradient
-        if self.method == "maml":
-            return self.tasks * (rows * second_order + queries * gradient)
-        return self.tasks * (rows * gradient + queries * forward)
-
-    def _layer_operations(self) -> list[int]:
-        counts, shape = [], self.inputs
-        for width, depth in itertools.zip_longest(self.widths, self.depths, fillvalue=0):
-            if self.network == "dense":
-                counts.append(2 * math.prod(shape) * width)
-                shape = (width,)
-            else:
-                half = math.ceil(shape[0] / 2)
-                pixels = (half if self.network == "stride" else shape[0]) ** 2
-                counts.append(2 * pixels * 9 * shape[2] * width)
-                if self.network == "resnet12":
-                    counts.append(2 * pixels * (18 * width + shape[2]) * width)
-                counts.append(depth * 2 * half**2 * 9 * width**2)
-                shape = (half, half, width)
-        return [*counts, 2 * math.prod(shape) * self.ways]
 
     def images(self) -> np.ndarray:
         """Random pixels `[classes, images, ...]`; speed does not depend on what they show."""
@@ -171,7 +138,8 @@ WORKLOADS = {
     ),
     "cifar_record": _RECORD,
     "mini_imagenet_record": dataclasses.replace(
-        _RECORD, inputs=(48, 48, 3), average_pool=True, ways=24, shots=2, queries=2, folds=4
+        _RECORD, network="valid_max_pool", inputs=(84, 84, 3), stem=32, widths=(48, 96, 128),
+        depths=(0, 1, 1), linear_end=True, ways=32, shots=1, queries=1, folds=2,
     ),
     "conv_lwta": dataclasses.replace(_REPTILE, activation="stochastic_lwta"),
     "navigation": Workload(

@@ -85,7 +85,7 @@ _MODEL = {
     "zero_head": Key(False, "Start the linear head at zero, unless the method makes its own."),
     "dtype": Key(
         "float32",
-        "What the body computes in.",
+        "What the body multiplies in. Parameters, statistics and solves stay float32.",
         one_of("float32", "bfloat16"),
         role=Role.NETWORK,
         needs=("model.name", one_of("mlp", "conv4", "resnet12")),

@@ -36,7 +36,7 @@ class Ridge(NamedTuple):
         """From K `[n, n]`, Y and λ. A NumPy K is overwritten, since it may be very large."""
         if isinstance(gram, np.ndarray):
             gram[np.diag_indices_from(gram)] += strength
-            inverse = scipy.linalg.inv(gram.T, overwrite_a=True)
+            inverse = _inverted_in_place(gram)
         else:
             identity = jnp.eye(len(gram))
             inverse = solve_symmetric(gram + strength * identity, identity)
@@ -93,6 +93,15 @@ def mean_distance(total: Array, count: Array) -> Array:
     """The mean of 1 − cos over all pairs of `count` rows of length 1, whose sum is `total`."""
     pairs = count * (count - 1)
     return ((count**2 - total @ total) / (pairs + (pairs == 0))).clip(1e-6)
+
+
+def _inverted_in_place(matrix: np.ndarray) -> np.ndarray:
+    """By Cholesky's factor, in half the operations of `scipy.linalg.inv`."""
+    factor = scipy.linalg.cholesky(matrix.T, overwrite_a=True, check_finite=False)
+    inverse = scipy.linalg.lapack.dpotri(factor, overwrite_c=True)[0].T
+    for start in range(0, len(inverse), 256):  # LAPACK fills only one triangle.
+        inverse[start : start + 256] += np.triu(inverse[:, start : start + 256].T, start + 1)
+    return inverse
 
 
 def _solve(matrix: Array, targets: Array) -> Array:

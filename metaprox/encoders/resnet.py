@@ -8,6 +8,7 @@ import numpy as np
 
 from metaprox.encoders.files import Fields
 from metaprox.encoders.network import Stage, Weights, dense
+from metaprox.layers import convolve
 
 _BATCH_NORM_EPSILON = 1e-5
 SUPPORTED = {
@@ -50,7 +51,9 @@ def _convolve(weights: Weights, x: jax.Array, stride: int) -> jax.Array:
     kernel = weights["weight"]
     if len(kernel) == 1:
         return dense(weights | {"weight": kernel[0, 0]}, x[:, ::stride, ::stride])
-    padding = [(len(kernel) // 2,) * 2] * 2
+    if stride == 1:
+        return convolve(x, kernel) + weights["bias"]
+    padding = [(len(kernel) // 2,) * 2] * 2  # At stride 2, SAME would pad only the far side.
     layout = ("NHWC", "HWIO", "NHWC")
     x = jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, dimension_numbers=layout)
     return x + weights["bias"]

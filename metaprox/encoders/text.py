@@ -204,18 +204,20 @@ def _packed(tokens: list[list[int]]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Batches of token ids `[n, length]`, and the index of the text that each belongs to, or −1.
 
     Each row takes the longest text that fits until none does. Little is spent on padding, and all
-    short texts share one compiled shape.
+    short texts share one compiled shape, unless they are so few that one short row holds them.
     """
     waiting = collections.defaultdict(list)
     for text, own in enumerate(tokens):
         waiting[len(own)].append(text)
+    total = sum(map(len, tokens))
     while waiting:
         length = max(_SHORTEST_ROW, 1 << (max(waiting) - 1).bit_length())
-        ids = np.zeros((max(1, _BATCH_TOKENS // length), length), np.int32)
+        shape = (max(1, _BATCH_TOKENS // length), length)
+        ids = np.zeros((1, -(-total // 16) * 16) if total <= _SHORTEST_ROW else shape, np.int32)
         texts = np.full_like(ids, -1)
         for row in range(len(ids)):
             used = 0
-            while size := max((size for size in waiting if size <= length - used), default=0):
+            while size := max((size for size in waiting if size <= ids.shape[1] - used), default=0):
                 text = waiting[size].pop()
                 if not waiting[size]:
                     del waiting[size]

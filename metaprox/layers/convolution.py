@@ -17,12 +17,9 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from metaprox.layers import cpu_convolution
-from metaprox.layers.fusion import materialize
+from metaprox.layers import cpu_convolution, native
+from metaprox.layers.cpu_convolution import INPUTS, OUTPUTS, Shapes
 from metaprox.switches import is_on
-
-_INPUTS, _KERNEL, _OUTPUTS = range(3)
-Shapes = tuple[tuple[int, ...], ...]
 
 
 def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
@@ -33,7 +30,7 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
     shapes = (inputs.shape, kernel.shape, (n, -(-h // stride), -(-w // stride), f))
     # As `lax.conv` does, it keeps this setting for its derivatives and for its lowering.
     params = {"shapes": shapes, "stride": stride, "precision": jax.default_matmul_precision.value}
-    return _product_p.bind(inputs + zero, kernel + zero, result=_OUTPUTS, **params)
+    return _product_p.bind(inputs + zero, kernel + zero, result=OUTPUTS, **params)
 
 
 def _at_precision(
@@ -47,11 +44,13 @@ def _lower(context: Any, *operands: Any, platform: str, **params: Any) -> Any:
     form: Callable[..., jax.Array]
     if operands[0].type.rank > 4 and is_on("patches", platform=platform):
         form = _with_patches
-    # The tuned form holds a layout hint, which an exported file may not.
-    elif platform == "cpu" and not context.module_context.lowering_parameters.for_export:
-        form = _tuned
+    # An exported file may not call our kernels.
+    elif platform != "cpu" or context.module_context.lowering_parameters.for_export:
+        form = _with_lax
+    elif native.available() and context.avals_in[0].dtype.itemsize <= 4:
+        form = _compiled
     else:
-        form = _native
+        form = _with_patches
     lower = mlir.lower_fun(functools.partial(_at_precision, form), multiple_results=False)
     return lower(context, *operands, **params)
 
@@ -79,11 +78,11 @@ def _by_transposing(
     def product(first: jax.Array, second: jax.Array) -> jax.Array:
         if first.ndim > 4:
             return jax.vmap(product)(first, second)
-        if result == _OUTPUTS:
+        if result == OUTPUTS:
             return convolution(first, second, stride)
 
         def linear(x: jax.Array) -> jax.Array:
-            return convolution(*((x, first) if result == _INPUTS else (first, x)), stride)
+            return convolution(*((x, first) if result == INPUTS else (first, x)), stride)
 
         return jax.linear_transpose(linear, jax.ShapeDtypeStruct(shapes[result], first.dtype))(
             second
@@ -92,28 +91,22 @@ def _by_transposing(
     return product(first, second)
 
 
-_native = functools.partial(_by_transposing, cpu_convolution.native)
+def _lax_convolution(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    layout = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(inputs, kernel, (stride,) * 2, "SAME", dimension_numbers=layout)
+
+
+_with_lax = functools.partial(_by_transposing, _lax_convolution)
 _with_patches = functools.partial(_by_transposing, _patch_convolution)
 
 
-def _tuned_product(
-    first: jax.Array, second: jax.Array, *, result: int, shapes: Shapes, stride: int
-) -> jax.Array:
-    first, second = materialize(first), materialize(second)
-    if result == _OUTPUTS:
-        product = cpu_convolution.outputs(first, second, stride)
-    elif result == _INPUTS:
-        product = cpu_convolution.input_gradient(first, second, shapes[result][1:3], stride)
-    else:
-        product = cpu_convolution.kernel_gradient(first, second, shapes[result][:2], stride)
-    return materialize(product)
-
-
-def _tuned(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
-    if first.ndim == 4:
-        return _tuned_product(first, second, **params)
-    # A CPU runs batched products slower than the same products one by one.
-    return lax.map(lambda pair: _tuned(*pair, **params), (first, second))
+def _compiled(first: jax.Array, second: jax.Array, **params: Any) -> jax.Array:
+    if first.ndim > 4:
+        return lax.map(lambda pair: _compiled(*pair, **params), (first, second))
+    build = native.available()[0]
+    paired = build.has_pairs and jax.default_matmul_precision.value == "bfloat16"
+    operands = first.astype(jnp.float32), second.astype(jnp.float32)
+    return cpu_convolution.product(build, *operands, paired=paired, **params).astype(first.dtype)
 
 
 def _abstract_eval(first: Any, second: Any, *, result: int, shapes: Shapes, **_: Any) -> Any:
@@ -129,7 +122,7 @@ def _transpose(cotangent: Any, *operands: Any, result: int, **params: Any) -> li
 
 def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
     pairs, result = list(zip(operands, axes, strict=True)), params["result"]
-    kernel = {_OUTPUTS: 1, _INPUTS: 0}.get(result)
+    kernel = {OUTPUTS: 1, INPUTS: 0}.get(result)
     if kernel is not None and axes[kernel] is None and operands[kernel].ndim == 4:
         # A shared kernel needs no batched product: there are just more images.
         images = jnp.moveaxis(*pairs[1 - kernel], 0)
@@ -143,7 +136,7 @@ def _batch(operands: Any, axes: Any, **params: Any) -> tuple[jax.Array, int]:
 
 
 _product_p = Primitive("convolution_product")
-_product_p.def_impl(functools.partial(_at_precision, _native))
+_product_p.def_impl(functools.partial(_at_precision, _with_lax))
 _product_p.def_abstract_eval(_abstract_eval)
 ad.defjvp(
     _product_p,

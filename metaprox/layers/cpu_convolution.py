@@ -1,123 +1,108 @@
-"""A convolution and its two gradients, in the forms that XLA runs fastest on a CPU.
+"""A convolution and its two gradients through the compiled kernels, on float32 arrays.
 
-Inside a loop, XLA gives the gradients of `lax.conv` to a scalar fallback. Everything here is a
-matrix product, a gather of whole pixels, or a convolution in the one layout that has a fast kernel.
+Inside a loop, XLA gives the gradients of `lax.conv` on a CPU to scalar code. This chooses between
+`native/winograd.h` and `native/direct.h`, and sizes their work to a core's cache.
 """
 
-import functools
+import math
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
-from jax.experimental.layout import Layout, with_layout_constraint
 
-from metaprox.layers import winograd
-from metaprox.layers.fusion import materialize
+from metaprox.layers import native
 
-Extent = tuple[int, ...]  # A height and a width.
-
-# With fewer channels than this, the library's convolution is slower than a product with patches.
-_MANY_CHANNELS = 16
+INPUTS, KERNEL, OUTPUTS = range(3)
+Shapes = tuple[tuple[int, ...], ...]
 
 
-def native(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """`lax.conv` with SAME padding and channels last."""
-    return lax.conv_general_dilated(
-        inputs, kernel, (stride, stride), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+class _Sizes(NamedTuple):
+    images: int
+    h: int
+    w: int
+    kh: int
+    kw: int
+    c: int
+    f: int
+    stride: int
+
+    @property
+    def tiles(self) -> int:
+        return self.images * math.ceil(self.h / 4) * math.ceil(self.w / 4)
+
+    @property
+    def pixels(self) -> int:
+        return self.images * math.ceil(self.h / self.stride) * math.ceil(self.w / self.stride)
+
+    @property
+    def depth(self) -> int:
+        return self.kh * self.kw * self.c
+
+    @property
+    def parts(self) -> int:
+        return native.parts_for(self.images, self.pixels * self.depth * self.f)
 
 
-def outputs(inputs: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
-    """The convolution of `inputs` `[n, h, w, c]` with `kernel` `[kh, kw, c, f]`."""
-    n, h, w, c = inputs.shape
-    if stride == 1 and winograd.pays(inputs, kernel.shape[:2], kernel.shape[3]):
-        return winograd.outputs(inputs, kernel, functools.partial(native, stride=1))
-    if stride == 1 and c > 1:
-        return native(inputs, kernel, stride)
-    product = _patches(inputs, kernel.shape[:2], stride) @ _rows(kernel)
-    return product.reshape(n, -(-h // stride), -(-w // stride), -1)
-
-
-def input_gradient(kernel: jax.Array, cotangent: jax.Array, size: Extent, stride: int) -> jax.Array:
-    """The gradient for inputs of height and width `size`."""
-    if stride == 1:
-        return outputs(cotangent, materialize(kernel[::-1, ::-1].swapaxes(2, 3)), 1)
-    n, c = len(cotangent), kernel.shape[2]
-    taps = materialize(_rows(cotangent) @ _rows(kernel).T).reshape(n, -1, c)
-    readers = _readers(_sources(size, kernel.shape[:2], stride), size[0] * size[1])
-    total = functools.reduce(jnp.add, (_take(taps, reader) for reader in readers))
-    return materialize(total).reshape(n, *size, c)
-
-
-def kernel_gradient(
-    inputs: jax.Array, cotangent: jax.Array, window: Extent, stride: int
+def product(
+    build: native.Build,
+    first: jax.Array,
+    second: jax.Array,
+    *,
+    result: int,
+    shapes: Shapes,
+    stride: int,
+    paired: bool,
 ) -> jax.Array:
-    """The gradient for a kernel of height and width `window`."""
-    (kh, kw), c, f = window, inputs.shape[-1], cotangent.shape[-1]
-    if stride == 1 and winograd.pays(inputs, window, f):
-        along_rows = functools.partial(kernel_gradient, window=(1, 3), stride=1)
-        return winograd.kernel_gradient(inputs, cotangent, along_rows)
-    if stride == 1 and c < _MANY_CHANNELS:
-        return (_planes(inputs, window) @ _rows(cotangent)).reshape(kh, kw, c, f)
-    if stride == 1 and kh > 1:
-        # Shifting the inputs along one axis and the cotangent along the other takes kh + kw
-        # copies of the images where whole patches take kh × kw.
-        product = _sum_of_outer_products(
-            _patches(inputs, (1, kw), 1), _patches(cotangent, (kh, 1), 1)
-        )
-        return materialize(product.reshape(kw, c, kh, f).transpose(2, 0, 1, 3)[::-1])
-    patches = _patches(inputs, window, stride)
-    if c >= _MANY_CHANNELS and len(patches) >= 2 * c:
-        # With this many pixels, a product that is wide rather than tall repays transposing it.
-        product = materialize(_sum_of_outer_products(_rows(cotangent), patches))
-        return product.T.reshape(kh, kw, c, f)
-    return _sum_of_outer_products(patches, _rows(cotangent)).reshape(kh, kw, c, f)
+    """The factor `result` of `shapes`, from the other two. `paired` multiplies in bfloat16."""
+    s = _Sizes(*shapes[INPUTS][:3], *shapes[KERNEL], stride)
+    if 0 in s:
+        return jnp.zeros(shapes[result], jnp.float32)
+    # A tile takes 36 products and its transforms, and the kernel's costs as much as 4 tiles.
+    pays = 54 * (s.tiles + 4) < 9 * s.pixels and min(s.c, s.f) >= 16
+    form = _winograd if pays and (s.kh, s.kw, stride) == (3, 3, 1) else _direct
+    found = form(build, first, second, result, s, paired)
+    return (found.sum(0) if result == KERNEL else found)[tuple(map(slice, shapes[result]))]
 
 
-def _rows(values: jax.Array) -> jax.Array:
-    return values.reshape(-1, values.shape[-1])
+def _winograd(
+    build: native.Build, first: jax.Array, second: jax.Array, result: int, s: _Sizes, paired: bool
+) -> jax.Array:
+    if result == INPUTS:
+        first, second, s = second, first[::-1, ::-1].swapaxes(2, 3), s._replace(c=s.f, f=s.c)
+    first, second = _whole(build, first, 3), _whole(build, second, 3)
+    second = second if result == KERNEL else _whole(build, second, 2)
+    s = s._replace(c=first.shape[3], f=second.shape[3])
+    # A large kernel is transformed a few filters at a time, for many tiles each.
+    chunk, block = (30, s.f) if s.c * s.f <= 256 * 160 else (120, 32)
+    scratch = 36 * (chunk * (s.c + block + 32) + s.c * (block + 16) + 96)
+    name, shape = "winograd_outputs", (s.images, s.h, s.w, s.f)
+    if result == KERNEL:
+        name, shape = "winograd_kernel", (s.parts, 3, 3, s.c, s.f)
+    sizes = s._asdict() | {"chunk": chunk, "block": block, "scratch": scratch, "parts": s.parts}
+    return build.call(name, [first, second], [shape], paired=paired, **sizes)[0]
 
 
-def _sum_of_outer_products(left: jax.Array, right: jax.Array) -> jax.Array:
-    return lax.dot_general(left, right, (((0,), (0,)), ((), ())))
+def _direct(
+    build: native.Build, first: jax.Array, second: jax.Array, result: int, s: _Sizes, paired: bool
+) -> jax.Array:
+    second = _whole(build, second, 3)
+    s = s._replace(f=second.shape[3])
+    if result == INPUTS:
+        first = _whole(build, _whole(build, first, 3).reshape(s.depth, s.f).T, 1)
+    name, shape = {
+        INPUTS: ("direct_inputs", (s.images, s.h, s.w, s.c)),
+        KERNEL: ("direct_kernel", (s.parts, s.kh, s.kw, s.c, s.f)),
+        OUTPUTS: ("direct_outputs", (s.images, -(-s.h // s.stride), -(-s.w // s.stride), s.f)),
+    }[result]
+    chunk = 96
+    padded = math.ceil(s.images / s.parts) * (s.h + s.kh) * (s.w + s.kw) * s.c
+    scratch = padded + chunk * (s.depth + s.f + 96) + paired * (s.depth + 64) * (s.f + 64) + 32
+    sizes = s._asdict() | {"chunk": chunk, "scratch": scratch, "parts": s.parts}
+    return build.call(name, [first, second], [shape], paired=paired, **sizes)[0]
 
 
-def _patches(images: jax.Array, window: Extent, stride: int) -> jax.Array:
-    """One row `[kh × kw × c]` for each output pixel."""
-    n, h, w, c = images.shape
-    taps = _take(images.reshape(n, h * w, c), _sources((h, w), window, stride))
-    # Otherwise XLA may store the taps image-minor, and copy them all for the product.
-    taps = with_layout_constraint(taps, Layout((0, 1, 2)))
-    return materialize(taps).reshape(-1, window[0] * window[1] * c)
-
-
-def _planes(images: jax.Array, window: Extent) -> jax.Array:
-    """`_patches` at stride 1, transposed. Of few channels, these are far longer runs to copy."""
-    h, w = images.shape[1:3]
-    pads = [(0, 0), (0, 0), *((extent // 2,) * 2 for extent in window)]
-    planes = materialize(jnp.pad(jnp.moveaxis(images, 3, 0), pads))
-    taps = jnp.concatenate([planes[:, :, i : i + h, j : j + w] for i, j in np.ndindex(window)])
-    return materialize(with_layout_constraint(taps, Layout((0, 1, 2, 3)))).reshape(len(taps), -1)
-
-
-def _take(pixels: jax.Array, indices: np.ndarray) -> jax.Array:
-    """`pixels[:, indices]` for `pixels` `[n, p, c]`, where index `p` stands for zeros."""
-    real = indices < pixels.shape[1]
-    return jnp.where(real[:, None], pixels.at[:, indices * real].get(mode="promise_in_bounds"), 0)
-
-
-def _sources(size: Extent, window: Extent, stride: int) -> np.ndarray:
-    """The input pixel that each tap of each output pixel reads; `h × w` stands for padding."""
-    pixels = size[0] * size[1]
-    pads = lax.padtype_to_pads(size, window, (stride, stride), "SAME")
-    grid = np.pad(np.arange(pixels).reshape(size), pads, constant_values=pixels)
-    return np.lib.stride_tricks.sliding_window_view(grid, window)[::stride, ::stride].ravel()
-
-
-def _readers(sources: np.ndarray, pixels: int) -> np.ndarray:
-    """Inverts `sources`: column `p` lists the taps that read pixel `p`, then `len(sources)`."""
-    counts = np.bincount(sources, minlength=pixels)[:pixels]
-    readers = np.full((pixels, counts.max()), len(sources))
-    readers[np.arange(counts.max()) < counts[:, None]] = np.argsort(sources)[: counts.sum()]
-    return readers.T
+def _whole(build: native.Build, values: jax.Array, axis: int) -> jax.Array:
+    """`values`, with zeros to fill the last vector along `axis`."""
+    return jnp.pad(
+        values, [(0, -n % build.lanes * (i == axis)) for i, n in enumerate(values.shape)]
+    )

@@ -23,7 +23,7 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Ar
 
     Args:
         inputs: Images `[n, h, w, c]`.
-        kernel: `[kh, kw, c, f]`, with `kh` and `kw` odd.
+        kernel: `[kh, kw, c, f]`.
         stride: The step along both axes.
 
     Returns:
@@ -34,9 +34,6 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int = 1) -> jax.Ar
             "A convolution takes images [n, h, w, c] and a kernel [kh, kw, c, f], "
             f"not {list(inputs.shape)} and {list(kernel.shape)}."
         )
-    kh, kw = kernel.shape[:2]
-    if kh % 2 == 0 or kw % 2 == 0:
-        raise InputError(f"A kernel's height and width must be odd, not {kh} and {kw}.")
     if _TUNED:
         return convolution.convolve(inputs, kernel, stride=stride)
     inputs, kernel = (x.astype(jnp.result_type(inputs, kernel)) for x in (inputs, kernel))

@@ -11,10 +11,9 @@ from metaprox import layers
 from metaprox.core.heads import with_head
 from metaprox.core.types import Model
 from metaprox.errors import InputError, require_choice
-from metaprox.layers.kernels import materialize
 from metaprox.layers.normalization import Moments, moments_of, normalize_and_pool
 from metaprox.models.activations import Activate, Activation
-from metaprox.models.linen import from_linen
+from metaprox.models.precision import in_its_dtype
 from metaprox.models.row_sharing import sharing_rows
 
 _POOL_PADDING = {"stride": None, "max_pool": "SAME", "valid_max_pool": "VALID"}
@@ -52,7 +51,7 @@ def conv4(
     blocks = tuple(zip(widths, depths or [0] * len(widths), strict=True))
     activation = Activation.of(activation)
     module = _Conv4(blocks, activation, downsample, stem, linear_end, average_pool, dtype)
-    body = sharing_rows(from_linen(module))
+    body = sharing_rows(in_its_dtype(module))
     return body if outputs is None else with_head(body, outputs)
 
 
@@ -71,7 +70,7 @@ def resnet12(
         activation: Follows the first two convolutions of a block, and its sum.
         dtype: What the blocks compute in, if not the parameters' float32.
     """
-    body = sharing_rows(from_linen(_ResNet12(tuple(widths), Activation.of(activation), dtype)))
+    body = sharing_rows(in_its_dtype(_ResNet12(tuple(widths), Activation.of(activation), dtype)))
     return body if outputs is None else with_head(body, outputs)
 
 
@@ -115,24 +114,6 @@ class Normalize(nn.Module):
         return layers.normalize(inputs, scale, offset, moments=moments)
 
 
-class _Stem(nn.Module):
-    """A 4x4 convolution of stride 2, with a border of one zero, as one matrix product."""
-
-    channels: int
-
-    @nn.compact
-    def __call__(self, images: jax.Array) -> jax.Array:
-        _require_images(images)
-        n, h, w, c = images.shape
-        kernel = self.param("kernel", nn.initializers.glorot_uniform(), (4, 4, c, self.channels))
-        padded = jnp.pad(images, [(0, 0), (1, 1 + h % 2), (1, 1 + w % 2), (0, 0)])
-        # A window is two neighbouring pairs of pixels from each of four rows.
-        pairs = padded.reshape(n, padded.shape[1], -1, 2 * c)
-        rows = [pairs[:, top::2][:, : (h + 1) // 2] for top in range(4)]
-        windows = jnp.concatenate([x for row in rows for x in (row[:, :, :-1], row[:, :, 1:])], -1)
-        return materialize(windows) @ kernel.reshape(-1, self.channels).astype(images.dtype)
-
-
 def _require_images(inputs: jax.Array) -> None:
     if inputs.ndim != 4 or 0 in inputs.shape[1:]:
         raise InputError(f"A convolution needs images [n, h, w, c], not {inputs.shape}.")
@@ -158,7 +139,7 @@ class _Conv4(nn.Module):
 
         x = inputs.astype(self.dtype or inputs.dtype)
         if self.stem:
-            x = _Stem(self.stem, name="conv_stem")(x)
+            x = Conv(self.stem, size=4, stride=2, name="conv_stem")(x)
             x = activate(Normalize(name="norm_stem")(x, context))
         pool = _POOL_PADDING[self.downsample]
         for index, (width, depth) in enumerate(self.blocks):

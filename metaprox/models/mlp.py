@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from metaprox.core.heads import with_head
 from metaprox.core.types import Model
 from metaprox.models.activations import Activate, Activation
-from metaprox.models.linen import from_linen
+from metaprox.models.precision import in_its_dtype
 
 
 def mlp(
@@ -31,7 +31,7 @@ def mlp(
             network of StochLWTA-ML does.
         dtype: What the hidden layers compute in, if not the parameters' float32.
     """
-    body = from_linen(_MLP(tuple(widths), Activation.of(activation), input_scaling, dtype))
+    body = in_its_dtype(_MLP(tuple(widths), Activation.of(activation), input_scaling, dtype))
     return body if outputs is None else with_head(body, outputs)
 
 

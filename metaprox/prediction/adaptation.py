@@ -1,9 +1,10 @@
-"""One task on the device: adapt once, then answer its queries in chunks of one size."""
+"""Tasks on the device: adapt, then answer queries in chunks of one size."""
 
+import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -12,20 +13,29 @@ import numpy as np
 from metaprox.core import Batch, Learner, Meta
 from metaprox.core.types import PyTree
 from metaprox.evaluation.pooling import pool_samples
-from metaprox.kinds.codec import Answers, host_batch, padded, require_within_limit, support_limit
+from metaprox.kinds.codec import (
+    Answers,
+    host_batch,
+    padded,
+    padded_size,
+    require_within_limit,
+    support_limit,
+)
 from metaprox.tasks.classes import to_inputs
 
 _CHUNK_ROWS = (128, 1024)
+# So many tasks of at most so many values take one call, since each would spend less than that costs.
+_TOGETHER, _SMALL_TASK = 32, 2**15
 
 
 class AdaptedTask:
-    """A learner adapted to one support set. Every task and chunk gets the same `seed`.
+    """A learner on one support set, which adapts when it is first asked.
 
+    Every task and chunk gets the same `seed`.
     The support set and any `unlabelled` inputs are on the host, with pixels not yet scaled.
 
     Attributes:
         example: One input, as stored.
-        predict_chunk: From inputs like that to what `pool_samples` gives, as a pure function.
         support: As it was given.
         name: What messages call that.
         knows_noise: Whether the learner's spread is a whole predictive variance.
@@ -45,19 +55,23 @@ class AdaptedTask:
         rows, limit = int(support.mask.sum()), support_limit(support.inputs)
         further = np.array(list(itertools.islice(unlabelled, limit)))
         require_within_limit(self.name, rows, limit, unlabelled=len(further))
-        adapted = _adapt(learner, meta, seed, support)
-        if len(further):
-            no_labels = np.zeros((len(further), support.targets.shape[1]), support.targets.dtype)
-            batch = host_batch(further, no_labels, rows=len(further))
-            adapted = _refine(learner, adapted, seed, batch)
         self.example, self.support = support.inputs[0], support
+        self._start, self._further = (learner, meta, seed), further
         self._features = learner.features and functools.partial(_features, learner, meta, support)
         self.knows_noise = learner.distribution is not None
-        self.predict_chunk = functools.partial(
-            _predict, learner, adapted, seed, support.categorical
-        )
         # The support set passes through the network with every chunk, so few are better.
         self._size = np.clip(len(support.mask), *_CHUNK_ROWS)
+
+    @functools.cached_property
+    def predict_chunk(self) -> Callable[[Any], tuple[Any, Any]]:
+        """From inputs like `example` to what `pool_samples` gives, as a pure function."""
+        (learner, meta, seed), further, targets = self._start, self._further, self.support.targets
+        adapted = _adapt(learner, meta, seed, self.support)
+        if len(further):
+            no_labels = np.zeros((len(further), targets.shape[1]), targets.dtype)
+            batch = host_batch(further, no_labels, rows=len(further))
+            adapted = _refine(learner, adapted, seed, batch)
+        return functools.partial(_predict, learner, adapted, seed, self.support.categorical)
 
     def answer(self, inputs: np.ndarray) -> Answers:
         """The answers for `inputs` `[n, ...]`, none of which depends on the others."""
@@ -81,6 +95,36 @@ class AdaptedTask:
         blind = np.full(len(outputs), not (len(targets) or self.knows_noise))
         least = targets.min(0, initial=np.inf)
         return Answers(outputs=outputs, spread=spread, blind=blind, least=least)
+
+
+def answer_together(asked: Sequence[tuple[AdaptedTask, np.ndarray]]) -> list[Answers]:
+    """`task.answer(inputs)` for each pair. Small tasks of one shape share calls to the device."""
+    alike: dict[Hashable, list[int]] = collections.defaultdict(list)
+    for index, (task, inputs) in enumerate(asked):
+        rows = padded_size(max(len(inputs), len(task.support.mask)))
+        if rows * task.example.size <= _SMALL_TASK and rows < task._size and not len(task._further):
+            alike[rows, id(task._start[1])].append(index)
+    answers = {}
+    for (rows, _), members in alike.items():  # type: ignore[misc]
+        for start in range(0, len(members) * (len(members) >= _TOGETHER), _TOGETHER):
+            block = [asked[i] for i in np.resize(members[start:], _TOGETHER)]
+            stacked = jax.tree.map(
+                lambda *parts, rows=rows: np.stack([padded(part, rows) for part in parts]),
+                *((task.support, inputs) for task, inputs in block),
+            )
+            found = jax.device_get(_adapt_and_predict(*block[0][0]._start, *stacked))
+            for index, (task, inputs), *own in zip(members[start:], block, *found, strict=False):
+                answers[index] = task.answers(*(x[: len(inputs)].astype(float) for x in own))
+    return [answers.get(i) or task.answer(inputs) for i, (task, inputs) in enumerate(asked)]
+
+
+@jax.jit
+@functools.partial(jax.vmap, in_axes=(None, None, None, 0, 0))
+def _adapt_and_predict(
+    learner: Learner, meta: Meta, seed: int, support: Batch, inputs: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    adapted = _adapt(learner, meta, seed, support)
+    return _predict(learner, adapted, seed, support.categorical, inputs)
 
 
 @jax.jit

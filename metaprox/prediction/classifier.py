@@ -1,7 +1,7 @@
 """A classifier from a pretrained encoder and a few labelled examples, with no training."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -130,7 +130,7 @@ class Classifier(AdaptedPredictor):
     def _embedded(self, items: Sequence[Any]) -> Points:
         return self._points(np.stack([checked(x) for x in self.encoder.stream(items)]), items)
 
-    def _solved(self, asked: Queries, options: Options) -> Iterable[Solved]:
+    def _solved(self, asked: Queries, options: Options) -> Solved:
         """The judge's own scores are the answers."""
         if options.transductive:
             _check_size(len(asked.frame), "The transductive query set", "Split it.")
@@ -145,7 +145,7 @@ class Classifier(AdaptedPredictor):
                 plausible[np.arange(len(plausible)), probabilities.argmax(-1)] = True
             return class_columns(probabilities, self.classes, plausible, np.zeros(len(plausible)))
 
-        return [columns]
+        return lambda chunks: list(map(columns, chunks))
 
 
 def _check_size(count: int, subject: str, advice: str) -> None:

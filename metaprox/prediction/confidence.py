@@ -83,6 +83,7 @@ class Confidence:
         if checked.any():
             growth = sizes[checked] / (sizes[checked] - 1)
             self._held_scale = self._fit_scale()
+            self._held_chances = self._held.own(self._held_probabilities())
             # The smallest class sets the size of all scores.
             self._scale = self._held_scale * growth.max() ** (SCALE_GROWTH * (sizes.min() > 1))
             self._estimate(checked, growth)
@@ -120,7 +121,7 @@ class Confidence:
         """
         held, least = self._held, probabilities.max(-1, keepdims=True)
         if held.size:
-            least = least.clip(max=held.floor(held.own(self._held_probabilities()), 1 - level))
+            least = least.clip(max=held.floor(self._held_chances, 1 - level))
         if (held.size + 1) * (1 - level) < 1 - 1e-9 or np.isnan(self.recalls).any():
             least = least.clip(max=least_plausible(probabilities, level))
         return probabilities >= least

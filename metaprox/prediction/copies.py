@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
-from sklearn.utils.extmath import safe_sparse_dot
 
-from metaprox.prediction.similarity import Points, spread, unit, wording
+from metaprox.prediction.similarity import Points, cosines, spread, unit, wording
 
 # docs/predicting.md says on which data these were chosen.
 _NEAR = 0.06
@@ -75,5 +74,4 @@ def _distinct(vectors: np.ndarray, looks: Any, labels: np.ndarray) -> np.ndarray
 
 def _distances(left: Any, right: Any) -> np.ndarray:
     """1 − cos for each pair of unit rows, in SciPy's condensed form."""
-    cosines = squareform(safe_sparse_dot(left, right.T, dense_output=True), checks=False)
-    return (1 - cosines).clip(0)
+    return (1 - squareform(cosines(left, right), checks=False)).clip(0)

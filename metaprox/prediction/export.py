@@ -42,10 +42,10 @@ def export_task(
     check_outputs(path, description := path.with_name(f"{path.name}.json"))
     example = np.zeros(len(table.schema.feature_columns), np.float32) if table else task.example
 
+    adapted = task.predict_chunk  # It adapts now, and not inside the exported function.
+
     def predict_chunk(inputs: Any) -> dict[str, Any]:
-        outputs, spread = task.predict_chunk(
-            encode_inputs(table.schema, inputs) if table else inputs
-        )
+        outputs, spread = adapted(encode_inputs(table.schema, inputs) if table else inputs)
         if isinstance(calibration, Temperature):
             return {"probabilities": jax.nn.softmax(outputs / calibration.temperature)}
         answers = task.answers(outputs, spread)

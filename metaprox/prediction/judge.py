@@ -1,6 +1,6 @@
 """What a set of examples says of queries, whoever classifies them: how novel, and how useful."""
 
-from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,12 +50,12 @@ class Review:
 
     def __init__(self, judge: Judge | None, label_next: int) -> None:
         self._judge, self._wanted = judge, label_next
-        self._best: list[pd.Series] = []
+        self._best: dict[int, float] = {}
         self._pool: tuple[Points, np.ndarray, np.ndarray] | None = None
 
     def add(self, rows: np.ndarray, points: Points, scores: np.ndarray, sure: np.ndarray) -> None:
         """For the queries at `rows`: the judge's `scores`, and their answers' probability."""
-        self._best.append(pd.Series(scores.max(-1), rows))
+        self._best.update(zip(rows.tolist(), scores.max(-1), strict=True))
         if self._pool:
             earlier, earlier_rows, earlier_sure = self._pool
             points = earlier.joined(points)
@@ -63,14 +63,17 @@ class Review:
         kept = np.argsort(sure, kind="stable")[: max(_CANDIDATES, self._wanted)]
         self._pool = points.take(kept), rows[kept], sure[kept]
 
-    def columns(self) -> Mapping[str, pd.Series]:
-        """By row. They are empty if there was no judge."""
-        best = pd.concat(self._best) if self._best else pd.Series(dtype=float)
-        unknown, ranks = pd.Series(dtype="boolean"), pd.Series(dtype="Int64")
+    def columns(self, rows: np.ndarray) -> dict[str, Any]:
+        """For the queries at `rows`. They are blank if there was no judge."""
+        best = np.array([self._best.get(row, np.nan) for row in rows.tolist()])
+        unknown, ranks = np.zeros(len(rows), bool), {}
         if self._judge and self._pool:
-            points, rows, sure = self._pool
-            marks = self._judge.confidence.is_unknown(best.to_numpy()[:, None])
-            unknown = pd.Series(marks, best.index, "boolean")
+            points, pooled, sure = self._pool
+            unknown = self._judge.confidence.is_unknown(best[:, None])
             chosen = self._judge.head.most_informative(points, 1 - sure, self._wanted)
-            ranks = pd.Series(range(1, len(chosen) + 1), rows[chosen], "Int64")
-        return {"none_of_these": unknown, "novelty": 1 - best, "label_next": ranks}
+            ranks = {row: rank for rank, row in enumerate(pooled[chosen].tolist(), 1)}
+        return {
+            "none_of_these": pd.arrays.BooleanArray(unknown, np.isnan(best)),
+            "novelty": 1 - best,
+            "label_next": pd.array([ranks.get(row) for row in rows.tolist()], "Int64"),
+        }

@@ -71,6 +71,8 @@ class KernelHead:
 
         That prefers doubtful queries that resemble many others, and never two of a kind.
         """
+        if len(doubt) == 1:
+            return [0][:count]
         covariance, chosen = self._covariance(queries), list[int]()
         for _ in range(min(count, len(doubt))):
             variance = covariance.diagonal() + STRENGTH

@@ -22,6 +22,7 @@ from metaprox.store.folder import FilePath
 from metaprox.store.outputs import check_outputs, write_outputs
 
 _CHUNK = 256
+_BYTES_AT_ONCE = 2**20  # Of inputs, so that many small tasks can be answered together.
 _DIVERGED = (
     "The prediction is not finite: adaptation diverged. Look for values far outside the range of "
     "the training data."
@@ -29,8 +30,9 @@ _DIVERGED = (
 
 
 class Chunk(NamedTuple):
-    """Some queries of one task: their positions and inputs, and how any judge sees them."""
+    """Some queries of one task: its place among the tasks, theirs, and how any judge sees them."""
 
+    task: int
     rows: np.ndarray
     inputs: np.ndarray
     points: Points | None = None
@@ -54,8 +56,8 @@ class Options:
             raise InputError(f"label_next must be 0 or more, not {self.label_next}.")
 
 
-Solved = Callable[[Chunk], Columns]
-"""One task, ready for its queries. It raises `InputError` if it cannot be trusted with any."""
+Solved = Callable[[Sequence[Chunk]], Sequence[Columns | InputError]]
+"""The answers to each chunk, or why its task cannot be trusted with any."""
 
 
 class AdaptedPredictor(abc.ABC):
@@ -123,8 +125,8 @@ class AdaptedPredictor(abc.ABC):
         return []
 
     @abc.abstractmethod
-    def _solved(self, asked: Queries, options: Options) -> Iterable[Solved]:
-        """What answers each of `asked.tasks`."""
+    def _solved(self, asked: Queries, options: Options) -> Solved:
+        """What answers the chunks of `asked.tasks`."""
 
     @property
     @abc.abstractmethod
@@ -138,21 +140,12 @@ class AdaptedPredictor(abc.ABC):
     def _answers(self, asked: Queries, options: Options) -> pd.DataFrame:
         """Row i is that of query i."""
         errors, parts = dict(asked.errors), list[Columns]()
-        tasks = zip(self._solved(asked, options), asked.tasks.values(), strict=True)
-        review = Review(judge := self._judge, options.label_next)
-        for solved, (rows, inputs) in tasks:
-            for chunk in _chunks(
-                rows, inputs, len(rows) if options.transductive else _CHUNK, errors
-            ):
-                if judge and asked.examples:
-                    points = self._points(
-                        chunk.inputs, [asked.examples.items[i] for i in chunk.rows]
-                    )
-                    chunk = chunk._replace(points=points, scores=judge.head.scores(points))
-                try:
-                    columns = solved(chunk)
-                except InputError as error:
-                    errors |= dict.fromkeys(chunk.rows.tolist(), str(error))
+        solved, review = self._solved(asked, options), Review(self._judge, options.label_next)
+        size = len(asked.frame) if options.transductive else _CHUNK
+        for chunks in _in_blocks(self._judged(x, asked) for x in _chunks(asked, size, errors)):
+            for chunk, columns in zip(chunks, solved(chunks), strict=True):
+                if isinstance(columns, InputError):
+                    errors |= dict.fromkeys(chunk.rows.tolist(), str(columns))
                     continue
                 numbers = [values for values in columns.values() if values.dtype.kind == "f"]
                 is_finite = np.isfinite(numbers).all(0)
@@ -163,24 +156,43 @@ class AdaptedPredictor(abc.ABC):
                     sure, points = columns["probability"][kept], chunk.points.take(kept)
                     review.add(chunk.rows[kept], points, chunk.scores[kept], sure)
         _report(errors, len(asked.frame))
-        table = pd.DataFrame({name: np.concatenate([x[name] for x in parts]) for name in parts[0]})
-        table = table.set_index("").rename_axis(None).drop(index=list(errors), errors="ignore")
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        rows, named = joined.pop(""), list[tuple[str, Any]](joined.items())
         if asked.examples:
             protocol = "transductive" if options.transductive else "support"
-            for place, pair in enumerate({**review.columns(), "protocol": protocol}.items(), 3):
-                table.insert(place, *pair)
-        return table.reindex(range(len(asked.frame))).assign(error=pd.Series(errors, dtype=object))
+            named[3:3] = (review.columns(rows) | {"protocol": protocol}).items()
+        table = pd.DataFrame(dict(named), rows)
+        if errors:
+            table = table.drop(index=list(errors), errors="ignore")
+        table = table.reindex(range(len(asked.frame)))
+        table["error"] = pd.Series(errors, table.index, object)
+        return table
+
+    def _judged(self, chunk: Chunk, asked: Queries) -> Chunk:
+        if not (self._judge and asked.examples):
+            return chunk
+        points = self._points(chunk.inputs, [asked.examples.items[i] for i in chunk.rows])
+        return chunk._replace(points=points, scores=self._judge.head.scores(points))
 
 
-def _chunks(
-    rows: np.ndarray, inputs: Iterable[np.ndarray | InputError], size: int, errors: dict[int, str]
-) -> Iterator[Chunk]:
+def _chunks(asked: Queries, size: int, errors: dict[int, str]) -> Iterator[Chunk]:
     """Up to `size` inputs at a time, less those that cannot be read, which go to `errors`."""
-    pairs = zip(rows.tolist(), inputs, strict=True)
-    while part := dict(itertools.islice(pairs, size)):
-        errors |= {row: str(one) for row, one in part.items() if isinstance(one, InputError)}
-        if sound := [row for row in part if row not in errors]:
-            yield Chunk(np.array(sound), np.array([part[row] for row in sound]))
+    for task, (rows, inputs) in enumerate(asked.tasks.values()):
+        pairs = zip(rows.tolist(), inputs, strict=True)
+        while part := dict(itertools.islice(pairs, size)):
+            errors |= {row: str(one) for row, one in part.items() if isinstance(one, InputError)}
+            if sound := [row for row in part if row not in errors]:
+                yield Chunk(task, np.array(sound), np.array([part[row] for row in sound]))
+
+
+def _in_blocks(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
+    block, size = [], 0
+    for chunk in chunks:
+        block.append(chunk)
+        if (size := size + chunk.inputs.nbytes) >= _BYTES_AT_ONCE:
+            yield block
+            block, size = [], 0
+    yield block
 
 
 def _report(errors: dict[int, str], queries: int) -> None:

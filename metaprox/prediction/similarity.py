@@ -11,6 +11,7 @@ from metaprox.core.ridge import mean_distance, rbf
 # docs/predicting.md says on which data these were chosen.
 WORDING_WEIGHT = 0.05
 _GRAM = 4
+_BLOCK = 128  # Rows of a kernel matrix at a time, so that it is the only array of its size.
 
 
 class Points(NamedTuple):
@@ -51,9 +52,12 @@ class Kernel:
         return self._between(features, features)
 
     def _between(self, left: tuple, right: tuple) -> np.ndarray:
-        values = rbf(left[0], right[0], self._spread)
-        if self._wording:
-            values += WORDING_WEIGHT * (left[1] @ right[1].T).toarray()
+        values = np.empty((len(left[0]), len(right[0])))
+        for start in range(0, len(values), _BLOCK):
+            rows = slice(start, start + _BLOCK)
+            values[rows] = rbf(left[0][rows], right[0], self._spread)
+            if self._wording:
+                values[rows] += WORDING_WEIGHT * cosines(left[1][rows], right[1])
         return values
 
     def _features(self, points: Points) -> tuple[np.ndarray, Any]:
@@ -63,6 +67,15 @@ class Kernel:
 def wording() -> TfidfVectorizer:
     """What turns texts into sparse unit rows over their character 4-grams."""
     return TfidfVectorizer(analyzer=_grams, sublinear_tf=True)
+
+
+def cosines(left: Any, right: Any) -> np.ndarray:
+    """`[m, n]` between unit rows, dense or sparse."""
+    if isinstance(left, np.ndarray):
+        return left @ right.T
+    # Most pairs share a 4-gram, so a sparse result would be both slower and larger.
+    blocks = (left[at : at + _BLOCK].T.toarray("C") for at in range(0, left.shape[0], _BLOCK))
+    return np.concatenate([(right @ block).T for block in blocks])
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:

@@ -10,15 +10,16 @@ import jax
 import numpy as np
 import pandas as pd
 
+from metaprox.core import Meta
 from metaprox.errors import InputError, checked
-from metaprox.kinds.codec import Codec, Columns, Queries, Support
+from metaprox.kinds.codec import Answers, Codec, Columns, Queries, Support
 from metaprox.kinds.item_codec import ItemCodec
 from metaprox.kinds.loading import kind_of
 from metaprox.kinds.row_codec import RowCodec
-from metaprox.prediction.adaptation import AdaptedTask
+from metaprox.prediction.adaptation import AdaptedTask, answer_together
 from metaprox.prediction.export import export_task
 from metaprox.prediction.judge import Judge
-from metaprox.prediction.misfit import misses_its_rows
+from metaprox.prediction.misfit import misfits
 from metaprox.prediction.predictor import AdaptedPredictor, Chunk, Options, Solved
 from metaprox.prediction.similarity import Points
 from metaprox.prediction.task_rows import TaskRows
@@ -26,6 +27,7 @@ from metaprox.runs import Run, load_run
 from metaprox.store.folder import FilePath
 
 _MOST_JUDGED = 2000
+Tasks = dict[str | None, AdaptedTask | InputError]
 
 
 def load_predictor(workdir: FilePath) -> "Predictor":
@@ -105,9 +107,9 @@ class AdaptedRun(AdaptedPredictor):
             pairs = zip(self._rows.paired(further), further.tasks.values(), strict=True)
             for task, (_, inputs) in pairs:
                 self._unlabelled.setdefault(task, []).extend(map(checked, inputs))
-        self._adapted_to = functools.cache(self._adapt)
+        self._tasks: Tasks = {}
         if len(support.tasks) == 1:
-            self._adapted_to(self._rows.only_task())
+            self._tasks |= self._adapt([self._rows.only_task()])
 
     def export(
         self,
@@ -137,49 +139,65 @@ class AdaptedRun(AdaptedPredictor):
                 "training rows. Give it support rows, or allow these with training_rows=True."
             )
         self._rows.announce([task], with_stored=training_rows)
-        adapted = checked(self._adapt(task, with_stored=training_rows))
+        adapted = checked(self._adapt([task], with_stored=training_rows)[task])
         about = kind_of(run.config, run.card).preprocessing(run.card)
         about = about | {"classes": self.classes, "task": task}
         table = self._codec if isinstance(self._codec, RowCodec) else None
         new = self._rows.new_categories(task)
         export_task(adapted, run.calibration, table, about, path, level=level, new_categories=new)
 
-    def _adapt(self, name: str | None, *, with_stored: bool = True) -> AdaptedTask | InputError:
-        """The adapted task, or why its answers could not hold."""
-        run, batch = self._run, self._rows.batch(name, with_stored=with_stored)
-        learner, meta = run.learner_for(batch.targets.shape[1]), run.final_meta
-        unlabelled = self._unlabelled.get(name) or self._unlabelled.get(None, [])
-        adapt = functools.partial(AdaptedTask, learner, seed=run.config.eval.seed, task=name)
-        task = adapt(meta, batch, unlabelled)
-        # Tasks of new classes have no prior over their labels to be at odds with.
-        if not (self._support.blank and misses_its_rows(task, self._codec, run.calibration)):
-            return task
-        problem = f"{task.name} is unlike the tasks of training"
-        if not learner.distribution:
-            return InputError(
-                f"{problem}: {run.config.learner.name} misses many of its rows even after "
-                "adapting. Check their units and labels, or train on tasks like it."
-            )
-        logging.getLogger(__name__).warning(f"{problem}, so it is predicted from its rows alone.")
-        vague = learner.init(jax.random.key(0), batch).params
-        return adapt(dataclasses.replace(meta, params=vague), batch, unlabelled)
+    def _adapt(self, names: Iterable[str | None], *, with_stored: bool = True) -> Tasks:
+        """Each adapted task, or why its answers could not hold."""
+        run, learner = self._run, self._run.learner_for(len(self.classes) or self._run.card.outputs)
 
-    def _solved(self, asked: Queries, options: Options) -> Iterable[Solved]:
+        def adapted(name: str | None, meta: Meta) -> AdaptedTask:
+            batch = self._rows.batch(name, with_stored=with_stored)
+            unlabelled = self._unlabelled.get(name) or self._unlabelled.get(None, [])
+            return AdaptedTask(
+                learner, meta, batch, unlabelled, seed=run.config.eval.seed, task=name
+            )
+
+        def instead(name: str | None, task: AdaptedTask) -> AdaptedTask | InputError:
+            problem = f"{task.name} is unlike the tasks of training"
+            if not learner.distribution:
+                return InputError(
+                    f"{problem}: {run.config.learner.name} misses many of its rows even after "
+                    "adapting. Check their units and labels, or train on tasks like it."
+                )
+            logging.getLogger(__name__).warning(
+                f"{problem}, so it is predicted from its rows alone."
+            )
+            vague = learner.init(jax.random.key(0), task.support).params
+            return adapted(name, dataclasses.replace(run.final_meta, params=vague))
+
+        tasks = {name: adapted(name, run.final_meta) for name in names}
+        # Tasks of new classes have no prior over their labels to be at odds with.
+        judged = list(tasks.values()) if self._support.blank else []
+        odd = set(misfits(judged, self._codec, run.calibration))
+        return {name: instead(name, task) if task in odd else task for name, task in tasks.items()}
+
+    def _solved(self, asked: Queries, options: Options) -> Solved:
         if options.transductive:
             raise InputError("Only a classifier on a bare encoder learns from its queries.")
+        self._rows.announce(distinct := dict.fromkeys(names := self._rows.paired(asked)))
+        self._tasks |= self._adapt(name for name in distinct if name not in self._tasks)
 
-        def columns(name: str | None, chunk: Chunk) -> Columns:
-            answers = checked(tasks[name]).answer(chunk.inputs)
+        def columns(chunk: Chunk, answers: Answers) -> Columns:
             if asked.unfamiliar is not None:
-                vague = (asked.unfamiliar[chunk.rows] & ~self._rows.new_categories(name)).any(1)
+                new = self._rows.new_categories(names[chunk.task])
+                vague = (asked.unfamiliar[chunk.rows] & ~new).any(1)
                 answers = dataclasses.replace(answers, blind=answers.blind | vague)
             with np.errstate(invalid="ignore"):
                 calibration, level = self._run.calibration, options.level
                 return self._codec.columns(answers, self._support, calibration, level=level)
 
-        self._rows.announce(dict.fromkeys(names := self._rows.paired(asked)))
-        tasks = {name: self._adapted_to(name) for name in names}
-        return [functools.partial(columns, name) for name in names]
+        def solved(chunks: Sequence[Chunk]) -> list[Columns | InputError]:
+            pairs = [(self._tasks[names[chunk.task]], chunk) for chunk in chunks]
+            sound = [(x, chunk.inputs) for x, chunk in pairs if isinstance(x, AdaptedTask)]
+            answers = iter(answer_together(sound))
+            return [x if isinstance(x, InputError) else columns(c, next(answers)) for x, c in pairs]
+
+        return solved
 
     @functools.cached_property
     def _judge(self) -> Judge | None:
@@ -204,5 +222,5 @@ class AdaptedRun(AdaptedPredictor):
         assert isinstance(self._codec, ItemCodec)
         if self._support.blank:
             return Points(inputs.reshape(len(inputs), -1))
-        vectors = checked(self._adapted_to(None)).features(inputs) if inputs.ndim > 2 else inputs
+        vectors = checked(self._tasks[None]).features(inputs) if inputs.ndim > 2 else inputs
         return Points(np.nan_to_num(vectors), self._codec.reader.texts(items))

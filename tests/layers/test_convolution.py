@@ -27,9 +27,8 @@ def kernel_gradient(convolution, stride=2):
     [
         pytest.param((2, 5, 4, 3), (3, 3, 3, 4), 1, id="few channels"),
         pytest.param((2, 4, 5, 16), (3, 5, 16, 17), 1, id="many channels"),
-        pytest.param((6, 7, 5, 32), (3, 3, 32, 33), 1, id="Winograd, a ragged tile of 4"),
-        pytest.param((16, 3, 4, 32), (3, 3, 32, 32), 1, id="Winograd, a tile of 3"),
-        pytest.param((48, 2, 2, 32), (3, 3, 32, 32), 1, id="Winograd, a tile of 2"),
+        pytest.param((6, 7, 8, 20), (3, 3, 20, 33), 1, id="Winograd, with ragged tiles"),
+        pytest.param((2, 7, 6, 3), (4, 4, 3, 5), 2, id="an even kernel"),
         pytest.param((8, 7, 8, 16), (3, 3, 16, 2), 2, id="strided, many pixels"),
         pytest.param((2, 2, 1, 2), (3, 3, 2, 3), 2, id="smaller than the kernel"),
         pytest.param((2, 4, 5, 2), (1, 1, 2, 3), 2, id="pixels that no tap reads"),
@@ -105,7 +104,6 @@ def test_the_precision_at_the_call_holds_for_it_and_its_gradient(normal, precisi
     [
         ((2, 4, 4), (3, 3, 4, 2), r"not \[2, 4, 4\]"),
         ((2, 4, 4, 3), (3, 3, 1, 2), r"\[3, 3, 1, 2\]"),
-        ((2, 4, 4, 1), (2, 3, 1, 2), "odd"),
     ],
 )
 def test_bad_shapes_are_named(normal, images, kernel, message):
