@@ -3,7 +3,7 @@
     taskset -c 0 python experiments/encoders/throughput.py PHOTOS TEXTS.csv [MODEL ...]
 
 PHOTOS is a folder of JPEG files. It needs the `benchmark` group. All are warmed up, then take
-turns, and none uses a cache. The others get texts sorted by length, and photos one or four at a time.
+turns, and none uses a cache. The others get texts sorted by length, and photos by ones or fours.
 """
 
 import argparse

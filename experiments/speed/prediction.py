@@ -58,9 +58,8 @@ def groups() -> list[Row]:
     rows, regressor = made_up_table(10_500), metaprox.GroupRegressor()
     known, new = rows[:500], rows[500:]
     fit = seconds(regressor.fit, known.drop(columns="y"), known.y)
-    times = [seconds(regressor.predict, new[::2], support=new[1::2]) for _ in range(2)]
-    labels = ("1,000 table groups, and compiling", "1,000 table groups, again")
-    return [(label, own, "a fit to 50", fit, "s") for label, own in zip(labels, times, strict=True)]
+    own = seconds(regressor.predict, new[::2], support=new[1::2])
+    return [("`predict` 1,000 table groups", own, "a fit to 50", fit, "s")]
 
 
 def large_support(folder: Path, count: int) -> tuple[float, float]:

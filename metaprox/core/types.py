@@ -239,6 +239,8 @@ class Learner:
             `[n, f]`, by which prediction tells a query that is unlike every example.
         divergence: For policies, `(old params, new params, key, episode)` gives the KL divergence
             between the two, which `trust_region` bounds.
+        on_host: Whether `adapt` and `distribution` also take only NumPy's arrays and no key, with
+            a first axis of tasks. Prediction then compiles nothing.
     """
 
     init: Callable[[jax.Array, Batch], Meta]
@@ -254,6 +256,7 @@ class Learner:
     fit: Callable[[int, Groups], tuple[Meta, HeldOut]] | None = None
     features: Callable[[Meta, jax.Array, Batch, jax.Array], jax.Array] | None = None
     divergence: Callable[[PyTree, PyTree, jax.Array, Episode], jax.Array] | None = None
+    on_host: bool = False
 
 
 class TaskSource(Protocol):

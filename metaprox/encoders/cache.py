@@ -47,6 +47,8 @@ class ArrayCache:
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.closing(sqlite3.connect(self.path, _WAIT_SECONDS)) as database, database:
+            # Waiting for the disk takes longer than a short text does, and damage is noticed.
+            database.execute("PRAGMA synchronous = OFF")
             database.execute("CREATE TABLE IF NOT EXISTS arrays (key BLOB PRIMARY KEY, array)")
             yield database
 

@@ -1,19 +1,18 @@
 """The proximal head as a random-effects model, with its whole prior learned."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.lax import stop_gradient
-from jax.scipy.special import entr
 
 from metaprox.core.groups import Groups, HeldOut
 from metaprox.core.losses import row_loss
 from metaprox.core.types import Batch, Episode, Learner, Meta, MetaLossResult, PyTree, Scalar
 from metaprox.errors import InputError, require_choice
 from metaprox.learners.prior import process
+from metaprox.learners.prior.backends import backend_of
 from metaprox.learners.prior.frames import MAX_OUTPUTS, Frame, as_outputs, columns
 from metaprox.learners.prior.process import Setting, Terms
 from metaprox.learners.prior.stacking import Folds, fit_stack, mixture
@@ -58,12 +57,12 @@ def learned_prior(
         require_choice("Each of learner.members", name, MEMBERS)
     terms = [MEMBERS[name] for name in members for _ in range(folds)]
 
-    def untrained(width: int, terms: Sequence[Terms]) -> PyTree:
+    def untrained(width: int, terms: Sequence[Terms], xp: PyTree = jnp) -> PyTree:
         rng = np.random.default_rng(0)
         hypers = [process.initial(rng, width, one, prox_strength) for one in terms]
         size = process.shared_size(hypers[0])
         priors = [{"hyper": one, "mean": np.zeros(size), "root": np.eye(size)} for one in hypers]
-        return {"priors": _stacked(priors, jnp), "weights": jnp.full(len(terms), 1 / len(terms))}
+        return {"priors": _stacked(priors, xp), "weights": xp.full(len(terms), 1 / len(terms))}
 
     def init(key: jax.Array, support: Batch) -> Meta:
         _check(support)
@@ -73,65 +72,73 @@ def learned_prior(
 
     def for_outputs(meta: Meta, support: Batch) -> tuple[PyTree, jax.Array, jax.Array]:
         """The parameters, `target_range` and `binary` of each of the support's outputs."""
-        params, outputs = meta.params, support.targets.shape[1]
+        params, outputs, xp = meta.params, support.targets.shape[-1], backend_of(meta).xp
         if not support.categorical:
             return params, meta.state.target_range, meta.state.binary
         if len(params["weights"]) == 1:  # Of two classes, the first is the second's mirror image.
             params = jax.tree.map(lambda x: x.repeat(2, axis=0), params)
-            params["priors"]["mean"] *= jnp.array([-1, 1])[:, None, None]
+            params["priors"]["mean"] *= xp.array([-1, 1])[:, None, None]
         if (new := outputs - len(params["weights"])) > 0:
-            fresh = untrained(meta.state.projection.shape[1], [MEMBERS["smooth"]] * len(terms))
+            fresh = untrained(meta.state.projection.shape[1], [MEMBERS["smooth"]] * len(terms), xp)
             # A new class is rare unless the task shows otherwise, and may be anywhere.
-            fresh["priors"]["mean"] = fresh["priors"]["mean"].at[:, 0].set(-1)
+            fresh["priors"]["mean"] -= np.arange(fresh["priors"]["mean"].shape[1]) == 0
             fresh["priors"]["hyper"]["log_scales"] += 1.5
-            params = jax.tree.map(lambda *x: jnp.concatenate(x), params, _repeated(fresh, new))
+            params = jax.tree.map(lambda *x: xp.concatenate(x), params, _repeated(fresh, new))
         params = jax.tree.map(lambda x: x[:outputs], params)
-        return params, jnp.tile(jnp.array([0.0, 1]), (outputs, 1)), jnp.ones(outputs)
+        return params, xp.tile(xp.array([0.0, 1]), (outputs, 1)), xp.ones(outputs)
 
     @jax.default_matmul_precision("highest")
     def adapt(meta: Meta, key: jax.Array, support: Batch) -> PyTree:
-        meta = jax.tree.map(jnp.asarray, meta)
+        backend = backend_of((meta, key, support))
+        meta = jax.tree.map(lambda x: backend.xp.asarray(x, float), meta)
         # A large support set is dealt into pieces, whose predictions are averaged.
-        pieces = -(-len(support.mask) // _EXACT_ROWS)
+        pieces, axis = -(-support.mask.shape[-1] // _EXACT_ROWS), support.mask.ndim - 1
         rows = meta.state.project(support.inputs), support.targets, support.mask
-        x, y, mask = (_dealt(part, pieces) for part in rows)
+        x, y, mask = (_dealt(backend.xp.asarray(part), pieces, axis) for part in rows)
 
         def one_output(output: PyTree) -> PyTree:
             (params, target_range, binary), y = output
             # Numbers that had two values in training are numbers again once a task has a third.
             is_an_end = (abs(y[..., None] - target_range) < 1e-3).any(-1)
-            binary = (binary > 0.5) & (is_an_end | ~mask).all()
+            binary = (binary > 0.5) & (is_an_end | ~mask).all((0, -1))[..., None]
             setting = Setting(meta.state.input_range, target_range, binary)
-            condition = jax.vmap(process.condition, (0, None, None, None, None))
-            posteriors = _each(lambda one: condition(params["priors"], setting, *one), (x, y, mask))
-            return params, setting, posteriors
 
-        outputs = for_outputs(meta, support), jnp.moveaxis(y, -1, 0).astype(x.dtype)
+            def one_piece(rows: PyTree) -> PyTree:
+                priors = params["priors"]
+                return backend.together(lambda one: process.condition(one, setting, *rows), priors)
+
+            return params, setting, backend.each(one_piece, (x, y, mask))
+
+        outputs = for_outputs(meta, support), backend.xp.moveaxis(y, -1, 0).astype(x.dtype)
         # An empty array carries the targets' type.
-        return meta.state, _each(one_output, outputs), support.targets[:0]
+        return meta.state, backend.each(one_output, outputs), support.targets[:0]
 
     @jax.default_matmul_precision("highest")
     def distribution(adapted: PyTree, key: jax.Array, inputs: jax.Array) -> PyTree:
-        frame, outputs, no_targets = adapted
+        backend = backend_of((adapted, key, inputs))
+        xp, (frame, outputs, no_targets) = backend.xp, jax.tree.map(backend.xp.asarray, adapted)
         x, categorical = frame.project(inputs), no_targets.dtype == bool
 
         def one_output(output: PyTree) -> PyTree:
             params, setting, posteriors = output
-            forecast = jax.vmap(process.forecast, (0, None, 0, None))
-            means, variances = _each(
-                lambda posterior: forecast(params["priors"], setting, posterior, x), posteriors
+
+            def forecast(pair: PyTree) -> PyTree:
+                return process.forecast(pair[0], setting, pair[1], x)
+
+            means, variances = backend.each(
+                lambda piece: backend.together(forecast, (params["priors"], piece)), posteriors
             )
-            weights = jnp.tile(stop_gradient(params["weights"]), len(means)) / len(means)
+            weights = xp.tile(backend.constant(params["weights"]), len(means)) / len(means)
             means, variances = (part.reshape(len(weights), -1, 1) for part in (means, variances))
             mean, spread = mixture(weights, means, variances)
             if categorical:
-                spread = entr(mean) - (weights[:, None, None] * entr(means)).sum(0)
-            return mean[:, 0], spread[:, 0]
+                spread = (weights[:, None, None] * means * xp.log(means / mean)).sum(0)
+            return mean.reshape(x.shape[:-1]), spread.reshape(x.shape[:-1])
 
-        mean, spread = (part.T for part in _each(one_output, outputs))
+        mean, spread = (xp.moveaxis(part, 0, -1) for part in backend.each(one_output, outputs))
         if not categorical:
             return mean, spread
-        return jnp.log(mean / mean.sum(-1, keepdims=True)), spread.sum(-1, keepdims=True).clip(0)
+        return xp.log(mean / mean.sum(-1, keepdims=True)), spread.sum(-1, keepdims=True).clip(0)
 
     def predict(
         adapted: PyTree, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
@@ -176,6 +183,7 @@ def learned_prior(
         meta_loss=meta_loss,
         distribution=distribution,
         fit=fit,
+        on_host=True,
     )
 
 
@@ -189,21 +197,15 @@ def _check(rows: Batch | Groups) -> None:
         )
 
 
-def _dealt(rows: jax.Array, pieces: int) -> jax.Array:
-    """`[n, ...]` as `[pieces, n / pieces, ...]`, in turns, so that padding is shared evenly."""
-    rows = jnp.pad(rows, [(0, -len(rows) % pieces)] + [(0, 0)] * (rows.ndim - 1))
-    return rows.reshape(-1, pieces, *rows.shape[1:]).swapaxes(0, 1)
-
-
-def _each(function: Callable[[PyTree], PyTree], items: PyTree) -> PyTree:
-    """`lax.map`, without the cost of compiling a loop for a single item."""
-    if len(jax.tree.leaves(items)[0]) > 1:
-        return jax.lax.map(function, items)
-    return _repeated(function(jax.tree.map(lambda x: x[0], items)), 1)
+def _dealt(rows: PyTree, pieces: int, axis: int) -> PyTree:
+    """The rows on `axis` in turns, to a new first axis, so that padding is shared evenly."""
+    before, (count, *after), xp = rows.shape[:axis], rows.shape[axis:], backend_of(rows).xp
+    rows = xp.pad(rows, [(0, -count % pieces * (i == axis)) for i in range(rows.ndim)])
+    return xp.moveaxis(rows.reshape(*before, -1, pieces, *after), axis + 1, 0)
 
 
 def _repeated(tree: PyTree, count: int) -> PyTree:
-    return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), tree)
+    return jax.tree.map(lambda x: backend_of(x).xp.broadcast_to(x, (count, *x.shape)), tree)
 
 
 def _stacked(trees: Sequence[PyTree], xp: PyTree) -> PyTree:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -24,15 +24,16 @@ from metaprox.kinds.codec import (
 from metaprox.tasks.classes import to_inputs
 
 _CHUNK_ROWS = (128, 1024)
-# So many tasks of at most so many values take one call, since each would spend less than that costs.
-_TOGETHER, _SMALL_TASK = 32, 2**15
+# So many small tasks share a call, which costs more than any one of them.
+_TOGETHER, _TOGETHER_ON_HOST = 32, 128
+_SMALL_ROWS, _SMALL_VALUES = 64, 2**15
 
 
 class AdaptedTask:
     """A learner on one support set, which adapts when it is first asked.
 
-    Every task and chunk gets the same `seed`.
-    The support set and any `unlabelled` inputs are on the host, with pixels not yet scaled.
+    Every task and chunk gets the same `seed`. The support set and any `unlabelled` inputs are on
+    the host, with pixels not yet scaled.
 
     Attributes:
         example: One input, as stored.
@@ -56,7 +57,7 @@ class AdaptedTask:
         further = np.array(list(itertools.islice(unlabelled, limit)))
         require_within_limit(self.name, rows, limit, unlabelled=len(further))
         self.example, self.support = support.inputs[0], support
-        self._start, self._further = (learner, meta, seed), further
+        self.learner, self.meta, self.seed, self._further = learner, meta, seed, further
         self._features = learner.features and functools.partial(_features, learner, meta, support)
         self.knows_noise = learner.distribution is not None
         # The support set passes through the network with every chunk, so few are better.
@@ -65,8 +66,13 @@ class AdaptedTask:
     @functools.cached_property
     def predict_chunk(self) -> Callable[[Any], tuple[Any, Any]]:
         """From inputs like `example` to what `pool_samples` gives, as a pure function."""
-        (learner, meta, seed), further, targets = self._start, self._further, self.support.targets
-        adapted = _adapt(learner, meta, seed, self.support)
+        learner, seed, further, targets = (
+            self.learner,
+            self.seed,
+            self._further,
+            self.support.targets,
+        )
+        adapted = _adapt(learner, self.meta, seed, self.support)
         if len(further):
             no_labels = np.zeros((len(further), targets.shape[1]), targets.dtype)
             batch = host_batch(further, no_labels, rows=len(further))
@@ -76,6 +82,12 @@ class AdaptedTask:
     def answer(self, inputs: np.ndarray) -> Answers:
         """The answers for `inputs` `[n, ...]`, none of which depends on the others."""
         return self.answers(*self._in_chunks(self.predict_chunk, inputs))
+
+    def small_rows(self, inputs: np.ndarray) -> int | None:
+        """The rows that hold the support set and, on a device, these `inputs`, if that is few."""
+        rows = padded_size(max(len(self.support.mask), 0 if self.learner.on_host else len(inputs)))
+        is_small = rows <= _SMALL_ROWS and rows * self.example.size <= _SMALL_VALUES
+        return rows if is_small and not len(self._further) else None
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """`[n, f]`: what the learner's body makes of them, or else the inputs themselves."""
@@ -97,25 +109,46 @@ class AdaptedTask:
         return Answers(outputs=outputs, spread=spread, blind=blind, least=least)
 
 
-def answer_together(asked: Sequence[tuple[AdaptedTask, np.ndarray]]) -> list[Answers]:
-    """`task.answer(inputs)` for each pair. Small tasks of one shape share calls to the device."""
-    alike: dict[Hashable, list[int]] = collections.defaultdict(list)
+Asked = tuple[AdaptedTask, np.ndarray]
+
+
+def answer_together(asked: Sequence[Asked]) -> list[Answers]:
+    """`task.answer(inputs)` for each pair of one learner. Small tasks share their calls."""
+    alike, answers = collections.defaultdict(list), dict[int, Answers]()
     for index, (task, inputs) in enumerate(asked):
-        rows = padded_size(max(len(inputs), len(task.support.mask)))
-        if rows * task.example.size <= _SMALL_TASK and rows < task._size and not len(task._further):
-            alike[rows, id(task._start[1])].append(index)
-    answers = {}
-    for (rows, _), members in alike.items():  # type: ignore[misc]
-        for start in range(0, len(members) * (len(members) >= _TOGETHER), _TOGETHER):
-            block = [asked[i] for i in np.resize(members[start:], _TOGETHER)]
-            stacked = jax.tree.map(
-                lambda *parts, rows=rows: np.stack([padded(part, rows) for part in parts]),
-                *((task.support, inputs) for task, inputs in block),
-            )
-            found = jax.device_get(_adapt_and_predict(*block[0][0]._start, *stacked))
-            for index, (task, inputs), *own in zip(members[start:], block, *found, strict=False):
-                answers[index] = task.answers(*(x[: len(inputs)].astype(float) for x in own))
+        if rows := task.small_rows(inputs):
+            alike[rows, id(task.meta)].append(index)
+    for (rows, _), members in alike.items():
+        on_host = asked[members[0]][0].learner.on_host
+        if on_host or len(members) >= _TOGETHER:
+            size = _TOGETHER_ON_HOST if on_host else _TOGETHER
+            for part in (members[at : at + size] for at in range(0, len(members), size)):
+                block = [asked[index] for index in part]
+                found = _on_host(block) if on_host else _on_device(block, rows)
+                for index, (task, inputs), *own in zip(part, block, *found, strict=False):
+                    answers[index] = task.answers(*(x[: len(inputs)].astype(float) for x in own))
     return [answers.get(i) or task.answer(inputs) for i, (task, inputs) in enumerate(asked)]
+
+
+def _on_host(block: Sequence[Asked]) -> Any:
+    """No shape is compiled, so they are padded only to the largest of the block."""
+    learner: Any = block[0][0].learner
+    rows = max(1, *(int(task.support.mask.sum()) for task, _ in block))
+    support = _stacked([task.support for task, _ in block], rows)
+    inputs = _stacked([own for _, own in block], max(len(own) for _, own in block))
+    with np.errstate(all="ignore"):  # What is not finite is reported with its query.
+        adapted = learner.adapt(jax.device_get(block[0][0].meta), None, support)
+        return learner.distribution(adapted, None, inputs)
+
+
+def _on_device(block: Sequence[Asked], rows: int) -> Any:
+    first, filled = block[0][0], itertools.islice(itertools.cycle(block), _TOGETHER)
+    stacked = _stacked([(task.support, inputs) for task, inputs in filled], rows)
+    return jax.device_get(_adapt_and_predict(first.learner, first.meta, first.seed, *stacked))
+
+
+def _stacked(trees: Sequence[PyTree], rows: int) -> PyTree:
+    return jax.tree.map(lambda *parts: np.stack([padded(x[:rows], rows) for x in parts]), *trees)
 
 
 @jax.jit

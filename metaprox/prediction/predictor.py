@@ -161,12 +161,11 @@ class AdaptedPredictor(abc.ABC):
         if asked.examples:
             protocol = "transductive" if options.transductive else "support"
             named[3:3] = (review.columns(rows) | {"protocol": protocol}).items()
-        table = pd.DataFrame(dict(named), rows)
-        if errors:
-            table = table.drop(index=list(errors), errors="ignore")
-        table = table.reindex(range(len(asked.frame)))
-        table["error"] = pd.Series(errors, table.index, object)
-        return table
+        table = pd.DataFrame(dict(named) | {"error": np.full(len(rows), np.nan, object)}, rows)
+        if not errors:
+            return table.sort_index()
+        table = table.drop(index=list(errors), errors="ignore").reindex(range(len(asked.frame)))
+        return table.assign(error=pd.Series(errors, dtype=object))
 
     def _judged(self, chunk: Chunk, asked: Queries) -> Chunk:
         if not (self._judge and asked.examples):
@@ -212,5 +211,5 @@ def _beside(frame: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
     def free(name: str) -> str:
         return free(f"{name}_query") if name in answers or name in frame else name
 
-    kept = frame.rename(columns={name: free(name) for name in frame if name in answers})
+    kept = frame.set_axis([free(x) if x in answers else x for x in frame], axis=1)
     return pd.concat([kept, answers.set_axis(frame.index)], axis=1)

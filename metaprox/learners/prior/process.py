@@ -251,7 +251,7 @@ def condition(prior: Hyper, setting: Setting, x: Array, y: Array, mask: Array) -
         whitener, whitened = whiten(backend.constant(covariance), backend.constant(mean), sites)
         return sites.refined(signs, (whitener * whitened[..., None]).sum(-2), (whitener**2).sum(-2))
 
-    sites = backend.repeat(_SWEEPS * setting.binary, sweep, Sites.first(signs))
+    sites = backend.repeat(_SWEEPS * setting.binary.any(), sweep, Sites.first(signs))
     numbers = Sites(target_warp(prior["hyper"], setting)(y), rows.noise)
     whitener, whitened = whiten(covariance, mean, setting.choose(sites, numbers))
     return Posterior(rows, whitener * mask[..., None, :], whitened)
