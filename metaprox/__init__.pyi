@@ -5,7 +5,9 @@ from . import evaluation as evaluation
 from . import kinds as kinds
 from . import layers as layers
 from . import learners as learners
+from . import linen as linen
 from . import models as models
+from . import nnx as nnx
 from . import prediction as prediction
 from . import reinforcement as reinforcement
 from . import reports as reports
@@ -21,9 +23,11 @@ from .core import Meta as Meta
 from .core import Model as Model
 from .core import Output as Output
 from .core import Solver as Solver
+from .core import jit as jit
 from .errors import InputError as InputError
 from .errors import RunError as RunError
 from .evaluation import FixedEpisodes as FixedEpisodes
+from .evaluation import Metric as Metric
 from .evaluation import evaluate as evaluate
 from .prediction import fit_classifier as fit_classifier
 from .prediction import load_predictor as load_predictor
@@ -33,6 +37,8 @@ from .runs import evaluate_run as evaluate_run
 from .runs import load_run as load_run
 from .runs import sweep as sweep
 from .runs import train as train
+from .runs.comparisons import Comparison as Comparison
+from .runs.comparisons import Entry as Entry
 from .store.run_folder import trust as trust
 from .training import Trainer as Trainer
 from .training import TrainState as TrainState

@@ -8,11 +8,27 @@ from typing import TypeVar
 _Sound = TypeVar("_Sound")
 
 
-class InputError(ValueError):
+ALIASES: dict[str, str] = {}
+"""By private folder, the URL of the bucket that it is a copy of."""
+
+
+def spoken(text: str) -> str:
+    """`text`, with the folders that a user knows by their URLs named so."""
+    for folder, url in ALIASES.items():
+        text = text.replace(folder, url)
+    return text
+
+
+class _SpokenError(Exception):
+    def __str__(self) -> str:
+        return spoken(super().__str__())
+
+
+class InputError(_SpokenError, ValueError):
     """A mistake in a config, a file or an argument. The command line prints it and exits 2."""
 
 
-class RunError(RuntimeError):
+class RunError(_SpokenError, RuntimeError):
     """A run that could not go on: it diverged, or its folder cannot be written. Exit status 1."""
 
 

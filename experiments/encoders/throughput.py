@@ -33,7 +33,7 @@ _RESULTS = Path(__file__).parents[1] / "speed" / "results" / "encoders.json"
 
 def in_onnx_runtime(model: Any) -> Callable[..., Any]:
     """`model`, exported at its first call and run on one thread with every optimisation."""
-    sessions, options = [], onnxruntime.SessionOptions()
+    sessions, options = list[Any](), onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
 
     def run(**inputs: torch.Tensor) -> Any:

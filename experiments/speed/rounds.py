@@ -64,7 +64,7 @@ def measure(contenders: Mapping[str, Sequence[str]], *, at_once: int = 1) -> Fig
                 process.submit(timing.write_reference, *arguments).result()
 
         def prepare(name: str, who: str) -> None:
-            process = running.enter_context(new_process(**AVX2 if "AVX2" in who else {}))
+            process = running.enter_context(new_process(1, **AVX2 if "AVX2" in who else {}))
             arguments = _side(name, who), who, WORKLOADS[name], reference(name), at_once
             try:
                 results[name][who] = process.submit(timing.prepare, *arguments).result()

@@ -8,6 +8,7 @@ import functools
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,11 +34,11 @@ def prepare(peer: str, workload: Workload, reference: Path) -> Contender:
     mapped = peer in ("torch.func vmap", GRAPH)
     channels_first = mapped and (workload.method, workload.network) == ("maml", "max_pool")
     layout = torch.contiguous_format if channels_first else torch.channels_last
-    network = Network(workload, load(reference, "weights"), layout).to(device)
+    network: Any = Network(workload, load(reference, "weights"), layout).to(device)
     if "bfloat16" in options:
-        network.forward = _in_mixed_precision(network.forward, device)  # type: ignore[method-assign]
+        network.forward = _in_mixed_precision(network.forward, device)
     if "compiled" in options:
-        network.forward = torch.compile(network.forward)  # type: ignore[method-assign]
+        network.forward = torch.compile(network.forward)
     weights = list(network.parameters())
     optimizer = Muon(weights) if workload.muon else torch.optim.SGD(weights, OUTER_RATE)
     gradient = PEERS[peer] if workload.steps else one_pass

@@ -1,10 +1,10 @@
 """`metaprox train`, `evaluate`, `sweep` and `trust`."""
 
+import dataclasses
 import math
 import os
 import re
 import sys
-from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -13,16 +13,18 @@ from ml_collections import ConfigDict
 from metaprox.cli.arguments import Arguments, Command, Flag, parse_grid, parse_settings
 from metaprox.cli.startup import join_hosts, split_cpu, start_jax
 from metaprox.configs import load_config
+from metaprox.configs.loading import from_file
 from metaprox.configs.measured import measurement
 from metaprox.configs.overrides import override_all
 from metaprox.configs.presets import is_record, preset
-from metaprox.configs.user_code import own_code
+from metaprox.configs.user_code import own_code, short_name
 from metaprox.errors import InputError, RunError, require_extra
+from metaprox.store.buckets import is_url
 from metaprox.store.run_folder import RunFolder, trust
 from metaprox.store.sweep_folder import SweepFolder
 
 _CLUSTERS = ("slurm", "gcetpu", "gketpu", "ompi", "k8s")
-_WORKDIR = {"workdir": Flag("The folder of the run or sweep.")}
+_WORKDIR = {"workdir": Flag("The folder of the run or sweep, or a bucket's gs:// or s3:// URL.")}
 _TRAIN_FLAGS = {
     "config": Flag("DATASET[:OPTION,...] (see `metaprox presets`), or a .py file's get_config()."),
     **_WORKDIR,
@@ -33,6 +35,8 @@ _TRAIN_FLAGS = {
 }
 _SWEEP_FLAGS = _TRAIN_FLAGS | {
     "grid": Flag("KEY=V1,V2;KEY=V1,V2", "multi_string"),
+    "methods": Flag("Compare these on equal terms. The first is the reference.", "list"),
+    "seeds": Flag("Fresh seeds in a comparison; 3.", "integer", options={"lower_bound": 1}),
     "dry_run": Flag("Check and list the members, and stop.", "bool", False),
     "slurm": Flag("Submit Slurm jobs with these settings, such as partition=gpu,time=60."),
     "members_per_job": Flag(
@@ -87,12 +91,12 @@ def _train(arguments: Arguments) -> None:
 
 def _stored_config(arguments: Arguments) -> ConfigDict:
     """With its own config, a run resumes even after its preset has changed."""
-    if not Path(arguments.flags.workdir, "config.json").expanduser().is_file():
+    if not ((folder := RunFolder(arguments.flags.workdir)).path / "config.json").is_file():
         raise InputError(
             f"--config is missing, and {arguments.flags.workdir} holds no run to resume. "
             f"Usage: metaprox train {TRAIN.usage}"
         )
-    config = RunFolder(arguments.flags.workdir).config()
+    config = folder.config()
     override_all(config, arguments.overrides)
     return config
 
@@ -125,13 +129,19 @@ def _trust(arguments: Arguments) -> None:
 
 
 def _sweep(arguments: Arguments) -> int:
-    values, grid = arguments.flags, parse_grid(";".join(arguments.flags.grid))
+    values, grid = arguments.flags, parse_grid(";".join(arguments.flags.grid or ()))
     if not (values.workdir or values.dry_run):
         raise InputError(f"--workdir is missing. Usage: metaprox sweep {SWEEP.usage}")
     if values.slurm is None and values.members_per_job:
         raise InputError("--members_per_job needs --slurm.")
     if values.slurm is not None and (values.cluster or values.coordinator):
         raise InputError("For several hosts a job, set nodes or ntasks_per_node in --slurm.")
+    if values.slurm is not None and (is_url(values.workdir) or values.methods or not grid):
+        raise InputError("--slurm takes a --grid without --methods, and a folder that nodes share.")
+    if values.methods or not grid:
+        return _compare(values, grid, arguments.overrides)
+    if values.seeds:
+        raise InputError("--seeds is for a comparison. In a grid, give seed=0,1,2.")
     from metaprox.runs import sweeps
 
     groups = sweeps.plan_sweep(values.config, grid, arguments.overrides)
@@ -156,6 +166,41 @@ def _sweep(arguments: Arguments) -> int:
     if prints:
         _print_outcomes(outcomes, values.workdir)
     return int(all(isinstance(outcome, RunError) for outcome in outcomes.values()))
+
+
+def _compare(
+    values: flags.FlagValues, grid: dict[str, list[str]], overrides: dict[str, str]
+) -> int:
+    from metaprox.runs.comparisons import Comparison, Entry
+
+    if values.methods:
+        # A key of the grid is for every method, or as METHOD:KEY for one.
+        names = {short_name(method): method for method in values.methods}
+        keys = [key.rpartition(":")[::2] for key in grid]
+        if strangers := {owner for owner, _ in keys} - {"", *names}:
+            raise InputError(f"The grid names {min(strangers)}, which is not among --methods.")
+        grids = {
+            name: {k: x for (of, k), x in zip(keys, grid.values(), strict=True) if of in ("", name)}
+            for name in names
+        }
+        entries = {name: Entry(method, grid=grids[name] or None) for name, method in names.items()}
+        comparison = Comparison(config=values.config, entries=entries)
+    else:
+        comparison = from_file(values.config, "get_comparison")
+        if not isinstance(comparison, Comparison):
+            raise InputError(
+                "Give --grid, or --methods, or for --config a file whose get_comparison() returns "
+                f"a metaprox.Comparison. Usage: metaprox sweep {SWEEP.usage}"
+            )
+    changes = {"overrides": {**comparison.overrides, **overrides}}
+    comparison = dataclasses.replace(comparison, seeds=values.seeds or comparison.seeds, **changes)
+    prints = _start(values, *(config for config, _ in comparison.plan().values()))
+    if values.dry_run:
+        for name, (_, own) in comparison.checked().items():
+            print(f"{name}:", *(f"{key}={','.join(map(str, x))}" for key, x in own.items()))
+    elif (text := comparison.run(values.workdir)) and prints:
+        print(text)
+    return 0
 
 
 def _print_outcomes(outcomes: dict[str, Any], workdir: str) -> None:
@@ -217,10 +262,10 @@ TRUST = Command(
     paths=(1, 1),
 )
 SWEEP = Command(
-    usage="--config=PRESET --workdir=DIR --grid='KEY=V1,V2;KEY=V1,V2' [--config.KEY=VALUE ...]",
-    summary="Trains what is missing of a grid of runs.",
+    usage="--config=PRESET --workdir=DIR --grid='KEY=A,B;...'|--methods=A,B [--config.KEY=...]",
+    summary="Trains what is missing of a grid of runs, or tunes and compares methods.",
     run=_sweep,
     flags=_SWEEP_FLAGS,
-    required=("config", "grid"),
+    required=("config",),
     overrides=True,
 )

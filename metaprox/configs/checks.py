@@ -86,6 +86,17 @@ def _check_combination(config: ConfigDict, method: str) -> None:
         raise InputError("Tasks by group need other settings. Use `preset(NAME, task_column=...)`.")
     if record.needs_queries and not config.train.queries:
         raise InputError(f"{method} learns from queries, so train.queries must be at least 1.")
+    if config.data.get("sampler") == "meta_dataset":
+        for key in filter(config.data.get, ("min_shots", "unlabelled")):
+            raise InputError(f"data.sampler=meta_dataset draws the shots, so unset data.{key}.")
+    if config.metric.name and not is_own(config.metric.name):
+        raise InputError(f"metric.name must be FILE.py:FUNCTION, not {config.metric.name!r}.")
+    if config.metric.name and config.metric.higher_is_better is None:
+        raise InputError(
+            "Say which way the metric goes: set metric.higher_is_better, true or false."
+        )
+    if config.metric.name and "policy" in config:
+        raise InputError("A policy is scored by its return, so unset metric.name.")
     for size in ("ways", "shots"):
         fewest, most = config.data[f"min_{size}"], config.data.get(size)
         if fewest and most and fewest > most:

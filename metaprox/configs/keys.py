@@ -28,6 +28,12 @@ _DATA = {
     "shots": Key(1, "Support rows of each class, or of each task where there are no ways."),
     "min_shots": Key(int, "Vary each class's shots, from this up to the shots.", role=Role.ROWS),
     "min_ways": Key(int, "Vary each episode's ways, from this up to the ways.", SEVERAL),
+    "vocabulary": Key(
+        int,
+        "For your own tasks of sequences, the number of token ids.",
+        SEVERAL,
+        needs=("data.name", Rule("your own", lambda name: ":" in name)),
+    ),
     "unlabelled": Key(
         0, "Further rows without labels, counted like shots.", NOT_NEGATIVE, role=Role.ROWS
     ),
@@ -39,6 +45,11 @@ _MODEL = {
     "tuned_rate": Key(
         0.05,
         "How fast those learn, relative to the rest.",
+        needs=("model.tuned_blocks", Rule("above 0", bool)),
+    ),
+    "tuned_rank": Key(
+        int,
+        "Change only their matrices, by LoRA factors of this rank.",
         needs=("model.tuned_blocks", Rule("above 0", bool)),
     ),
     "widths": Key((40, 40), "The units or channels of each layer.", _WIDTHS, role=Role.NETWORK),
@@ -149,12 +160,17 @@ _EVAL = {
         "best", "The best on validation, or the last.", one_of("best", "last"), role=Role.ON_HOST
     ),
 }
+_METRIC = {
+    "name": Key(str, "Your own score, as `FILE.py:FUNCTION`. It also chooses the checkpoint."),
+    "higher_is_better": Key(bool, "Its direction.", needs=("metric.name", Rule("set", bool))),
+}
 EVERY_RUN = {
     "seed": Key(0, "Draws the first parameters and the training.", INT32, role=Role.INCIDENTAL),
     **section("data", _DATA),
     **section("model", _MODEL),
     **section("train", _TRAIN),
     **section("eval", _EVAL),
+    **section("metric", _METRIC),
 }
 
 _OUTLIERS = {
@@ -174,7 +190,14 @@ FILES = {
     "data.path": Key(str, "The folder, archive or table.", role=_PLACING | Role.ON_HOST),
     "data.split_seed": Key(0, "Picks the held-out classes or tasks, if no list does.", INT32),
 }
-GROUPS = {"data.task_column": Key("", "The column that names each row's task.")}
+GROUPS = {
+    "data.task_column": Key("", "The column that names each row's task."),
+    "data.weigh_by_size": Key(
+        False,
+        "Among a step's tasks, each counts as its number of rows.",
+        needs=("train.steps", Rule("above 0", bool)),
+    ),
+}
 LABELS = {
     "data.label_column": Key("label", "In a table of texts or photos, the column of classes.")
 }
@@ -190,6 +213,12 @@ TABLES = {
 }
 CLASSES = {
     "data.ways": Key(5, "Classes in an episode.", SEVERAL, needs=_BY_CLASS),
+    "data.sampler": Key(
+        "even",
+        "`meta_dataset` draws the ways, up to `ways`, and uneven shots, up to ways × shots in all.",
+        one_of("even", "meta_dataset"),
+        needs=_BY_CLASS,
+    ),
     "data.stream": Key(
         bool, "Keep inputs on the host; by default if large.", role=_PLACING, needs=_BY_CLASS
     ),

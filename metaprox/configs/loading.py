@@ -20,6 +20,7 @@ from metaprox.configs.settings import Settings
 from metaprox.configs.user_code import blaming, is_own, own_files
 from metaprox.errors import InputError
 
+_FILE = re.compile(r"(.*?\.py)(?::(.*))?")
 # A preset's other settings depend on these, and on the method.
 _SHAPING = ("data.ways", "data.shots", "data.task_column", "model.encoder")
 
@@ -43,8 +44,8 @@ def load_config(
     overrides = dict(overrides or {})
     if not isinstance(source, str):
         config = _adjusted(copy.deepcopy(source), overrides)
-    elif file := re.fullmatch(r"(.*?\.py)(?::(.*))?", source):
-        config = _adjusted(_from_file(Path(file[1]).expanduser(), file[2] or ""), overrides)
+    elif file := _FILE.fullmatch(source):
+        config = _adjusted(_config_file(Path(file[1]).expanduser(), source), overrides)
     else:
         config = _from_preset({"name": source}, {}, overrides)
     override_all(config, overrides)
@@ -88,12 +89,18 @@ def _from_preset(arguments: Settings, edits: Settings, overrides: Settings) -> C
     return config
 
 
-def _from_file(path: Path, argument: str) -> ConfigDict:
-    if not path.is_file():
+def from_file(source: str, function: str) -> Any:
+    """What that function of `FILE.py[:ARGUMENT]` returns, or `None` if there is no such thing."""
+    if not (file := _FILE.fullmatch(source)):
+        return None
+    if not (path := Path(file[1]).expanduser()).is_file():
         raise InputError(f"The config file {path} does not exist.")
     with blaming(path):
-        get_config = getattr(load_module(path), "get_config", lambda *_: None)
-        config = copy.deepcopy(get_config(argument) if argument else get_config())
+        return getattr(load_module(path), function, lambda *_: None)(*filter(None, [file[2]]))
+
+
+def _config_file(path: Path, source: str) -> ConfigDict:
+    config = copy.deepcopy(from_file(source, "get_config"))
     if not isinstance(config, ConfigDict):
         raise InputError(f"{path} must define get_config(), which returns a ConfigDict.")
     for section in own_files(config):

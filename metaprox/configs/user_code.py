@@ -1,4 +1,4 @@
-"""Finds and calls the functions that a config names: its data's, its model's and its learner's."""
+"""Finds and calls the functions that a config names: for its data, model, learner and metric."""
 
 import contextlib
 import inspect
@@ -27,7 +27,7 @@ def short_name(name: str) -> str:
 
 def own_sections(config: ConfigDict) -> list[str]:
     """The sections whose `name` is own code."""
-    sections = ("data", "model", "learner")
+    sections = ("data", "model", "learner", "metric")
     return [name for name in sections if is_own(str(config.get(name, {}).get("name")))]
 
 

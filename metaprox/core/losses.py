@@ -12,16 +12,19 @@ Loss = Callable[[jax.Array, jax.Array], jax.Array]
 
 
 def row_loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
-    """Cross-entropy for one-hot boolean targets, and mean squared error for float ones.
+    """Cross-entropy for one-hot booleans, its mean over a row's tokens, or mean squared error.
 
     Args:
-        outputs: `[n, d]` logits or predicted values.
-        targets: `[n, d]`.
+        outputs: `[n, d]` logits or predicted values, or for tokens logits `[n, d, vocabulary]`.
+        targets: `[n, d]`, as in `Batch`.
 
     Returns:
         `[n]`.
     """
     check_targets(jnp.asarray(targets))  # Padding may have no label.
+    if jnp.issubdtype(targets.dtype, jnp.integer):
+        real = targets >= 0
+        return -jnp.sum(token_scores(outputs, targets), -1, where=real) / real.sum(-1).clip(1)
     if outputs.shape != targets.shape:
         raise InputError(
             f"The model's outputs have shape {outputs.shape} but the targets {targets.shape}."
@@ -31,13 +34,24 @@ def row_loss(outputs: jax.Array, targets: jax.Array) -> jax.Array:
     return jnp.mean(jnp.square(outputs - targets), axis=-1)
 
 
-def check_targets(targets: jax.Array | np.ndarray) -> None:
-    """Refuses targets other than `[n, d]` floats or one-hot booleans. Only NumPy's are read."""
-    if targets.ndim != 2 or jnp.issubdtype(targets.dtype, jnp.integer):
+def token_scores(logits: jax.Array, tokens: jax.Array) -> jax.Array:
+    """The log-probability `[..., n, T]` of `tokens` `[n, T]`, from `[..., n, T, vocabulary]`."""
+    if logits.shape[-3:-1] != tokens.shape:
         raise InputError(
-            f"Targets must be [rows, d] floats or one-hot booleans, not {targets.dtype} "
-            f"{list(targets.shape)}. Use Batch.from_values for numbers, or Batch.from_labels for "
-            "one label a row. Sequences of labels are not supported."
+            f"Whole numbers as targets are sequences of tokens, so the model must give "
+            f"[{len(tokens)}, {tokens.shape[1]}, vocabulary], not {list(logits.shape)}. Use "
+            "Batch.from_values for numbers, or Batch.from_labels for one label a row."
+        )
+    wanted = jnp.broadcast_to(jnp.maximum(tokens, 0), logits.shape[:-1])[..., None]
+    return jnp.take_along_axis(jax.nn.log_softmax(logits), wanted, -1)[..., 0]
+
+
+def check_targets(targets: jax.Array | np.ndarray) -> None:
+    """Refuses targets that no `Batch` could have. Only NumPy's values are read."""
+    if targets.ndim != 2:
+        raise InputError(
+            f"Targets must be [rows, d], not {list(targets.shape)}. Use Batch.from_values for "
+            "numbers, Batch.from_labels for one label a row, or Batch.from_tokens for sequences."
         )
     if targets.dtype == bool and targets.shape[1] < 2:
         raise InputError(

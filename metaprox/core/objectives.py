@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from metaprox.core.inputs import joined, row_count
 from metaprox.core.types import Batch, Episode, Model, Output, PyTree, Scalar
 
 
@@ -12,16 +13,15 @@ def apply_in_context(
     model: Model,
     params: PyTree,
     key: jax.Array,
-    inputs: jax.Array,
+    inputs: PyTree,
     context: Batch,
     *,
     train: bool,
 ) -> Output:
     """Applies `model` to `inputs` `[n, ...]`, normalised by the statistics of `context` alone."""
-    rows = jnp.concatenate([context.inputs, inputs])
-    marked = jnp.concatenate([context.mask, jnp.zeros(len(inputs), bool)])
-    output = model.apply(params, key, rows, train=train, context=marked)
-    return rows_from(output, len(context.inputs))
+    marked = jnp.concatenate([context.mask, jnp.zeros(row_count(inputs), bool)])
+    output = model.apply(params, key, joined(context.inputs, inputs), train=train, context=marked)
+    return rows_from(output, len(context.mask))
 
 
 def rows_from(output: Output, start: int) -> Output:

@@ -36,7 +36,7 @@ class Ridge(NamedTuple):
         """From K `[n, n]`, Y and λ. A NumPy K is overwritten, since it may be very large."""
         if isinstance(gram, np.ndarray):
             gram[np.diag_indices_from(gram)] += strength
-            inverse = _inverted_in_place(gram)
+            inverse: Array = _inverted_in_place(gram)
         else:
             identity = jnp.eye(len(gram))
             inverse = solve_symmetric(gram + strength * identity, identity)

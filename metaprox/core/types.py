@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from metaprox.core.groups import Groups, HeldOut
+from metaprox.core.inputs import as_inputs, row_count
 from metaprox.core.losses import Loss, row_loss
 from metaprox.errors import InputError, list_some
 
@@ -28,29 +29,28 @@ class Batch:
     """Labelled rows of one task.
 
     Attributes:
-        inputs: `[n, ...]`.
-        targets: `[n, d]`. Booleans are one-hot labels of `d` classes; floats are regression
-            targets. Losses and metrics follow from that dtype.
+        inputs: `[n, ...]`, or any pytree of such arrays.
+        targets: `[n, d]`. Booleans are one-hot labels of `d` classes, and floats are regression
+            targets. Integers are sequences of `d` token ids, with −1 where there is none. Losses
+            and metrics follow from that dtype.
         mask: `[n]` booleans that mark the real rows. Padding must be finite.
         classes: For tasks of fewer than `d` ways, `[n, d]` booleans that mark the real classes.
             Every row has its own copy, so that rows can be indexed like the other arrays.
     """
 
-    inputs: jax.Array
+    inputs: PyTree
     targets: jax.Array
     mask: jax.Array
     classes: jax.Array | None = None
 
     @classmethod
-    def from_values(cls, inputs: ArrayLike, targets: ArrayLike) -> Batch:
+    def from_values(cls, inputs: PyTree, targets: ArrayLike) -> Batch:
         """A regression batch from inputs `[n, ...]` and targets `[n]` or `[n, d]`."""
         targets = jnp.asarray(targets, float)
-        return cls._unpadded(
-            jnp.asarray(inputs), targets[:, None] if targets.ndim == 1 else targets
-        )
+        return cls._unpadded(inputs, targets[:, None] if targets.ndim == 1 else targets)
 
     @classmethod
-    def from_labels(cls, inputs: ArrayLike, labels: ArrayLike, *, classes: int) -> Batch:
+    def from_labels(cls, inputs: PyTree, labels: ArrayLike, *, classes: int) -> Batch:
         """A classification batch from inputs `[n, ...]` and labels `[n]` that count from 0."""
         traced = any(isinstance(part, jax.core.Tracer) for part in jax.tree.leaves(labels))
         labels = jnp.asarray(labels) if traced else np.asarray(labels)
@@ -60,13 +60,43 @@ class Batch:
             found = list_some(list(map(str, wrong)))
             raise InputError(f"Labels of {classes} classes are 0 to {classes - 1}, not {found}.")
         targets = jax.nn.one_hot(labels.astype(int), classes, dtype=bool)
-        return cls._unpadded(jnp.asarray(inputs), targets)
+        return cls._unpadded(inputs, targets)
 
     @classmethod
-    def _unpadded(cls, inputs: jax.Array, targets: jax.Array) -> Batch:
-        if len(inputs) != len(targets):
-            raise InputError(f"There are {len(inputs)} inputs but {len(targets)} targets.")
-        return cls(inputs=inputs, targets=targets, mask=jnp.ones(len(inputs), bool))
+    def from_tokens(
+        cls, inputs: PyTree, targets: ArrayLike, mask: ArrayLike | None = None
+    ) -> Batch:
+        """A batch of sequences, for a model that gives logits `[n, T, vocabulary]`.
+
+        `targets` `[n, T]` are token ids, and `mask` `[n, T]` marks those that count. A row's loss
+        is the mean over these, and a row without any is padding.
+        """
+        targets = jnp.asarray(targets)
+        mask = jnp.ones(targets.shape, bool) if mask is None else jnp.asarray(mask, bool)
+        is_whole = jnp.issubdtype(targets.dtype, jnp.integer)
+        if targets.ndim != 2 or mask.shape != targets.shape or not is_whole:
+            raise InputError(
+                f"Tokens must be whole numbers [n, T] with a mask of that shape, not "
+                f"{targets.dtype} {list(targets.shape)} and {list(mask.shape)}."
+            )
+        batch = cls._unpadded(inputs, jnp.where(mask, targets.astype(int), -1))
+        return dataclasses.replace(batch, mask=batch.positions.any(-1))
+
+    @classmethod
+    def _unpadded(cls, inputs: PyTree, targets: jax.Array) -> Batch:
+        if (rows := row_count(inputs := as_inputs(inputs))) != len(targets):
+            raise InputError(f"There are {rows} inputs but {len(targets)} targets.")
+        return cls(inputs=inputs, targets=targets, mask=jnp.ones(rows, bool))
+
+    @property
+    def sequential(self) -> bool:
+        """Whether the targets are sequences of tokens."""
+        return jnp.issubdtype(self.targets.dtype, jnp.integer)
+
+    @property
+    def positions(self) -> jax.Array:
+        """Of sequences, the booleans `[n, T]` that mark the tokens that count."""
+        return self.targets >= 0
 
     @property
     def categorical(self) -> bool:
@@ -101,12 +131,15 @@ class Episode:
         origin: Where a finite source drew the task from: the index of each label's class
             `[ways]`, or the index of the task `[1]`.
         unlabelled: Further rows of the task, without their labels, for a learner's `refine`.
+        weight: How much the task counts, such as its size. A meta-step takes the weighted mean of
+            its tasks' gradients. A test counts every episode alike.
     """
 
     support: Batch
     query: Batch
     origin: jax.Array | None = None
     unlabelled: Batch | None = None
+    weight: Scalar | None = None
 
 
 @jax.tree_util.register_dataclass
@@ -115,7 +148,7 @@ class Output:
     """What a model gives.
 
     Attributes:
-        value: `[n, d]`.
+        value: `[n, d]`, or `[n, T, d]` for sequences.
         penalty: A scalar to add to a loss: its KL terms.
         statistics: What it normalised by, if it can be given those again. The `apply` of such a
             model also takes `statistics=`, and uses them in place of the context rows'.
@@ -156,7 +189,7 @@ class Apply(Protocol):
         self,
         params: PyTree,
         key: jax.Array,
-        inputs: jax.Array,
+        inputs: PyTree,
         *,
         train: bool,
         context: jax.Array | None = None,
@@ -175,7 +208,7 @@ class Model:
             scalar`. Methods that adapt by gradient steps then minimise that.
     """
 
-    init: Callable[[jax.Array, jax.Array], PyTree]
+    init: Callable[[jax.Array, PyTree], PyTree]
     apply: Apply
     loss: Loss = row_loss
     objective: Callable[[PyTree, jax.Array, Any], jax.Array] | None = None
@@ -203,7 +236,7 @@ class Predict(Protocol):
     """
 
     def __call__(  # noqa: D102
-        self, adapted: PyTree, key: jax.Array, inputs: jax.Array, *, context: Batch | None = None
+        self, adapted: PyTree, key: jax.Array, inputs: PyTree, *, context: Batch | None = None
     ) -> jax.Array: ...
 
 

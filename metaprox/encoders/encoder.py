@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
+from metaprox.core.types import Model, Output, PyTree
 from metaprox.encoders.cache import ArrayCache
 from metaprox.encoders.files import ModelFiles
 from metaprox.encoders.network import Stage
@@ -110,6 +111,27 @@ class Encoder(abc.ABC):
     def fitted(self, result: np.ndarray, tuned: int, shape: Sequence[int]) -> np.ndarray:
         """Any such result in that `shape`, for `finish`."""
         return result
+
+    def as_model(self) -> tuple[Model, PyTree]:
+        """The whole network, from `prepare`d inputs to vectors, and its weights, for `models.lora`.
+
+        The weights are a list, for the stem and each block, with paths such as `6/query/weight`.
+        """
+        stages = self._stages
+
+        def apply(params: PyTree, key: jax.Array, inputs: PyTree, **_: Any) -> Output:
+            own = [dataclasses.replace(x, weights=w) for x, w in zip(stages, params, strict=True)]
+            return Output(value=self._vectors(own, inputs))
+
+        weights = [stage.weights for stage in stages]
+        return Model(init=lambda *_: weights, apply=apply), weights
+
+    @abc.abstractmethod
+    def prepare(self, inputs: Any) -> PyTree:
+        """What `embed` takes, as the arrays that `as_model` takes."""
+
+    @abc.abstractmethod
+    def _vectors(self, stages: Sequence[Stage], prepared: PyTree) -> jax.Array: ...
 
     def split(self, tuned: int) -> tuple[list[Stage], list[Stage]]:
         """The network, cut before its last `tuned` blocks."""

@@ -18,7 +18,7 @@ from metaprox.encoders import resnet, vit
 from metaprox.encoders.encoder import Content, Encoder
 from metaprox.encoders.image_recipe import ImageRecipe, first_recipe, read_recipe
 from metaprox.encoders.network import Stage, Weights, run
-from metaprox.errors import InputError
+from metaprox.errors import InputError, checked
 
 ARCHITECTURES = {"dinov2": vit, "vit": vit, "resnet": resnet}
 _THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -38,6 +38,20 @@ class ImageEncoder(Encoder):
     def finish(self, stages: Sequence[Stage], states: jax.Array) -> jax.Array:
         """The last block pools."""
         return run(stages, states)
+
+    def prepare(self, inputs: Any) -> np.ndarray:
+        """Resized and cropped pixels in [0, 1], `[n, side, side, 3]`."""
+        shaping = Shaping(self.recipe.resized, self.recipe.crop)
+        pixels = np.stack([checked(x) for x in try_shaping(self.listed(inputs), shaping)])
+        return pixels / np.float32(255)
+
+    def _vectors(self, stages: Sequence[Stage], prepared: jax.Array) -> jax.Array:
+        return run([self._standardizing, *stages], 255 * prepared)
+
+    @functools.cached_property
+    def _standardizing(self) -> Stage:
+        mean, std = np.array(self.recipe.mean, np.float32), np.array(self.recipe.std, np.float32)
+        return Stage(_standardize, {"gain": self.recipe.scale / std, "shift": -mean / std})
 
     def _read_recipe(self, stored: Mapping[str, Any] | None) -> ImageRecipe:
         if stored is None:
@@ -73,10 +87,7 @@ class ImageEncoder(Encoder):
             return error
 
     def _compute(self, read: list[tuple[Picture, Content]], stop_before: int) -> list[Any]:
-        recipe = self.recipe
-        mean, std = np.array(recipe.mean, np.float32), np.array(recipe.std, np.float32)
-        standardize = Stage(_standardize, {"gain": recipe.scale / std, "shift": -mean / std})
-        stages = [standardize, *self.split(stop_before)[0]]
+        recipe, stages = self.recipe, [self._standardizing, *self.split(stop_before)[0]]
         pictures = [_holding(item, content) for item, content in read]
         results = list(try_shaping(pictures, Shaping(recipe.resized, recipe.crop)))
         sound = [i for i, result in enumerate(results) if isinstance(result, np.ndarray)]

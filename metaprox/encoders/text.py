@@ -15,7 +15,7 @@ from metaprox.encoders import bert
 from metaprox.encoders.encoder import Encoder
 from metaprox.encoders.network import Stage, run
 from metaprox.encoders.text_recipe import TextRecipe, first_recipe, read_recipe
-from metaprox.errors import InputError
+from metaprox.errors import InputError, checked
 
 _SHORTEST_ROW = 64
 _BATCH_TOKENS = 512
@@ -72,6 +72,20 @@ class TextEncoder(Encoder):
         if self.recipe.cut:
             return self._scaled(self._pool_after(stages, states))
         return self._scaled(self._pool_after(stages, states[:, :-1]) + states[:, -1])
+
+    def prepare(self, inputs: Any) -> dict[str, np.ndarray]:
+        """The `ids` and the `mask` `[n, T]` of each text's first window, padded to the longest."""
+        contents = [checked(self._content(text)) for text in self.listed(inputs)]
+        windows = [self._windows(ids)[0] for ids in self._tokens(contents)]
+        sizes = np.array([len(window) for window in windows])
+        mask = np.arange(sizes.max()) < sizes[:, None]
+        ids = np.zeros(mask.shape, np.int32)
+        ids[mask] = np.concatenate(windows)
+        return {"ids": ids, "mask": mask}
+
+    def _vectors(self, stages: Sequence[Stage], prepared: Any) -> jax.Array:
+        real = prepared["mask"]
+        return self._scaled(self._pool(run(stages, prepared["ids"], real), real))
 
     def _pool_after(self, stages: Sequence[Stage], states: Any) -> jax.Array:
         real = (states != 0).any(-1)

@@ -8,6 +8,7 @@ from metaprox.evaluation.estimates import (
     estimate_over_classes,
     estimate_over_seeds,
 )
+from metaprox.evaluation.metrics import Metric
 from metaprox.evaluation.scoring import Evaluation, evaluate, evaluate_steps
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Evaluation",
     "FixedEpisodes",
     "Intervals",
+    "Metric",
     "Temperature",
     "calibrate",
     "estimate",

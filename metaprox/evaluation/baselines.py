@@ -10,8 +10,10 @@ import scipy.special
 from numpy.typing import ArrayLike
 
 from metaprox.core.groups import Groups
-from metaprox.core.types import Episode
+from metaprox.core.inputs import flattened
+from metaprox.core.types import Batch, Episode
 from metaprox.evaluation.episodes import FixedEpisodes
+from metaprox.evaluation.metrics import Metric
 from metaprox.evaluation.scoring import Evaluation
 
 _RIDGE_STRENGTHS = (1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0)
@@ -23,7 +25,7 @@ def nearest_centroid(test: FixedEpisodes) -> Evaluation:
     """Gives each query the class whose support rows have the nearest mean."""
 
     def predict(block: Episode) -> np.ndarray:
-        known, asked = (x.inputs.reshape(*x.mask.shape, -1) for x in (block.support, block.query))
+        known, asked = (_vectors(x) for x in (block.support, block.query))
         in_class = (block.support.targets & block.support.mask[..., None]).astype(known.dtype)
         counts = in_class.sum(1, keepdims=True)
         centroids = known.mT @ (in_class / np.maximum(counts, 1))
@@ -31,6 +33,24 @@ def nearest_centroid(test: FixedEpisodes) -> Evaluation:
         return np.where(counts > 0, logits, -np.inf)
 
     return _evaluate(test, predict)
+
+
+def token_counts(test: FixedEpisodes, vocabulary: int, metric: Metric | None = None) -> Evaluation:
+    """Gives every position each token's share of the support set, counted once more than seen."""
+
+    def predict(keys: jax.Array, block: Episode) -> tuple[np.ndarray, np.ndarray]:
+        support, asked = jax.device_get(block.support), block.query.targets.shape
+        tokens = (
+            x[real]
+            for x, real in zip(
+                support.targets, support.positions & support.mask[..., None], strict=True
+            )
+        )
+        counts = np.array([np.bincount(own, minlength=vocabulary) + 1 for own in tokens], "f")
+        logs = np.log(counts / counts.sum(-1, keepdims=True))
+        return np.broadcast_to(logs[:, None, None], (*asked, vocabulary)), np.zeros((*asked, 1))
+
+    return Evaluation.of(test, predict, metric)
 
 
 def logistic_regression(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
@@ -87,7 +107,7 @@ def per_task_ridge(validation: FixedEpisodes, test: FixedEpisodes) -> Evaluation
     def with_strength(episodes: FixedEpisodes, strength: float) -> Evaluation:
         def predict(block: Episode) -> np.ndarray:
             rows = block.support
-            known, asked = (x.inputs.reshape(*x.mask.shape, -1) for x in (rows, block.query))
+            known, asked = (_vectors(x) for x in (rows, block.query))
             return _ridge(known, rows.targets, rows.mask, strength)(asked)
 
         return _evaluate(episodes, predict)
@@ -118,7 +138,7 @@ def pooled(train: FixedEpisodes, test: FixedEpisodes) -> Evaluation:
 
 def _ridge(
     inputs: ArrayLike, targets: ArrayLike, counts: ArrayLike, strength: float
-) -> Callable[[jax.Array], np.ndarray]:
+) -> Callable[[ArrayLike], np.ndarray]:
     """Ridge regression with a free intercept on `[..., n, f]`, as a function of new inputs.
 
     Each row is taken `counts` `[..., n]` times.
@@ -130,6 +150,12 @@ def _ridge(
     shrunk = (singular / (singular**2 + strength))[..., None]
     weights = right.mT @ (shrunk * (left.mT @ ((y - y_mean) * times**0.5)))
     return lambda new: (np.asarray(new) - x_mean) @ weights + y_mean
+
+
+def _vectors(rows: Batch) -> np.ndarray:
+    """The inputs of a block of episodes, as floats `[episodes, n, f]`."""
+    vectors = flattened(rows.inputs, 2)
+    return vectors.astype(np.result_type(vectors, np.float32), copy=False)
 
 
 def _unit_rows(inputs: ArrayLike) -> np.ndarray:

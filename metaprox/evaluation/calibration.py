@@ -46,6 +46,8 @@ class Temperature:
 
     def metrics(self, test: Evaluation) -> dict[str, Any]:
         """`nll`, `brier`, `ece` over 15 equal bins of confidence, and those bins: `reliability`."""
+        if not test.categorical:
+            return {}
         outputs, targets = _rows(test, "outputs", "targets")
         log_probabilities = self.log_probabilities(outputs)
         probabilities = np.exp(log_probabilities)
@@ -157,6 +159,8 @@ class Intervals:
 
 def calibrate(validation: Evaluation, *, with_noise: bool = False) -> Temperature | Intervals:
     """The calibration that suits the task, fitted on `validation`; see `Intervals.fit`."""
+    if validation.targets.dtype.kind in "iu":  # The logits of sequences are not kept.
+        return Temperature()
     if validation.categorical:
         return Temperature.fit(validation)
     return Intervals.fit(validation, with_noise=with_noise)

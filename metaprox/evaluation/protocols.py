@@ -41,7 +41,7 @@ def predict_queries(
         outputs = learner.predict(adapted, key, queries.inputs, context=queries)
     else:
         outputs = jax.lax.map(alone, queries).swapaxes(0, 1)
-    if outputs.shape[1:] != queries.targets.shape:
-        wanted = ", ".join(map(str, queries.targets.shape))
+    if outputs.shape[1 : -1 if queries.sequential else None] != queries.targets.shape:
+        wanted = ", ".join(map(str, queries.targets.shape)) + ", vocabulary" * queries.sequential
         raise InputError(f"predict must give [samples, {wanted}], not {list(outputs.shape)}.")
     return queries.restrict(outputs)[:, order.argsort()]

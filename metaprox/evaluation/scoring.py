@@ -2,19 +2,24 @@
 
 import dataclasses
 import functools
+import itertools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+import scipy.special
 from jax.sharding import Mesh
 
-from metaprox.core.losses import check_targets
-from metaprox.core.types import Episode, Learner, Meta, PyTree
+from metaprox.core.inputs import taken
+from metaprox.core.losses import check_targets, token_scores
+from metaprox.core.sharing import jit
+from metaprox.core.types import Batch, Episode, Learner, Meta, PyTree
 from metaprox.errors import InputError
-from metaprox.evaluation.episodes import FixedEpisodes
+from metaprox.evaluation.episodes import BLOCK, FixedEpisodes
 from metaprox.evaluation.estimates import Estimate, estimate
+from metaprox.evaluation.metrics import TOKEN_LOSS, Metric
 from metaprox.evaluation.pooling import pool_samples, predict_distribution
 from metaprox.evaluation.protocols import predict_queries
 from metaprox.training.task_axis import map_over
@@ -28,12 +33,15 @@ class Evaluation:
     """Predictions for the queries of fixed episodes, on the host.
 
     Attributes:
-        outputs: `[episodes, n, d]`, log-probabilities or predicted values.
+        outputs: `[episodes, n, d]`, log-probabilities or predicted values. Of sequences, whose
+            logits would fill the memory, only each target token's log-probability is kept.
         spread: The samples' disagreement: their mutual information with the label
             `[episodes, n, 1]`, or their variance `[episodes, n, d]`.
         targets: `[episodes, n, d]`.
         mask: `[episodes, n]`.
         origin: Each episode's `Episode.origin`.
+        measure: What scored it, unless that is the accuracy or the squared error.
+        measured: `[episodes, n]`, what that gave.
     """
 
     outputs: np.ndarray
@@ -41,21 +49,37 @@ class Evaluation:
     targets: np.ndarray
     mask: np.ndarray
     origin: np.ndarray | None = None
+    measure: Metric | None = None
+    measured: np.ndarray | None = None
 
     @classmethod
     def of(
-        cls, episodes: FixedEpisodes, predict: Callable[[jax.Array, Episode], tuple[PyTree, PyTree]]
+        cls,
+        episodes: FixedEpisodes,
+        predict: Callable[[jax.Array, Episode], tuple[PyTree, PyTree]],
+        metric: Metric | None = None,
     ) -> "Evaluation":
         """Collects `predict(keys, block of episodes) -> (outputs, spread)`."""
-        (outputs, spread), targets, mask, origin = episodes.map(
-            lambda keys, block: (
-                predict(keys, block),
-                block.query.targets,
-                block.query.mask,
-                block.origin,
-            )
-        )
-        return cls(outputs=outputs, spread=spread, targets=targets, mask=mask, origin=origin)
+
+        def collect(keys: jax.Array, block: Episode) -> dict[str, Any]:
+            nonlocal metric
+            (outputs, spread), query = predict(keys, block), block.query
+            metric = metric or (TOKEN_LOSS if query.sequential else None)
+            measured = metric and metric.of_block(np.asarray(outputs), query)
+            found = {"outputs": _kept(outputs, query), "spread": spread, "measured": measured}
+            return found | {"targets": query.targets, "mask": query.mask, "origin": block.origin}
+
+        return cls(**episodes.map(collect), measure=metric)
+
+    def scored_by(self, metric: Metric, episodes: FixedEpisodes) -> "Evaluation":
+        """These answers to `episodes`, such as a baseline's logits, under another metric."""
+        outputs = scipy.special.log_softmax(self.outputs, -1) if self.categorical else self.outputs
+        starts = itertools.count(0, BLOCK)
+
+        def measure(_: jax.Array, block: Episode) -> np.ndarray:
+            return metric.of_block(outputs[next(starts) :][:BLOCK], block.query)
+
+        return dataclasses.replace(self, measure=metric, measured=episodes.map(measure))
 
     @property
     def categorical(self) -> bool:
@@ -64,13 +88,20 @@ class Evaluation:
 
     @property
     def metric(self) -> str:
-        """`accuracy` or `mse`."""
-        return "accuracy" if self.categorical else "mse"
+        """`accuracy`, `mse`, for sequences `nll`, or the name of one's own."""
+        return self.measure.name if self.measure else "accuracy" if self.categorical else "mse"
+
+    @property
+    def higher_is_better(self) -> bool:
+        """The metric's direction."""
+        return self.measure.higher_is_better if self.measure else self.categorical
 
     @property
     def scores(self) -> np.ndarray:
         """The metric of each episode."""
         check_targets(self.targets[self.mask])
+        if self.measured is not None:
+            return self.measured.mean(-1, where=self.mask)
         outputs = self.outputs.astype(np.float64)
         if self.categorical:
             # Ties share the credit, so that no label is favoured by its position.
@@ -101,6 +132,7 @@ def evaluate(
     meta: Meta,
     episodes: FixedEpisodes,
     *,
+    metric: Metric | Callable[[jax.Array, Batch], Any] | None = None,
     protocol: str = "support",
     chunk_size: int | None = None,
     mesh: Mesh | None = None,
@@ -112,6 +144,7 @@ def evaluate(
             `jax.tree_util.Partial` that builds it from them.
         meta: What it learned.
         episodes: What to score it on.
+        metric: A `Metric`, or its function `(outputs, batch) -> [n]`, in place of the usual score.
         protocol: `support`, `single_query` or `transductive`.
         chunk_size: Episodes per vmap, as for `Trainer`.
         mesh: Share the episodes among its devices.
@@ -119,7 +152,9 @@ def evaluate(
     Raises:
         InputError: Under `support`, the learner's answers depend on the other queries.
     """
-    return _evaluation(learner, meta, episodes, protocol, (chunk_size, mesh), each_step=False)
+    return _evaluation(
+        learner, meta, episodes, metric, protocol, (chunk_size, mesh), each_step=False
+    )
 
 
 def evaluate_steps(
@@ -127,16 +162,18 @@ def evaluate_steps(
     meta: Meta,
     episodes: FixedEpisodes,
     *,
+    metric: Metric | Callable[[jax.Array, Batch], Any] | None = None,
     protocol: str = "support",
     chunk_size: int | None = None,
     mesh: Mesh | None = None,
 ) -> list[Evaluation]:
     """`evaluate` before adaptation and after each step of it, for a learner that has a `trace`."""
-    whole = _evaluation(learner, meta, episodes, protocol, (chunk_size, mesh), each_step=True)
-    return [
-        dataclasses.replace(whole, outputs=whole.outputs[:, step], spread=whole.spread[:, step])
-        for step in range(whole.outputs.shape[1])
-    ]
+    whole = _evaluation(
+        learner, meta, episodes, metric, protocol, (chunk_size, mesh), each_step=True
+    )
+    stepped = {name: getattr(whole, name) for name in ("outputs", "spread", "measured")}
+    steps = (taken(stepped, np.s_[:, step]) for step in range(whole.outputs.shape[1]))
+    return [dataclasses.replace(whole, **arrays) for arrays in steps]
 
 
 def trace_evaluation(
@@ -145,20 +182,29 @@ def trace_evaluation(
     """Finds the faults that `evaluate` would, without compiling. `meta` may be only shapes."""
     block = jax.eval_shape(lambda: episodes.block(0))
     settings = (options["protocol"], (options["chunk_size"], None), False)
-    _predict.eval_shape(learner, meta, *settings, *block)
+    outputs, _ = jax.eval_shape(
+        lambda *x: _predict(*x[:2], *settings, *x[2:]), learner, meta, *block
+    )
+    if metric := options.get("metric"):
+        blank = jax.tree.map(
+            lambda x: np.zeros((1, *x.shape[1:]), x.dtype), (outputs, block[1].query)
+        )
+        with np.errstate(all="ignore"):
+            metric.of_block(*blank)
 
 
 def _evaluation(
     learner: LearnerSource,
     meta: Meta,
     episodes: FixedEpisodes,
+    metric: Any,
     protocol: str,
     layout: tuple[int | None, Mesh | None],
     *,
     each_step: bool,
 ) -> Evaluation:
     predict = functools.partial(_predict, learner, meta, protocol, layout, each_step)
-    evaluation = Evaluation.of(episodes, predict)
+    evaluation = Evaluation.of(episodes, predict, Metric(metric) if callable(metric) else metric)
     # Only this protocol shows a learner several queries at once, yet promises that it ignores that.
     if protocol == "support" and learner not in _KNOWN_TO_BE_INDUCTIVE:
         _require_inductive(predict, episodes, evaluation.outputs)
@@ -171,11 +217,11 @@ def _require_inductive(
 ) -> None:
     """Asks the first episodes again, with copies of one query in place of half of them."""
     keys, block = episodes.block(0)
-    inputs: Any = np.array(block.query.inputs)
-    kept = (inputs.shape[1] + 1) // 2
-    inputs[:, kept:] = inputs[:, :1]
+    rows = np.arange(block.query.mask.shape[1])
+    kept = (len(rows) + 1) // 2
+    inputs = taken(jax.device_get(block.query.inputs), np.s_[:, rows * (rows < kept)])
     altered = dataclasses.replace(block, query=dataclasses.replace(block.query, inputs=inputs))
-    again = np.asarray(predict(keys, altered)[0])[: len(outputs), ..., :kept, :]
+    again = np.asarray(_kept(predict(keys, altered)[0], block.query))[: len(outputs), ..., :kept, :]
     before = outputs[: len(again), ..., :kept, :]
     if not np.allclose(again, before, rtol=1e-3, atol=1e-3, equal_nan=True):
         raise InputError(
@@ -184,7 +230,11 @@ def _require_inductive(
         )
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4))
+def _kept(outputs: jax.Array, queries: Batch) -> jax.Array:
+    return jax.vmap(token_scores)(outputs, queries.targets) if queries.sequential else outputs
+
+
+@functools.partial(jit, static_argnums=(2, 3, 4))
 def _predict(
     source: LearnerSource,
     meta: Meta,
@@ -197,12 +247,13 @@ def _predict(
     def one_episode(arguments: tuple[jax.Array, Episode], source: Any, meta: Meta) -> PyTree:
         learner, (key, episode) = source if isinstance(source, Learner) else source(), arguments
         adapt_key, predict_key = jax.random.split(key)
+        has_logits = episode.support.categorical or episode.support.sequential
 
         def predict(adapted: PyTree) -> PyTree:
             if learner.distribution:
                 return predict_distribution(learner, adapted, predict_key, episode.query)
             outputs = predict_queries(learner, adapted, predict_key, episode, protocol=protocol)
-            return pool_samples(learner, outputs, categorical=episode.support.categorical)
+            return pool_samples(learner, outputs, categorical=has_logits)
 
         if not each_step:
             return predict(learner.adapt(meta, adapt_key, episode.support))

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from metaprox.core.inputs import flattened, row_count
 from metaprox.datasets.tables.rows import Rows, read_rows
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard, Queries, Support
 from metaprox.kinds.codec import Answers, Columns, calibrated_columns, host_batch
+from metaprox.kinds.records import assembled, named_parts, unpacked
 from metaprox.kinds.row_codec import RowCodec
 
 
@@ -26,7 +28,7 @@ class ArrayCodec:
     def __init__(self, card: DataCard) -> None:
         self._card = card
         features = _names("x", int(np.prod(card.input_shape)))
-        targets = _names("y", 1 if card.categorical else card.outputs)
+        targets = _names("y", 1 if card.categorical or card.positions else card.outputs)
         self._rows = RowCodec.unscaled(features, targets)
 
     def support(self, source: Any, *, decimal: str | None) -> Support:
@@ -35,14 +37,19 @@ class ArrayCodec:
             inputs, rows = self._table(source, decimal, labelled=True)
             targets: Any = rows.labels if self._card.categorical else rows.targets
         elif _is_path(source):
-            inputs, targets = _from_npz(source, "inputs"), _from_npz(source, "targets")
+            inputs, targets = self._from_file(source), _from_npz(source, "targets")
         elif isinstance(source, tuple) and len(source) == 2:
             inputs, targets = source
         else:
             raise InputError("Give the support set as (inputs, targets), an .npz file or a table.")
         inputs, targets, card = self._inputs(inputs, "support"), np.asarray(targets), self._card
         classes: list[str] = []
-        if card.categorical:
+        if card.positions:
+            _require_shape(targets, "support targets", [len(inputs), card.positions])
+            if targets.dtype.kind not in "iu" or targets.max() >= card.outputs:
+                raise InputError(f"The support targets must be ids below {card.outputs}, or -1.")
+            targets = targets.astype(np.int32)
+        elif card.categorical:
             one_hot = targets.dtype == bool and targets.ndim == 2
             if one_hot and (targets.sum(1) != 1).any():
                 raise InputError("Each one-hot support target must mark exactly one class.")
@@ -66,10 +73,10 @@ class ArrayCodec:
             inputs, table = self._table(source, decimal, labelled=False)
             inputs, frame, errors = self._inputs(inputs, "query"), table.frame, table.errors
         else:
-            source = _from_npz(source, "inputs") if _is_path(source) else source
+            source = self._from_file(source) if _is_path(source) else source
             inputs = self._inputs(source, "query", finite=False)
             frame = pd.DataFrame(index=range(len(inputs)))
-            bad = np.flatnonzero(~np.isfinite(inputs).reshape(len(inputs), -1).all(1)).tolist()
+            bad = np.flatnonzero(~np.isfinite(flattened(unpacked(inputs))).all(1)).tolist()
             errors = {row: f"query[{row}] must hold finite numbers." for row in bad}
         rows = np.delete(np.arange(len(inputs)), list(errors))
         return Queries(frame=frame, tasks={None: (rows, inputs[rows])}, errors=errors)
@@ -77,7 +84,13 @@ class ArrayCodec:
     def columns(
         self, answers: Answers, support: Support, calibration: Any, **level: Any
     ) -> Columns:
-        """The class and the probability of each, or each target's mean and interval."""
+        """Each class's probability, each target's mean and interval, or the likeliest tokens."""
+        if self._card.positions:
+            likeliest = np.fromiter(answers.outputs.argmax(-1).tolist(), object)
+            return {
+                "prediction": likeliest,
+                "probability": np.exp(answers.outputs.max(-1).mean(-1)),
+            }
         if support.classes:
             return calibrated_columns(answers, support.classes, calibration, **level)
         return self._rows.columns(answers, support, calibration, **level)
@@ -85,6 +98,8 @@ class ArrayCodec:
     def _table(
         self, source: Any, decimal: str | None, *, labelled: bool
     ) -> tuple[np.ndarray, Rows]:
+        if self._card.input_parts or self._card.positions:
+            raise InputError("A table cannot hold this run's rows. Give arrays, or an .npz file.")
         schema = self._rows.schema
         if self._card.categorical:
             schema = dataclasses.replace(schema, classes=(), target_mean=(), target_scale=())
@@ -93,15 +108,43 @@ class ArrayCodec:
             raise InputError("The column `task` names several tasks. Predict one at a time.")
         return rows.inputs.reshape(-1, *self._card.input_shape), rows
 
+    def _from_file(self, path: Any) -> Any:
+        if not (parts := self._card.input_parts):
+            return _from_npz(path, "inputs")
+        return assembled({name: _from_npz(path, f"inputs/{_plain(name)}") for name in parts})
+
     def _inputs(self, values: Any, role: str, *, finite: bool = True) -> np.ndarray:
-        inputs = values
-        if getattr(values, "dtype", None) != np.uint8:  # Pixels are scaled on the device.
-            inputs = _numbers(values, self._card.input_type, f"{role} inputs", finite=finite)
-        if inputs.ndim == 1 and self._card.input_shape == [1]:
-            inputs = inputs[:, None]
-        rows = max(len(inputs) if inputs.ndim else 0, 1)
-        _require_shape(inputs, f"{role} inputs", [rows, *self._card.input_shape])
-        return inputs
+        """One array, or records with a field for each part."""
+        card, name = self._card, f"{role} inputs"
+        if not card.input_parts:
+            return _part(values, name, card.input_shape, card.input_type, finite=finite)
+        given = {_plain(path): x for path, x in named_parts(values, lists=False).items()}
+        if given.keys() != (wanted := dict.fromkeys(map(_plain, card.input_parts))).keys():
+            found = ", ".join(given) or "one array"
+            raise InputError(f"The {name} need the parts {', '.join(wanted)}, not {found}.")
+        parts = {
+            path: _part(given[_plain(path)], f"{name}' {_plain(path)}", *kind, finite=finite)
+            for path, kind in card.input_parts.items()
+        }
+        records = np.empty(row_count(parts), [(k, x.dtype, x.shape[1:]) for k, x in parts.items()])
+        for path, part in parts.items():
+            records[path] = part
+        return records
+
+
+def _part(values: Any, name: str, shape: list[int], dtype: str, *, finite: bool) -> np.ndarray:
+    if getattr(values, "dtype", None) == np.uint8:  # Pixels are scaled on the device.
+        values = np.asarray(values)
+    else:
+        values = _numbers(values, dtype, name, finite=finite)
+    values = values[:, None] if values.ndim == 1 and shape == [1] else values
+    _require_shape(values, name, [max(len(values) if values.ndim else 0, 1), *shape])
+    return values
+
+
+def _plain(path: str) -> str:
+    """A part's path without its marks, so that a dictionary may stand for any container."""
+    return "/".join(step.strip(".[]") for step in path.split("/"))
 
 
 def _names(letter: str, count: int) -> list[str]:

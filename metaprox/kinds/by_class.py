@@ -17,7 +17,7 @@ from metaprox.errors import InputError
 from metaprox.kinds import Data, DataCard, load_splits
 from metaprox.kinds.copies import find_originals, keeping
 from metaprox.kinds.kind import episode_shape
-from metaprox.tasks import Mixture, class_tasks
+from metaprox.tasks import Mixture, class_tasks, meta_dataset_tasks
 
 Splits = Mapping[str, ImageClasses]
 _HOST_DEVICE_BYTES = 2**30
@@ -56,6 +56,7 @@ def data_of(
         card=card,
         options={
             "within_alphabet": config.data.get("within_alphabet"),
+            "meta_dataset": config.data.sampler == "meta_dataset",
             "copies_dropped": int(np.sum(~originals["test"])),
         },
         held_out={split: splits[split].names for split in ("validation", "test")},
@@ -106,6 +107,20 @@ def _tasks(classes: ImageClasses, data: ConfigDict, **options: Any) -> TaskSourc
                 "data.within_alphabet needs classes in parent folders, as ALPHABET/CHARACTER."
             )
     stream = classes.images.nbytes > _device_bytes() if data.stream is None else data.stream
+    if data.sampler == "meta_dataset":
+        if used := [
+            name for name in ("groups", "rotated", "mirrored", "outliers") if options.get(name)
+        ]:
+            raise InputError(
+                f"data.sampler=meta_dataset takes classes as they are, not `{used[0]}`."
+            )
+        ways, queries = options["ways"], options["queries"]
+        if ways > len(classes.counts):
+            raise InputError(f"{ways} ways need more classes than the {len(classes.counts)} here.")
+        sizes = {"min_ways": min(data.min_ways or 5, ways), "support": ways * options["shots"]}
+        return meta_dataset_tasks(
+            classes.images, classes.counts, ways=ways, queries=queries, stream=stream, **sizes
+        )
     return class_tasks(
         classes.images, classes.counts, names=classes.names, stream=stream, **options
     )

@@ -28,9 +28,8 @@ def data_of(config: ConfigDict, card: DataCard, splits: Mapping[str, Mapping[str
         rows = whole[split]
         # A method that trains without queries would otherwise never see a task's later rows.
         ordered = in_order and shape["queries"] > 0
-        return table_tasks(
-            rows.inputs, rows.targets, rows.counts, ordered=ordered, short=True, **shape
-        )
+        shape |= {"weights": rows.counts if config.data.weigh_by_size else None, "short": True}
+        return table_tasks(rows.inputs, rows.targets, rows.counts, ordered=ordered, **shape)
 
     return Data(card=card, options={"ordered": in_order}, whole=whole, **load_splits(config, tasks))
 

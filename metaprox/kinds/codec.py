@@ -11,10 +11,12 @@ import numpy as np
 import scipy.special
 
 from metaprox.core import Batch
+from metaprox.core.inputs import flattened
 from metaprox.errors import InputError
 from metaprox.evaluation import Temperature
 from metaprox.evaluation.calibration import least_plausible
 from metaprox.kinds.examples import Examples
+from metaprox.kinds.records import unpacked
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -140,9 +142,9 @@ def rows_by_task(tasks: np.ndarray | None, kept: np.ndarray) -> dict[str | None,
     return dict(zip(names.tolist(), parts, strict=False))
 
 
-def support_limit(inputs: np.ndarray | jax.Array) -> int:
+def support_limit(inputs: Any) -> int:
     """The most support examples of this kind, `[n, ...]`, that one task may have."""
-    return min(MAX_SUPPORT_ROWS, MAX_SUPPORT_VALUES // inputs[0].size)
+    return min(MAX_SUPPORT_ROWS, MAX_SUPPORT_VALUES // flattened(unpacked(inputs[:1])).size)
 
 
 def require_within_limit(name: str, rows: int, limit: int, *, unlabelled: int = 0) -> None:

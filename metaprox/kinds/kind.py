@@ -109,6 +109,7 @@ class Kind:
         baselines: `(data, validation episodes, test episodes) ->` simple predictors, by name.
         groups: From an evaluation, the task of each episode, where episodes share a few tasks.
         units: From a run's card, what to multiply each target by to give it its own units.
+        centres: Likewise, what to add after that.
         preprocessing: From a run's card, as JSON, how to make an exported predictor's inputs.
         draws_fits: Whether inputs are single numbers, in order, to draw a fit against.
         scoring: How its learners are tested.
@@ -121,6 +122,7 @@ class Kind:
     baselines: Callable[[Data, FixedEpisodes, FixedEpisodes], dict[str, Any]] = support_baselines
     groups: Callable[[Evaluation], np.ndarray | None] = lambda _: None
     units: Callable[[DataCard], list[float] | None] = lambda _: None
+    centres: Callable[[DataCard], list[float] | None] = lambda _: None
     preprocessing: Callable[[DataCard], dict[str, Any]] = lambda card: card.encoding or {}
     draws_fits: bool = False
     scoring: Scoring = dataclasses.field(default_factory=Scoring)

@@ -55,7 +55,7 @@ def load_data(config: ConfigDict, dataset: Any = None, *, like: DataCard | None 
         raise InputError(f"data.unlabelled takes all of the queries that {name} gives.")
 
     def reshape(source: TaskSource) -> TaskSource:
-        if options["min_ways"] or options["min_shots"]:
+        if (options["min_ways"] or options["min_shots"]) and not data.options.get("meta_dataset"):
             fewest = {key: options[key] for key in ("min_ways", "min_shots")}
             source = Varied(source=source, **fewest)
         if unlabelled:

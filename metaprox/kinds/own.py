@@ -19,6 +19,7 @@ from metaprox.core.paths import with_leaves
 from metaprox.errors import InputError
 from metaprox.kinds import Codec, Data, DataCard, Kind
 from metaprox.kinds.kind import SPLITS, episode_shape
+from metaprox.kinds.records import assembled, named_parts
 from metaprox.tasks.classes import to_inputs
 
 _ARRAY = np.ndarray | jax.Array
@@ -45,13 +46,16 @@ class _Traceable:
         def scaled(rows: Any) -> Any:
             if not isinstance(rows, Batch):
                 return rows
-            for part in ("inputs", "targets", "mask"):
-                if not isinstance(found := getattr(rows, part), _ARRAY):
+            parts = named_parts(rows.inputs)
+            named = {"targets": rows.targets, "mask": rows.mask}
+            for part, found in ({f"inputs {x}".strip(): parts[x] for x in parts} | named).items():
+                if not isinstance(found, _ARRAY):
                     raise InputError(
-                        f"The {part} of a task must be one array [rows, ...], not a "
+                        f"The {part} of a task must be an array [rows, ...], not a "
                         f"{type(found).__name__}."
                     )
-            return dataclasses.replace(rows, inputs=to_inputs(rows.inputs))
+            # The model gets in training what prediction can rebuild.
+            return dataclasses.replace(rows, inputs=to_inputs(assembled(parts)))
 
         episode = self.source(self.arrays).sample(key)
         return jax.tree.map(scaled, episode, is_leaf=lambda node: isinstance(node, Batch))
@@ -65,8 +69,8 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
     for size in ("ways", "shots"):
         if config.eval.get(size) and size not in named:
             raise InputError(f"{name} takes no `{size}`, so eval.{size} cannot change them.")
-    for key in ("mix", "outliers", "within_alphabet", "pool"):
-        if keys.get(key) and key not in named:
+    for key in ("mix", "outliers", "within_alphabet", "pool", "sampler", "weigh_by_size"):
+        if keys.get(key) not in (None, (), 0, "even") and key not in named:
             raise InputError(f"{name} takes no `{key}`, so data.{key} would have no effect.")
 
     def tasks(split: str, **shape: int) -> _Traceable:
@@ -86,17 +90,32 @@ def _load(config: ConfigDict, dataset: None, like: DataCard | None) -> Data:
     # These must not depend on the shape that a method trains on, or that a test asks for.
     sizes = {size: keys[size] for size in ("ways", "shots") if size in keys}
     plain = [tasks(split, **sizes, queries=1) for split in ("train", "test")]
-    if like is None and (rows.categorical or episodes["test"].origin is not None):
-        _check_draws(name, *map(_some_episodes, plain), trains=config.train.steps > 0)
+    if like is None and (
+        rows.categorical or rows.sequential or episodes["test"].origin is not None
+    ):
+        _check_draws(name, config, *map(_some_episodes, plain))
     trained, drawn_from = sources["train"], episodes["train"].origin
     pooled = getattr(trained.source(trained.arrays), "classes", None)
     settings = {key: value for key, value in keys.items() if key in own or key in named}
+    if rows.sequential != bool(vocabulary := config.data.vocabulary):
+        raise InputError(
+            f"{name} gives whole numbers as targets, which are sequences of tokens, so set "
+            "data.vocabulary to the number of ids. For one label a row, see Batch.from_labels."
+            if rows.sequential
+            else f"data.vocabulary is for sequences, and {name} gives none. See Batch.from_tokens."
+        )
+    parts: dict[str, Any] = {
+        path: [list(x.shape[1:]), str(x.dtype)] for path, x in named_parts(rows.inputs).items()
+    }
+    input_shape, dtype = parts.pop("", ([], "float32"))
     card = DataCard(
         kind="own",
         fingerprint=_fingerprint(config.data.name, settings, plain),
-        input_shape=list(rows.inputs.shape[1:]),
-        input_type=str(rows.inputs.dtype),
-        outputs=rows.targets.shape[1],
+        input_shape=input_shape,
+        input_type=dtype,
+        input_parts=parts or None,
+        outputs=vocabulary or rows.targets.shape[1],
+        positions=rows.targets.shape[1] if vocabulary else None,
         categorical=rows.categorical,
         pooled_classes=pooled if isinstance(pooled, int) and drawn_from is not None else None,
     )
@@ -115,11 +134,10 @@ def _checked_episode(name: str, source: _Traceable) -> Episode:
     for role, rows in (("support", episode.support), ("query", episode.query)):
         if not isinstance(rows, Batch):
             raise InputError(f"The {role} of {name} must be a metaprox.Batch.")
-        if rows.targets.ndim != 2 or rows.targets.dtype.kind not in "bf":
+        if rows.targets.ndim != 2:
             raise InputError(
-                f"The {role} targets of {name} must be [rows, d] floats or one-hot booleans, not "
-                f"{rows.targets.dtype} {list(rows.targets.shape)}. See Batch.from_labels. A row "
-                "has one label: sequences of labels are not supported."
+                f"The {role} targets of {name} must be [rows, d], not {list(rows.targets.shape)}. "
+                "See Batch.from_values, Batch.from_labels and Batch.from_tokens."
             )
         if rows.categorical and rows.targets.shape[1] < 2:
             raise InputError(
@@ -128,7 +146,7 @@ def _checked_episode(name: str, source: _Traceable) -> Episode:
             )
         if rows.mask.dtype != bool:
             raise InputError(f"The {role} mask of {name} must be booleans, not {rows.mask.dtype}.")
-        if not rows.inputs.shape[:1] == rows.targets.shape[:1] == rows.mask.shape:
+        if {x.shape[:1] for x in jax.tree.leaves(rows)} != {rows.mask.shape}:
             raise InputError(f"The {role} inputs, targets and mask of {name} differ in their rows.")
     both = (episode.support, episode.query)
     if len({(_row_type(rows), rows.targets.shape[1]) for rows in both}) > 1:
@@ -142,9 +160,10 @@ def _checked_episode(name: str, source: _Traceable) -> Episode:
     return episode
 
 
-def _row_type(rows: Batch) -> tuple[tuple[int, ...], int | None]:
+def _row_type(rows: Batch) -> tuple[Any, int | None]:
     """An input's shape and the number of targets. That of classes may vary between splits."""
-    return rows.inputs.shape[1:], None if rows.categorical else rows.targets.shape[1]
+    shapes = tuple((path, x.shape[1:]) for path, x in named_parts(rows.inputs).items())
+    return shapes, None if rows.categorical else rows.targets.shape[1]
 
 
 def _some_episodes(source: _Traceable) -> Episode:
@@ -152,7 +171,7 @@ def _some_episodes(source: _Traceable) -> Episode:
     return jax.device_get(draw(source, jax.random.split(jax.random.key(0), 16)))
 
 
-def _check_draws(name: str, train: Episode, test: Episode, *, trains: bool) -> None:
+def _check_draws(name: str, config: ConfigDict, train: Episode, test: Episode) -> None:
     """Refuses what only values show, in two splits' episodes from the same keys."""
     for rows in (train.support, train.query, test.support, test.query):
         if rows.categorical and (rows.targets.sum(-1) != 1)[rows.mask].any():
@@ -160,8 +179,10 @@ def _check_draws(name: str, train: Episode, test: Episode, *, trains: bool) -> N
                 f"{name} gives rows with several labels or none, and each needs exactly one. Give "
                 "several labels as floats, and mark padding in Batch.mask."
             )
-    is_finite = test.origin is not None
-    if trains and is_finite and np.array_equal(train.support.inputs, test.support.inputs):
+        if rows.sequential and (most := rows.targets.max()) >= (config.data.vocabulary or np.inf):
+            raise InputError(f"{name} gives the token {most}, so data.vocabulary must exceed that.")
+    same = jax.tree.all(jax.tree.map(np.array_equal, train.support.inputs, test.support.inputs))
+    if config.train.steps and test.origin is not None and same:
         raise InputError(
             f"{name} would be tested on the classes or tasks that it trains on. Take the argument "
             "`split`, and return different ones for train, validation and test."

@@ -64,5 +64,6 @@ KIND = Kind(
     baselines=_baselines,
     groups=by_group.task_of,
     units=lambda card: (card.encoding or {})["target_scale"],
+    centres=lambda card: (card.encoding or {})["target_mean"],
     preprocessing=lambda card: RowCodec(Schema.from_json(card.encoding or {})).recipe(),
 )

@@ -86,7 +86,7 @@ class Vectors:
         return Encoded(inputs, encoder.fingerprint(items), frozen[: len(inputs)])
 
 
-def after_tuned_blocks(model: Model, card: DataCard, *, rate: Scalar) -> Model:
+def after_tuned_blocks(model: Model, card: DataCard, *, rate: Scalar, rank: int | None) -> Model:
     """The last blocks of a run's encoder, to be fine-tuned, and then `model`."""
     encoder = Vectors.of_run(card).encoder
     stages = encoder.split((card.encoding or {})["tuned_blocks"])[1]
@@ -95,7 +95,7 @@ def after_tuned_blocks(model: Model, card: DataCard, *, rate: Scalar) -> Model:
         pairs = zip(stages, weights, strict=True)
         return encoder.finish([dataclasses.replace(s, weights=w) for s, w in pairs], states)
 
-    return fine_tuned(blocks, [stage.weights for stage in stages], model, rate=rate)
+    return fine_tuned(blocks, [stage.weights for stage in stages], model, rate=rate, rank=rank)
 
 
 @functools.lru_cache(maxsize=2)  # A run builds its model many times.

@@ -25,12 +25,22 @@ from metaprox.switches import is_on
 def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
     """`layers.convolve`, through the primitive."""
     (n, h, w, _), f = inputs.shape, kernel.shape[3]
-    # Adding zero gives both operands one dtype and, under `shard_map`, the same varying axes.
-    zero = jnp.zeros_like(inputs, shape=()) + jnp.zeros_like(kernel, shape=())
+    if (
+        len(
+            {
+                (jax.typeof(x).update(shape=(), weak_type=False, sharding=None))
+                for x in (inputs, kernel)
+            }
+        )
+        > 1
+    ):
+        # Adding zero gives both one dtype and, under `shard_map`, the same varying axes.
+        zero = jnp.zeros_like(inputs, shape=()) + jnp.zeros_like(kernel, shape=())
+        inputs, kernel = inputs + zero, kernel + zero
     shapes = (inputs.shape, kernel.shape, (n, -(-h // stride), -(-w // stride), f))
     # As `lax.conv` does, it keeps this setting for its derivatives and for its lowering.
     params = {"shapes": shapes, "stride": stride, "precision": jax.default_matmul_precision.value}
-    return _product_p.bind(inputs + zero, kernel + zero, result=OUTPUTS, **params)
+    return _product_p.bind(inputs, kernel, result=OUTPUTS, **params)
 
 
 def _at_precision(

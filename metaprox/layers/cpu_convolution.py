@@ -54,7 +54,7 @@ def product(
     paired: bool,
 ) -> jax.Array:
     """The factor `result` of `shapes`, from the other two. `paired` multiplies in bfloat16."""
-    s = _Sizes(*shapes[INPUTS][:3], *shapes[KERNEL], stride)
+    s = _Sizes._make((*shapes[INPUTS][:3], *shapes[KERNEL], stride))
     if 0 in s:
         return jnp.zeros(shapes[result], jnp.float32)
     # A tile takes 36 products and its transforms, and the kernel's costs as much as 4 tiles.
@@ -75,9 +75,9 @@ def _winograd(
     # A large kernel is transformed a few filters at a time, for many tiles each.
     chunk, block = (30, s.f) if s.c * s.f <= 256 * 160 else (120, 32)
     scratch = 36 * (chunk * (s.c + block + 32) + s.c * (block + 16) + 96)
-    name, shape = "winograd_outputs", (s.images, s.h, s.w, s.f)
+    name, shape = "winograd_outputs", [s.images, s.h, s.w, s.f]
     if result == KERNEL:
-        name, shape = "winograd_kernel", (s.parts, 3, 3, s.c, s.f)
+        name, shape = "winograd_kernel", [s.parts, 3, 3, s.c, s.f]
     sizes = s._asdict() | {"chunk": chunk, "block": block, "scratch": scratch, "parts": s.parts}
     return build.call(name, [first, second], [shape], paired=paired, **sizes)[0]
 

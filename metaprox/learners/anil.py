@@ -6,6 +6,7 @@ import jax
 
 from metaprox.core import Batch, Episode, Learner, Meta, Model, Solution, Solver
 from metaprox.core.heads import apply_head, with_head
+from metaprox.core.inputs import taken
 from metaprox.core.objectives import penalty_on
 from metaprox.core.types import MetaLossResult, Observe, PyTree
 from metaprox.learners.embedding import embed
@@ -37,18 +38,25 @@ def anil(
         params = model.init(key, support.inputs)
         return Meta(params=params, state=solver.init(params["head"]))
 
+    def width(rows: Batch) -> int:
+        return outputs if rows.sequential else rows.targets.shape[-1]
+
     def head_loss(head: PyTree, key: jax.Array, features: Batch) -> jax.Array:
-        values = apply_head(head, features.inputs)[:, : features.targets.shape[-1]]
+        values = apply_head(head, features.inputs)[..., : width(features)]
         return features.mean(body.row_losses(values, features))
 
     def solve(meta: Meta, key: jax.Array, support: Batch, observe: Observe | None) -> Solution:
         def whole(head: PyTree) -> PyTree:
-            return meta.params | {"head": jax.tree.map(lambda x: x[..., :classes], head)}
+            return meta.params | {"head": jax.tree.map(lambda x: x[..., : width(support)], head)}
 
-        classes = support.targets.shape[-1]
         embed_key, solve_key = jax.random.split(key)
         features, _ = embed(
-            body, meta.params["body"], embed_key, support, support.inputs[:0], train=True
+            body,
+            meta.params["body"],
+            embed_key,
+            support,
+            taken(support.inputs, slice(0)),
+            train=True,
         )
         solution = (test_solver or solver).minimize(
             head_loss,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from metaprox.core import Batch, Episode, Learner, Meta, Model, Output
 from metaprox.core.heads import apply_head, feature_count, pooled_rows, unit_length, zero_head
+from metaprox.core.inputs import joined, row_count, taken
 from metaprox.core.objectives import apply_in_context, penalty_on, rows_from
 from metaprox.core.types import MetaLossResult, PyTree, Scalar
 from metaprox.errors import InputError
@@ -48,19 +49,19 @@ def embed(
     params: PyTree,
     key: jax.Array,
     support: Batch,
-    inputs: jax.Array,
+    inputs: PyTree,
     *,
     train: bool,
     context: Batch | None = None,
 ) -> tuple[Batch, Output]:
     """One pass over a task: the support set as features, and the body's output for `inputs`."""
-    rows = jnp.concatenate([support.inputs, inputs])
+    rows = joined(support.inputs, inputs)
     if context is None:
-        marked = jnp.concatenate([support.mask, jnp.zeros(len(inputs), bool)])
+        marked = jnp.concatenate([support.mask, jnp.zeros(row_count(inputs), bool)])
         output = body.apply(params, key, rows, train=train, context=marked)
     else:
         output = apply_in_context(body, params, key, rows, context, train=train)
-    known = len(support.inputs)
+    known = len(support.mask)
     return dataclasses.replace(support, inputs=output.value[:known]), rows_from(output, known)
 
 
@@ -94,6 +95,11 @@ def embedding_learner(
     """
 
     def init(key: jax.Array, support: Batch) -> Meta:
+        if support.sequential:
+            raise InputError(
+                "prox_head, protonets and matching_nets give a row one answer, and these targets "
+                "are sequences. Use a method that takes steps, such as minibatch_prox or anil."
+            )
         body_key, head_key = jax.random.split(key)
         params = body.init(body_key, support.inputs)
         width = feature_count(body, params, support.inputs)
@@ -129,7 +135,9 @@ def embedding_learner(
             support = support.join(episode.unlabelled)
         if folds:
             rows = support.join(query)
-            query, output = embed(body, weights, key, rows, rows.inputs[:0], train=True)
+            query, output = embed(
+                body, weights, key, rows, taken(rows.inputs, slice(0)), train=True
+            )
             outputs, penalty = (
                 _cross_validate(readout, cross_validate, head, query, folds),
                 output.penalty,

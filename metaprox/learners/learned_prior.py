@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from metaprox.core.groups import Groups, HeldOut
+from metaprox.core.inputs import require_array
 from metaprox.core.losses import row_loss
 from metaprox.core.types import Batch, Episode, Learner, Meta, MetaLossResult, PyTree, Scalar
 from metaprox.errors import InputError, require_choice
@@ -188,6 +189,9 @@ def learned_prior(
 
 
 def _check(rows: Batch | Groups) -> None:
+    require_array(rows.inputs, "learned_prior")
+    if rows.targets.dtype.kind in "iu":
+        raise InputError("learned_prior gives a row one answer, and these targets are sequences.")
     if rows.inputs.ndim != 2:
         raise InputError("learned_prior takes vectors, such as a table's rows, and not images.")
     if (outputs := rows.targets.shape[1]) > MAX_OUTPUTS:

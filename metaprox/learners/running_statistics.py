@@ -6,6 +6,7 @@ from collections.abc import Callable
 import jax
 import optax
 
+from metaprox.core.inputs import taken
 from metaprox.core.types import (
     Batch,
     Episode,
@@ -51,7 +52,7 @@ def with_running_statistics(
     plain = method(model)
 
     def measure(params: PyTree, key: jax.Array, support: Batch) -> PyTree:
-        inputs, mask = support.inputs[:rows], support.mask[:rows]
+        inputs, mask = taken((support.inputs, support.mask), slice(rows))
         return model.apply(weights(params), key, inputs, train=True, context=mask).statistics
 
     def init(key: jax.Array, support: Batch) -> Meta:

@@ -9,6 +9,7 @@ from metaprox.models.centering import centered, fixed_length
 from metaprox.models.convnets import Conv, Normalize, conv4, resnet12
 from metaprox.models.gaussian import gaussian
 from metaprox.models.linen import from_linen
+from metaprox.models.low_rank import lora
 from metaprox.models.mlp import mlp
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ __all__ = [
     "from_linen",
     "from_nnx",
     "gaussian",
+    "lora",
     "mlp",
     "resnet12",
 ]

@@ -8,9 +8,11 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from metaprox.core.inputs import flattened
 from metaprox.core.types import Model, Output, PyTree, Scalar
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.linen import from_linen
+from metaprox.models.low_rank import lora
 
 # Long enough for a confident softmax over distances, and as a small ConvNet's features are.
 _LENGTH = 4.0
@@ -32,7 +34,7 @@ class _Adapter(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: jax.Array, *, train: bool, context: jax.Array | None) -> jax.Array:
-        x = jax.lax.collapse(inputs, 1)
+        x = flattened(inputs)
         x = hidden = _LENGTH * x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + 1e-12)
         for index, width in enumerate(self.widths):
             hidden = nn.Dense(width, name=f"dense_{index}")(hidden)
@@ -41,7 +43,12 @@ class _Adapter(nn.Module):
 
 
 def fine_tuned(
-    blocks: Callable[[PyTree, jax.Array], jax.Array], weights: PyTree, then: Model, *, rate: Scalar
+    blocks: Callable[[PyTree, jax.Array], jax.Array],
+    weights: PyTree,
+    then: Model,
+    *,
+    rate: Scalar,
+    rank: int | None = None,
 ) -> Model:
     """Pretrained `blocks` with the weights w₀ + rate · Δ, followed by the model `then`.
 
@@ -53,14 +60,21 @@ def fine_tuned(
         weights: w₀.
         then: Takes the features.
         rate: Under Adam, the blocks' learning rate as a fraction of the optimiser's.
+        rank: Give Δ's matrices this rank, as `lora` does, and leave the other weights alone.
     """
 
+    def apply_blocks(params: PyTree, key: jax.Array, inputs: jax.Array, **_: Any) -> Output:
+        return Output(value=blocks(params, inputs))
+
+    tuned = lora(Model(init=lambda *_: weights, apply=apply_blocks), weights, rank=rank, scale=rate)
+
     def init(key: jax.Array, inputs: jax.Array) -> PyTree:
-        change = jax.tree.map(jnp.zeros_like, weights)
-        return {"blocks": change, "then": then.init(key, blocks(weights, inputs))}
+        change = tuned.init(jax.random.fold_in(key, 1), inputs)
+        features = tuned.apply(change, key, inputs, train=False).value
+        return {"blocks": change, "then": then.init(key, features)}
 
     def apply(params: PyTree, key: jax.Array, inputs: jax.Array, **mode: Any) -> Output:
-        tuned = jax.tree.map(lambda w, change: w + rate * change, weights, params["blocks"])
-        return then.apply(params["then"], key, blocks(tuned, inputs), **mode)
+        features = tuned.apply(params["blocks"], key, inputs, train=False).value
+        return then.apply(params["then"], key, features, **mode)
 
     return dataclasses.replace(then, init=init, apply=apply)

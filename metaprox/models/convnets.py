@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from metaprox import layers
 from metaprox.core.heads import with_head
+from metaprox.core.inputs import require_array
 from metaprox.core.types import Model
 from metaprox.errors import InputError, require_choice
 from metaprox.layers.normalization import Moments, moments_of, normalize_and_pool
@@ -137,6 +138,7 @@ class _Conv4(nn.Module):
                 return x
             return Activate(self.activation)(x, train=train, context=context)
 
+        require_array(inputs, "A convolutional network")
         x = inputs.astype(self.dtype or inputs.dtype)
         if self.stem:
             x = Conv(self.stem, size=4, stride=2, name="conv_stem")(x)
@@ -171,6 +173,7 @@ class _ResNet12(nn.Module):
         def activate(x: jax.Array) -> jax.Array:
             return Activate(self.activation)(x, train=train, context=context)
 
+        require_array(inputs, "A convolutional network")
         x = inputs.astype(self.dtype or inputs.dtype)
         for block, width in enumerate(self.widths):
             shortcut = convolve(x, width, 1, f"{block}_shortcut")

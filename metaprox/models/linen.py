@@ -8,6 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from metaprox.core.inputs import row_count
 from metaprox.core.paths import by_path
 from metaprox.core.types import Model, Output, PyTree
 from metaprox.errors import InputError
@@ -61,7 +62,7 @@ def from_linen(module: nn.Module) -> Model:
             )
         penalty = sum(map(jnp.sum, jax.tree.leaves(sown.get("penalties"))), 0.0)
         terms = by_path(sown.get("penalty_offsets"))
-        offsets = row_totals(terms, len(inputs)) if terms else 0.0
+        offsets = row_totals(terms, row_count(inputs)) if terms else 0.0
         statistics = sown.get("measured", ())
         return Output(value=value, penalty=penalty, statistics=statistics, penalty_offsets=offsets)
 

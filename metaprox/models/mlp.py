@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from metaprox.core.heads import with_head
+from metaprox.core.inputs import flattened
 from metaprox.core.types import Model
 from metaprox.models.activations import Activate, Activation
 from metaprox.models.precision import in_its_dtype
@@ -21,7 +22,7 @@ def mlp(
     input_scaling: bool = False,
     dtype: DTypeLike | None = None,
 ) -> Model:
-    """Dense layers on flattened inputs.
+    """Dense layers on flattened inputs, with the parts of a pytree side by side.
 
     Args:
         widths: The units of each hidden layer; for LWTA, blocks times block size.
@@ -43,7 +44,7 @@ class _MLP(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: jax.Array, *, train: bool, context: jax.Array | None) -> jax.Array:
-        x = jax.lax.collapse(inputs, 1)
+        x = inputs = flattened(inputs)
         if self.input_scaling:
             scale = self.param("input_scale", nn.initializers.ones, x.shape[1:])
             x = nn.relu(x * scale + self.param("input_shift", nn.initializers.zeros, x.shape[1:]))

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from metaprox.core.inputs import row_count
 from metaprox.core.paths import by_path
 from metaprox.core.types import Model, Output, PyTree
 from metaprox.errors import InputError
@@ -71,13 +72,19 @@ def from_nnx(build: Callable[[nnx.Rngs], Any]) -> Model:
         if stateful := list(by_path(nnx.to_pure_dict(nnx.state(module, _STATE)))):
             raise InputError(f"A model keeps no state, but this module has {stateful}.")
         value, sown = nnx.capture(module, nnx.Intermediate)(inputs, **mode.arguments(module))
-        arrays = by_path(nnx.to_pure_dict(sown))
-        kls = {path: kl for path, kl in arrays.items() if _KL in path.split("/")}
-        rows = row_totals(kls, len(inputs))
-        penalty = jnp.mean(rows, where=context)
-        return Output(value=value, penalty=penalty, penalty_offsets=rows - penalty)
+        rows = row_totals(sown_terms(sown, _KL), row_count(inputs))
+        mean, of_weights = jnp.mean(rows, where=context), sown_terms(sown, "weight_kl").values()
+        penalty = mean + sum(map(jnp.sum, of_weights))
+        return Output(value=value, penalty=penalty, penalty_offsets=rows - mean)
 
     return Model(init=init, apply=apply)
+
+
+def sown_terms(sown: Any, name: str) -> dict[str, jax.Array]:
+    """By path, the arrays of this `name` among a module's intermediates."""
+    return {
+        path: x for path, x in by_path(nnx.to_pure_dict(sown)).items() if name in path.split("/")
+    }
 
 
 def _adapted(mode: Mode, path: tuple[Any, ...], node: Any) -> Any:

@@ -25,7 +25,7 @@ def sharing_rows(model: Model) -> Model:
         context: jax.Array | None = None,
         **mode: Any,
     ) -> Output:
-        if (mesh := rows.offered_mesh()) is None:
+        if (mesh := rows.offered_mesh()) is None or not hasattr(inputs, "shape"):
             return model.apply(params, key, inputs, context=context, **mode)
         count, by_row, whole = len(inputs), PartitionSpec(mesh.axis_names), PartitionSpec()
 

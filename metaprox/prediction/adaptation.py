@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from metaprox.core import Batch, Learner, Meta
+from metaprox.core import Batch, Learner, Meta, jit
 from metaprox.core.types import PyTree
 from metaprox.evaluation.pooling import pool_samples
 from metaprox.kinds.codec import (
@@ -21,6 +21,7 @@ from metaprox.kinds.codec import (
     require_within_limit,
     support_limit,
 )
+from metaprox.kinds.records import unpacked
 from metaprox.tasks.classes import to_inputs
 
 _CHUNK_ROWS = (128, 1024)
@@ -72,12 +73,13 @@ class AdaptedTask:
             self._further,
             self.support.targets,
         )
-        adapted = _adapt(learner, self.meta, seed, self.support)
+        adapted = _adapt(learner, self.meta, seed, _as_trees(self.support))
         if len(further):
             no_labels = np.zeros((len(further), targets.shape[1]), targets.dtype)
             batch = host_batch(further, no_labels, rows=len(further))
-            adapted = _refine(learner, adapted, seed, batch)
-        return functools.partial(_predict, learner, adapted, seed, self.support.categorical)
+            adapted = _refine(learner, adapted, seed, _as_trees(batch))
+        has_logits = self.support.categorical or self.support.sequential
+        return lambda inputs: _predict(learner, adapted, seed, has_logits, unpacked(inputs))
 
     def answer(self, inputs: np.ndarray) -> Answers:
         """The answers for `inputs` `[n, ...]`, none of which depends on the others."""
@@ -87,7 +89,7 @@ class AdaptedTask:
         """The rows that hold the support set and, on a device, these `inputs`, if that is few."""
         rows = padded_size(max(len(self.support.mask), 0 if self.learner.on_host else len(inputs)))
         is_small = rows <= _SMALL_ROWS and rows * self.example.size <= _SMALL_VALUES
-        return rows if is_small and not len(self._further) else None
+        return rows if is_small and not (len(self._further) or self.example.dtype.names) else None
 
     def features(self, inputs: np.ndarray) -> np.ndarray:
         """`[n, f]`: what the learner's body makes of them, or else the inputs themselves."""
@@ -147,40 +149,44 @@ def _on_device(block: Sequence[Asked], rows: int) -> Any:
     return jax.device_get(_adapt_and_predict(first.learner, first.meta, first.seed, *stacked))
 
 
+def _as_trees(rows: Batch) -> Batch:
+    return dataclasses.replace(rows, inputs=unpacked(rows.inputs))
+
+
 def _stacked(trees: Sequence[PyTree], rows: int) -> PyTree:
     return jax.tree.map(lambda *parts: np.stack([padded(x[:rows], rows) for x in parts]), *trees)
 
 
-@jax.jit
+@jit
 @functools.partial(jax.vmap, in_axes=(None, None, None, 0, 0))
 def _adapt_and_predict(
     learner: Learner, meta: Meta, seed: int, support: Batch, inputs: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     adapted = _adapt(learner, meta, seed, support)
-    return _predict(learner, adapted, seed, support.categorical, inputs)
+    return _predict(learner, adapted, seed, support.categorical or support.sequential, inputs)
 
 
-@jax.jit
+@jit
 def _adapt(learner: Learner, meta: Meta, seed: int, support: Batch) -> PyTree:
     support = dataclasses.replace(support, inputs=to_inputs(support.inputs))
     return learner.adapt(meta, jax.random.split(jax.random.key(seed))[0], support)
 
 
-@jax.jit
+@jit
 def _refine(learner: Learner, adapted: PyTree, seed: int, unlabelled: Batch) -> PyTree:
     assert learner.refine
     unlabelled = dataclasses.replace(unlabelled, inputs=to_inputs(unlabelled.inputs))
     return learner.refine(adapted, jax.random.key(seed), unlabelled)
 
 
-@jax.jit
+@jit
 def _features(learner: Learner, meta: Meta, support: Batch, inputs: jax.Array) -> tuple[jax.Array]:
     assert learner.features
     support = dataclasses.replace(support, inputs=to_inputs(support.inputs))
     return (learner.features(meta, jax.random.key(0), support, to_inputs(inputs)),)
 
 
-@jax.jit(static_argnames="categorical")
+@functools.partial(jit, static_argnums=(3,))
 def _predict(
     learner: Learner, adapted: PyTree, seed: int, categorical: bool, inputs: jax.Array
 ) -> tuple[jax.Array, jax.Array]:

@@ -132,6 +132,10 @@ class AdaptedRun(AdaptedPredictor):
                 The file then holds them.
         """
         level, run = Options(level).level, self._run
+        if run.card.input_parts or run.card.positions:
+            raise InputError(
+                "An export takes one array and gives a row one answer, unlike this run."
+            )
         task = self._rows.only_task() if task is None else self._rows.named([str(task)])[0]
         if not training_rows and self._rows.has_only_stored(task):
             raise InputError(

@@ -31,6 +31,7 @@ class Returns:
     """
 
     metric: ClassVar[str] = "return"
+    higher_is_better: ClassVar[bool] = True
     scores: np.ndarray
     paths: np.ndarray
     goals: np.ndarray | None

@@ -43,6 +43,8 @@ class Setting:
         self.finished, self.diverged, self.missing = count_statuses(runs).values()
         self.first = (self.tests if self.finished else runs).iloc[0]
         self.metric = self.first.metric or "score"
+        stated = self.first.higher_is_better
+        self.higher_is_better = self.metric in ("accuracy", "return") if stated is None else stated
         self.validation = self.mean("validation_mean")
         self.standardised = self.mean("validation_standardised")
         self.seed_sd = self.spread("test_mean")
@@ -94,7 +96,7 @@ class Contest:
     def rank(self, setting: Setting) -> tuple[bool, bool, float]:
         """Least for the best. Where a seed diverged, the others' mean flatters a setting."""
         score = setting.standardised if self.is_standardised else setting.validation
-        return score is None, bool(setting.diverged), as_loss(setting.metric, score or 0)
+        return score is None, bool(setting.diverged), as_loss(score or 0, setting.higher_is_better)
 
     @functools.cached_property
     def axes(self) -> dict[str, list[Any]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from metaprox.errors import InputError
+from metaprox.errors import InputError, spoken
 from metaprox.reports.formats import TextTable
 from metaprox.reports.frame import (
     EPISODE_KEYS,
@@ -15,7 +15,8 @@ from metaprox.reports.frame import (
     require_same_conditions,
 )
 from metaprox.reports.phrases import amount, describe_test, grid_value, interval, metric_title
-from metaprox.reports.scores import Score, as_loss, score_of
+from metaprox.reports.scores import Score, score_of, verdict
+from metaprox.store.buckets import local
 from metaprox.store.folder import FilePath, Json
 
 Differences = dict[str, dict[str, list[str]]]
@@ -40,7 +41,8 @@ class Difference:
 
     Attributes:
         run: Its folder.
-        metric: `accuracy`, `mse` or `return`.
+        metric: Such as `accuracy`, `mse` or `return`.
+        higher_is_better: Its direction.
         score: Its own test score.
         paired: Its score less the reference's, episode by episode. The difficulty of an episode
             cancels, so this interval is narrower than those of the two scores suggest.
@@ -48,6 +50,7 @@ class Difference:
 
     run: str
     metric: str
+    higher_is_better: bool
     score: Score
     paired: Score
 
@@ -60,9 +63,9 @@ class Difference:
     @property
     def verdict(self) -> str:
         """`better` or `worse` if that interval does not hold 0, else `unclear`."""
-        if abs(self.paired.mean) <= self.paired.intervals[self.rests_on]:
-            return "unclear"
-        return "better" if as_loss(self.metric, self.paired.mean) < 0 else "worse"
+        return verdict(
+            self.paired.mean, self.paired.intervals[self.rests_on], self.higher_is_better
+        )
 
 
 def compare(reference: FilePath, *others: FilePath) -> list[Difference]:
@@ -111,7 +114,7 @@ def comparison_text(paths: Sequence[FilePath]) -> str:
             *caution(list(found)),
         ],
     )
-    listed = differences_table(found, [test.path for test in tests])
+    listed = differences_table(found, [entry.run for entry in (first, *others)])
     return "\n\n".join(table.text() for table in (scores, listed) if table.rows)
 
 
@@ -161,8 +164,9 @@ def _paired(tests: Sequence[Row]) -> list[Difference]:
     units = next((test for test in tests if test.classes), tests[0])
     return [
         Difference(
-            run=test.path,
+            run=spoken(test.path),
             metric=test.metric,
+            higher_is_better=test.higher_is_better,
             score=score_of(test.scores, units),
             paired=score_of(test.scores - tests[0].scores, units),
         )
@@ -171,11 +175,11 @@ def _paired(tests: Sequence[Row]) -> list[Difference]:
 
 
 def _latest_test(path: FilePath) -> Row:
-    runs = read_results(path)
+    runs = read_results(path := local(path))
     run = runs.loc[list(runs.latest)].iloc[0]
-    if (Path(path).expanduser() / "sweep.json").exists():
+    if (path / "sweep.json").exists():
         raise InputError(f"{path} is a sweep. Name its members' folders, or use `metaprox report`.")
-    if Path(run.path) != Path(path).expanduser():
+    if Path(run.path) != path:
         raise InputError(f"{path} is neither a run nor a sweep: it has no run.json or sweep.json.")
     refusals = {
         "damaged": run.problem,

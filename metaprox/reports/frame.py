@@ -15,6 +15,7 @@ from metaprox.configs.edits import flatten
 from metaprox.configs.key import Role
 from metaprox.configs.presets import keys_with
 from metaprox.errors import InputError
+from metaprox.store.buckets import local
 from metaprox.store.folder import FilePath, Json
 from metaprox.store.metrics import read_rows
 from metaprox.store.run_folder import RunFolder
@@ -30,8 +31,16 @@ TEST_SCORES = (
 _VALIDATION_SCORES = ("validation_mean", "validation_ci95", "validation_standardised")
 # These columns are a stored test's entries, under their own names.
 _IN_EVERY_TEST = (
-    *("method", "dataset", "data_fingerprint", "metric", "shots", "queries", "episodes"),
-    *("eval_seed", "protocol", "episode_options", "adaptation_steps", "views", "parameters"),
+    *("method", "dataset", "data_fingerprint", "metric", "higher_is_better", "shots", "queries"),
+    *(
+        "episodes",
+        "eval_seed",
+        "protocol",
+        "episode_options",
+        "adaptation_steps",
+        "views",
+        "parameters",
+    ),
     *("step", "checkpoint", "train_seconds", "device", "baselines", "beaten_by"),
 )
 _IN_SOME_TESTS = (
@@ -65,7 +74,7 @@ def results(workdir: FilePath, *others: FilePath) -> pd.DataFrame:
 def read_results(*workdirs: FilePath) -> pd.DataFrame:
     """`results` as Python's own values, so that a gap is `None` and whole numbers stay whole."""
     rows: list[Json] = []
-    for workdir in (Path(each).expanduser() for each in workdirs):
+    for workdir in map(local, workdirs):
         for path, grid in _find_runs(workdir):
             name = workdir.resolve().name if path == workdir else os.path.relpath(path, workdir)
             run = dict.fromkeys(_COLUMNS) | {"run": name, "path": str(path), "latest": True}
@@ -91,6 +100,7 @@ def conditions(test: Row) -> Json:
     """All that two tests must share for their scores to be comparable."""
     return {
         "dataset": test.dataset,
+        "metric": test.metric,
         "data fingerprint": test.data_fingerprint,
         "data.ordered": bool((test.episode_options or {}).get("ordered")),
         "episode options": test.episode_options,

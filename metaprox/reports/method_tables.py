@@ -100,7 +100,9 @@ def _scores(columns: Sequence[Column]) -> TextTable:
 
 def _score_text(column: Column, method: str) -> str:
     winner, rivals = column.winners[method], column.winners.values()
-    behind = winner.less(min(rivals, key=lambda each: as_loss(column.metric, each.score.mean)))
+    behind = winner.less(
+        min(rivals, key=lambda each: as_loss(each.score.mean, each.higher_is_better))
+    )
     shown = interval(column.metric, winner.score.mean, winner.score.ci95)
     shown = "† " * bool(_caveats(column, method)) + shown
     return Bold(shown) if len(rivals) > 1 and behind and abs(behind.mean) <= behind.ci95 else shown

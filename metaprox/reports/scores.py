@@ -92,6 +92,13 @@ def leading_ci95(stored: Json) -> float:
     return stored.get("ci95_over_tasks") or stored["ci95"]
 
 
-def as_loss(metric: str, value: float) -> float:
+def verdict(difference: float, ci95: float, higher_is_better: bool) -> str:
+    """`better` or `worse` if the interval of a difference does not hold 0, else `unclear`."""
+    if not abs(difference) > ci95:
+        return "unclear"
+    return "better" if as_loss(difference, higher_is_better) < 0 else "worse"
+
+
+def as_loss(value: float, higher_is_better: bool) -> float:
     """`value` with the sign that makes lower better."""
-    return -value if metric in ("accuracy", "return") else value
+    return -value if higher_is_better else value

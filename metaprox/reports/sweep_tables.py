@@ -130,12 +130,17 @@ def _budget(winner: Setting) -> str:
     )
 
 
-def _warnings(contest: Contest, winner: Setting) -> list[str]:
-    warnings = [
-        f"{key}={winner.values[key]} is at the edge of the grid: it is the {side} value tried, "
-        "and a better one may lie beyond."
+def edge_warnings(contest: Contest) -> list[str]:
+    """A sentence for each key whose best value is the first or the last that was tried."""
+    return [
+        f"{key}={contest.settings[0].values[key]} is at the edge of the grid: it is the {side} "
+        "value tried, and a better one may lie beyond."
         for key, side in contest.edges.items()
     ]
+
+
+def _warnings(contest: Contest, winner: Setting) -> list[str]:
+    warnings = edge_warnings(contest)
     if better := set().union(*winner.tests.beaten_by):
         warnings.append(f"On test episodes, it lost to {' and '.join(sorted(better))}.")
     if winner.diverged:

@@ -9,7 +9,7 @@ import jinja2
 import pandas as pd
 
 from metaprox.datasets.tables.writing import csv_bytes
-from metaprox.errors import InputError, list_some
+from metaprox.errors import InputError, list_some, spoken
 from metaprox.reports import plots
 from metaprox.reports.choosing import (
     Contest,
@@ -23,6 +23,7 @@ from metaprox.reports.frame import TEST_SCORES, read_results
 from metaprox.reports.method_tables import method_frame, method_tables
 from metaprox.reports.phrases import grid_value
 from metaprox.reports.sweep_tables import Section
+from metaprox.store.buckets import local
 from metaprox.store.folder import FilePath
 from metaprox.store.outputs import write_outputs
 
@@ -75,7 +76,7 @@ def report(
             files exists and is not as metaprox wrote it. Nothing has been written.
         RunError: The files cannot be written.
     """
-    workdir, by = Path(workdir).expanduser(), [by] if isinstance(by, str) else by
+    workdir, by = local(workdir), [by] if isinstance(by, str) else by
     results, name = read_results(workdir), workdir.resolve().name
     runs = results.loc[list(results.latest)]
     is_folder = not any((workdir / file).exists() for file in ("run.json", "sweep.json"))
@@ -101,10 +102,10 @@ def report(
     }
     for file, texts in parts.items():
         files[file] = ("\n\n".join(texts) + "\n").encode(errors="backslashreplace")
-    folder = Path(output).expanduser() if output else workdir / "report"
+    folder = local(output) if output else workdir / "report"
     write_outputs({folder / file: contents for file, contents in files.items()})
     printed = main + [section.test for section in sections if section.test]
-    last = f"The whole report: {folder / 'report.html'}"
+    last = spoken(f"The whole report: {folder / 'report.html'}")
     summary = ["\n".join(status), *map(TextTable.text, printed), last]
     return Report(folder=folder, summary="\n\n".join(summary))
 

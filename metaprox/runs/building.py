@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox import learners, models
@@ -20,6 +21,7 @@ from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
 from metaprox.kinds.loading import kind_of
+from metaprox.kinds.records import row_type, unpacked
 from metaprox.kinds.vectors import after_tuned_blocks
 from metaprox.reinforcement import Policy, PolicyGradient, categorical_policy, gaussian_policy
 from metaprox.runs.optimizers import build_optimizer, build_solvers
@@ -93,7 +95,7 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
             rows=config.learner.inner_batch_size,
             weights=lambda params: params["model"] if offered.get("learn_rates") else params,
         )
-    if not card.categorical and jax.default_backend() != "cpu":
+    if not (card.categorical or card.positions) and jax.default_backend() != "cpu":
         learner = _in_full_precision(learner)
     return learners.over_views(learner, _views(config)) if view_count(config, card) > 1 else learner
 
@@ -147,7 +149,7 @@ def build_model(config: ConfigDict, outputs: int | None, card: DataCard | None =
     }
     model = _call(find_function(config.name, _MODELS), offered, own, Model)
     if config.tuned_blocks and card:
-        model = after_tuned_blocks(model, card, rate=config.tuned_rate)
+        model = after_tuned_blocks(model, card, rate=config.tuned_rate, rank=config.tuned_rank)
     if config.center:
         model = models.centered(model)
     if config.feature_length is not None:
@@ -189,7 +191,8 @@ def state_shapes(config: ConfigDict, card: DataCard) -> TrainState:
 def example_support(card: DataCard) -> Batch:
     """A support set of the right shapes and types, for finding the shapes of parameters."""
     targets = jnp.zeros((1, card.outputs), bool if card.categorical else float)
-    inputs = jnp.zeros((1, *card.input_shape), card.input_type)
+    targets = jnp.zeros((1, card.positions), int) if card.positions else targets
+    inputs = jax.tree.map(jnp.asarray, unpacked(np.zeros((1, *card.input_shape), row_type(card))))
     return Batch(inputs=inputs, targets=targets, mask=jnp.ones(1, bool))
 
 
@@ -229,7 +232,7 @@ def _first_outputs(model: Model, count: int) -> Model:
 
     def apply(params: PyTree, key: jax.Array, inputs: jax.Array, **mode: Any) -> Output:
         output = model.apply(params, key, inputs, **mode)
-        return dataclasses.replace(output, value=output.value[:, :count])
+        return dataclasses.replace(output, value=output.value[..., :count])
 
     return dataclasses.replace(model, apply=apply)
 

@@ -15,6 +15,7 @@ from metaprox.core import Meta
 from metaprox.core.paths import by_path, with_leaves
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
+from metaprox.store.buckets import publish
 from metaprox.store.folder import Folder, writing
 from metaprox.store.migrations import migrate
 from metaprox.training import TrainState
@@ -87,6 +88,7 @@ class Checkpoints:
             # Renamed first, so that a half-deleted checkpoint is never taken for a damaged one.
             (self._folder / str(step)).rename(self._folder / f"{step}.old")
         self._remove_leftovers()
+        publish(self._folder.parent)
 
     def is_whole(self, step: int) -> bool:
         """Whether there is an undamaged checkpoint of this step."""

@@ -123,7 +123,7 @@ class Run:
             raise fitting.needs_mending(folder, name, fault)
         try:
             return restored_calibration(
-                stored, None if self.card.categorical else self.card.outputs
+                stored, None if self.card.categorical or self.card.positions else self.card.outputs
             )
         except (TypeError, ValueError) as error:
             raise fitting.needs_mending(folder, name, f"is damaged: {error}") from None

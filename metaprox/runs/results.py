@@ -73,12 +73,16 @@ def record_of_test(
     config, data = scorer.config, scorer.data
     units = scorer.units(test, "test")
     score = score_of(test.scores, units)
-    baselines, loss = scorer.baselines(units), functools.partial(as_loss, test.metric)
+    baselines, loss = (
+        scorer.baselines(units),
+        functools.partial(as_loss, higher_is_better=test.higher_is_better),
+    )
     return {
         "format_version": FORMAT_VERSION,
         "dataset": short_name(config.data.name),
         "method": short_name(config.learner.name),
         "metric": test.metric,
+        "higher_is_better": test.higher_is_better,
         **score.to_json(),
         "episodes": config.eval.episodes,
         "protocol": config.eval.protocol,

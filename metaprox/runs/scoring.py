@@ -1,5 +1,6 @@
 """Scores a run's parameters on its fixed episodes, in the targets' own units."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox.configs.user_code import is_own
-from metaprox.core import Meta, TaskSource
+from metaprox.configs.user_code import find_function, is_own, short_name
+from metaprox.core import Batch, Meta, TaskSource
 from metaprox.errors import RunError
-from metaprox.evaluation import Evaluation, FixedEpisodes, Intervals, Temperature
+from metaprox.evaluation import Evaluation, FixedEpisodes, Intervals, Metric, Temperature
+from metaprox.evaluation.baselines import token_counts
 from metaprox.evaluation.episodes import BLOCK
 from metaprox.kinds.kind import Data, Kind
 from metaprox.kinds.loading import kind_of
@@ -38,6 +40,7 @@ class Scorer:
             )
             for split in ("validation", "test")
         }
+        self._metric = self._own_metric() if config.metric.name else None
         learner = self._learners["test"]()
         self._adapts_in_steps = learner.trace is not None
         self._knows_noise = learner.distribution is not None
@@ -93,19 +96,25 @@ class Scorer:
         """What chooses among checkpoints and settings. No target counts for more by its unit."""
         if scale := self.kind.units(self.data.card):
             evaluation = evaluation.rescaled(1 / np.array(scale))
-        return as_loss(evaluation.metric, evaluation.score.mean)
+        return as_loss(evaluation.score.mean, evaluation.higher_is_better)
 
     def record_of_validation(self, validation: Evaluation) -> Json:
         """Its score, and with several targets the `standardised` error that ranks settings."""
         record = score_of(validation.scores, self.units(validation, "validation")).to_json()
-        if len(self.kind.units(self.data.card) or ()) > 1:
+        if len(self.kind.units(self.data.card) or ()) > 1 and not self._metric:
             record["standardised"] = self.loss(validation)
         return record | {"episodes": len(validation.scores)}
 
     def baselines(self, units: Json | None = None) -> dict[str, Json]:
         """What simple predictors score on the test episodes, which have these `units`."""
-        test, validation_count = self.config.eval, self.config.train.validation_episodes
-        found = _baselines(self.kind, self.data, test.seed, validation_count, test.episodes)
+        test, episodes = self.config.eval, self.data.episodes(self.config, "test")
+        if (card := self.data.card).positions:
+            found = {"token_counts": token_counts(episodes, card.outputs, self._metric)}
+        else:
+            counts = self.config.train.validation_episodes, test.episodes
+            found = _baselines(self.kind, self.data, test.seed, *counts)
+            if self._metric:
+                found = {name: x.scored_by(self._metric, episodes) for name, x in found.items()}
         scores = {name: self._in_own_units(each).scores for name, each in found.items()}
         return {name: score_of(own, units or {}).to_json() for name, own in scores.items()}
 
@@ -113,7 +122,23 @@ class Scorer:
         protocol = protocol or self.config.eval.protocol
         train = self.config.train
         mesh = mesh_of(jax.local_devices()[: min(train.devices or BLOCK, BLOCK)])
-        return {"protocol": protocol, "chunk_size": train.task_chunk, "mesh": mesh}
+        options = {"protocol": protocol, "chunk_size": train.task_chunk, "mesh": mesh}
+        return options | ({"metric": self._metric} if self._metric else {})
+
+    def _own_metric(self) -> Metric:
+        """That of the `metric` keys. It sees a table's targets in their own units."""
+        keys, card = self.config.metric.to_dict(), self.data.card
+        name, direction = keys.pop("name"), keys.pop("higher_is_better")
+        function, scale = find_function(name), np.array(self.kind.units(card) or (), "f")
+        centre = np.array(self.kind.centres(card) or 0, "f")
+
+        def score(outputs: jax.Array, batch: Batch) -> Any:
+            if scale.size:
+                outputs, targets = (x * scale + centre for x in (outputs, batch.targets))
+                batch = dataclasses.replace(batch, targets=targets)
+            return function(outputs, batch, **keys)
+
+        return Metric(score, higher_is_better=direction, name=short_name(name))
 
     def _in_own_units(self, evaluation: Evaluation) -> Evaluation:
         scale = self.kind.units(self.data.card)

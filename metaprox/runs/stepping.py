@@ -12,7 +12,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from ml_collections import ConfigDict
 
-from metaprox.core import TaskSource
+from metaprox.core import TaskSource, jit
 from metaprox.core.paths import by_path, stacked
 from metaprox.core.types import Metrics, PyTree
 from metaprox.errors import InputError
@@ -129,7 +129,7 @@ def trace_step(config: ConfigDict, data: Data) -> TrainState:
     return jax.eval_shape(step, values, data.tasks("train"))
 
 
-@jax.jit
+@jit
 def _init(static: StaticConfig, values: Traced, tasks: TaskSource) -> TrainState:
     key = jax.random.fold_in(jax.random.key(values["seed"]), 0)
     return static.trainer(values).init(key, static.augmented(values, tasks))
@@ -161,7 +161,7 @@ def _train_steps(static: StaticConfig, layout: Layout, chunk: int) -> Any:
         return (ends, members[1]), (ends, log)
 
     everywhere = NamedSharding(mesh, PartitionSpec()) if mesh else None
-    return jax.jit(train_steps, out_shardings=everywhere, donate_argnums=0)
+    return jit(train_steps, out_shardings=everywhere, donate_argnums=0)
 
 
 def _free_device_bytes() -> int | None:

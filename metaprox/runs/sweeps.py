@@ -103,7 +103,7 @@ def plan_sweep(
         settings = {**(overrides or {}), **dict(zip(grid, point, strict=True))}
         config = load_config(source, settings, swept=grid)
         values = {key: flatten(config)[key] for key in grid}
-        name = _folder_name(values)
+        name = folder_name(",".join(f"{key}={values[key]}" for key in sorted(values)))
         if name in members:
             raise InputError(f"The grid has {name} twice.")
         members[name] = SweepMember(name=name, values=values, config=config)
@@ -182,8 +182,7 @@ def _check_group(folder: SweepFolder | None, group: Group, data: Data) -> None:
         warm_start(config, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
 
 
-def _folder_name(values: Mapping[str, Any]) -> str:
-    """`key=value,...`, with a hash in place of whatever a file system might not take."""
-    name = ",".join(f"{key}={values[key]}" for key in sorted(values))
-    safe = re.sub(r"[^\w.,=+-]+", "_", name, flags=re.ASCII)[:120]
+def folder_name(name: str) -> str:
+    """`name`, with a hash in place of whatever a file system might not take."""
+    safe = re.sub(r"^\.|[^\w.,=+-]+", "_", name, flags=re.ASCII)[:120]
     return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -107,7 +107,7 @@ def _fitting(data: Data, card: DataCard, name: str) -> Data:
     def kind_of_task(of: DataCard) -> str:
         outputs = "classes" if of.categorical else "targets"
         count = "" if "ways" in data.shapes["test"] else f"{of.outputs} "
-        return f"inputs of shape {of.input_shape} and {count}{outputs}"
+        return f"inputs of shape {of.input_parts or of.input_shape} and {count}{outputs}"
 
     # Vectors that an encoding made, as from a table's cells, mean nothing without it.
     cards = (card, data.card)

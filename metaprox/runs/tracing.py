@@ -27,7 +27,7 @@ def traced_values(config: ConfigDict) -> Traced:
     floats = {
         key: np.float32(value)
         for key, value in flatten(config).items()
-        if isinstance(value, float) and not key.startswith("data.")
+        if isinstance(value, float) and not key.startswith(("data.", "metric."))
         # Flax modules branch on their options, as `nn.Dropout` does on its rate.
         if not key.startswith("model.") or key in shipped_keys()
     }

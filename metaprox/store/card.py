@@ -14,7 +14,9 @@ class DataCard:
         fingerprint: A hash of the pixels or cells, and of the split.
         input_shape: The shape of one input.
         input_type: Its dtype.
-        outputs: The number of classes or targets in a training episode.
+        input_parts: If an input is a pytree, each part's shape and dtype by its path instead.
+        outputs: The number of classes or targets in a training episode, or the vocabulary's size.
+        positions: If the targets are sequences, their length.
         categorical: Whether the targets are classes.
         pooled_classes: For images, the number of training classes.
         encoding: As JSON, what its kind needs to read new examples, such as a table's `Schema`.
@@ -26,7 +28,9 @@ class DataCard:
     fingerprint: str
     input_shape: list[int]
     input_type: str = "float32"
+    input_parts: dict[str, list[Any]] | None = None
     outputs: int
+    positions: int | None = None
     categorical: bool
     pooled_classes: int | None = None
     encoding: dict[str, Any] | None = None

@@ -13,6 +13,7 @@ from typing import Any
 import filelock
 
 from metaprox.errors import InputError, RunError
+from metaprox.store.buckets import local, publish
 from metaprox.store.migrations import migrate
 
 FORMAT_VERSION = 1
@@ -37,15 +38,10 @@ def writing(path: Path, errors: type[Exception] = OSError) -> Iterator[None]:
 
 
 class Folder:
-    """A folder of JSON and other files, which one process writes at a time."""
+    """A folder of JSON and other files, which one process writes at a time. It may be a URL."""
 
     def __init__(self, path: FilePath) -> None:
-        if re.match(r"\w{2,}:/", str(path)):
-            raise InputError(
-                f"{path} is an address, and a run needs a folder. Mount the bucket, with gcsfuse "
-                "for instance, and name a folder below the mount point."
-            )
-        self.path = Path(path).expanduser().resolve()
+        self.path = local(path).resolve()
 
     def read(self, name: str) -> Any:
         """A JSON file in today's form, or `None` if there is none. It refuses a newer format."""
@@ -100,7 +96,10 @@ class Folder:
             except (FileExistsError, NotADirectoryError, PermissionError) as error:
                 raise InputError(f"Cannot use {self.path} as a folder: {error.strerror}.") from None
         with lock:
-            yield
+            try:
+                yield
+            finally:
+                publish(self.path)
 
 
 def replace_files(files: Mapping[Path, bytes]) -> None:

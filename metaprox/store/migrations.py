@@ -74,7 +74,8 @@ def _config(config: Json) -> Json:
 
 def _results(results: Json, data: Json) -> Json:
     options = {"ordered": True} if data.get("ordered") or data.get("order_column") else {}
-    return {"episode_options": options, "views": 1, "beaten_by": []} | results
+    direction = {"higher_is_better": results["metric"] in ("accuracy", "return")}
+    return {"episode_options": options, "views": 1, "beaten_by": [], **direction} | results
 
 
 def _arrays(arrays: Json, config: Json) -> Json:

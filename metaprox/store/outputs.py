@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from metaprox.errors import InputError, RunError
+from metaprox.store.buckets import is_url, publish
 from metaprox.store.folder import FilePath, replace_files
 
 
@@ -24,6 +25,8 @@ def check_outputs(*paths: FilePath) -> None:
     """
     objections = []
     for path in paths:
+        if is_url(path):
+            raise InputError(f"{path} is a URL. Write to a file of this machine, and copy that.")
         with _explained(path):
             file = _real(path)
             nearest = next(place for place in (file, *file.parents) if place.exists())
@@ -56,6 +59,8 @@ def write_outputs(files: Mapping[Path, bytes]) -> None:
             for file, contents in real.items()
         }
         replace_files(receipts | real)
+    for folder in {file.parent for file in real}:
+        publish(folder)
 
 
 def _objection(file: Path) -> str | None:

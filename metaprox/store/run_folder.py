@@ -25,6 +25,7 @@ from metaprox.configs.user_code import (
     withheld,
 )
 from metaprox.errors import InputError, RunError, list_some
+from metaprox.store.buckets import is_url
 from metaprox.store.card import DataCard
 from metaprox.store.folder import FORMAT_VERSION, FilePath, Folder, Json
 from metaprox.store.trust import add_trust, is_trusted
@@ -285,4 +286,4 @@ def _portable(config: ConfigDict) -> dict[str, Any]:
 
 
 def _absolute(path: str) -> str:
-    return str(Path(path).expanduser().resolve())
+    return path if is_url(path) else str(Path(path).expanduser().resolve())

@@ -1,5 +1,6 @@
 """A sweep's folder: a list of its members, and a run folder for each."""
 
+from metaprox.store.buckets import publish
 from metaprox.store.folder import FORMAT_VERSION, Folder, Json
 from metaprox.store.run_folder import RunFolder
 
@@ -15,6 +16,7 @@ class SweepFolder(Folder):
         """Lists these too."""
         listed = self.members() | members
         self.write("sweep.json", {"format_version": FORMAT_VERSION, "members": listed})
+        publish(self.path)
 
     def run(self, name: str) -> RunFolder:
         """A member's folder, which need not exist yet."""

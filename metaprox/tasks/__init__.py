@@ -2,6 +2,7 @@
 
 from metaprox.tasks.augmentation import Augmented, image_views
 from metaprox.tasks.classes import class_tasks
+from metaprox.tasks.meta_dataset import meta_dataset_tasks
 from metaprox.tasks.mixture import Mixture
 from metaprox.tasks.outliers import WithOutliers
 from metaprox.tasks.pool import Pool
@@ -19,5 +20,6 @@ __all__ = [
     "WithOutliers",
     "class_tasks",
     "image_views",
+    "meta_dataset_tasks",
     "table_tasks",
 ]

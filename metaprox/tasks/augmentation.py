@@ -15,7 +15,7 @@ class Augmented:
     """`source` with each image moved, flipped, warped or recoloured. New pixels are zero.
 
     Attributes:
-        source: Gives images `[n, height, width, channels]`.
+        source: Gives images `[n, height, width, channels]`. Other parts of its inputs stay.
         shift: The most pixels to move by, along each axis.
         flip: Mirror half of the images left to right.
         jitter: Warp about the centre by I + U, with each entry of U uniform in ±`jitter`: small
@@ -50,9 +50,15 @@ class Augmented:
         )
 
     def _augment(self, key: jax.Array, batch: Batch) -> Batch:
-        images = batch.inputs
-        if images.ndim != 4:
-            raise InputError(f"Augmentation needs images [n, h, w, c], not {images.shape}.")
+        shapes = [part.shape for part in jax.tree.leaves(batch.inputs)]
+        if 4 not in map(len, shapes):
+            found = " and ".join(map(str, shapes))
+            raise InputError(f"Augmentation needs images [n, h, w, c], not {found}.")
+        changed = jax.tree.map(lambda x: self._change(key, x) if x.ndim == 4 else x, batch.inputs)
+        return dataclasses.replace(batch, inputs=changed)
+
+    def _change(self, key: jax.Array, original: jax.Array) -> jax.Array:
+        images = original
         draws = jax.random.uniform(key, (len(images), 7), minval=-1, maxval=1)
         flips, moves, warps = jnp.split(draws, [1, 3], axis=1)
         if self.color is not None:
@@ -66,9 +72,7 @@ class Augmented:
         elif self.shift:
             corners = ((moves + 1) * (self.shift + 0.5)).astype(int)
             images = jax.vmap(self._crop)(images, corners)
-        if self.steps is not None:
-            images = jnp.where(self.steps > 0, images, batch.inputs)
-        return dataclasses.replace(batch, inputs=images)
+        return images if self.steps is None else jnp.where(self.steps > 0, images, original)
 
     def _crop(self, image: jax.Array, corner: jax.Array) -> jax.Array:
         padded = jnp.pad(image, [(self.shift, self.shift)] * 2 + [(0, 0)])

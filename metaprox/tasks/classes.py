@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from metaprox.core.inputs import Inputs, require_array, row_count, taken
 from metaprox.core.types import Batch, Episode, Scalar
 from metaprox.errors import InputError, list_some
 from metaprox.tasks.sampling import distinct
@@ -23,7 +24,7 @@ _SYMMETRIES = {
 
 
 def class_tasks(
-    images: np.ndarray,
+    images: Inputs,
     counts: np.ndarray,
     *,
     ways: int,
@@ -41,7 +42,7 @@ def class_tasks(
     Classes meet labels in random order. Unsigned 8-bit pixels are scaled to [0, 1].
 
     Args:
-        images: `[n, ...]`, sorted by class. Precomputed embeddings do as well.
+        images: `[n, ...]`, sorted by class. Embeddings do as well, or a pytree of such arrays.
         counts: `[classes]`, the number of images of each.
         ways: Classes per episode.
         shots: Support images per class.
@@ -55,12 +56,12 @@ def class_tasks(
         groups: Each class's group, such as its alphabet. An episode then takes one group, drawn
             uniformly from those with at least `ways` classes, and turns all of it alike.
     """
-    counts = np.asarray(counts)
+    counts, images = np.asarray(counts), np.asarray(images) if isinstance(images, list) else images
     symmetries = _SYMMETRIES[rotated, mirrored]
-    if counts.sum() != len(images):
-        raise InputError(
-            f"The counts add up to {counts.sum()}, but there are {len(images)} images."
-        )
+    if counts.sum() != (rows := row_count(images)):
+        raise InputError(f"The counts add up to {counts.sum()}, but there are {rows} images.")
+    if rotated or mirrored:
+        require_array(images, "Turning or mirroring a class")
     if (rotated or mirrored) and (images.ndim < 3 or images.shape[1] != images.shape[2]):
         raise InputError(f"Rotated or mirrored classes need square images, not {images.shape[1:]}.")
     if ways > (classes := len(counts) * len(symmetries)):
@@ -72,7 +73,7 @@ def class_tasks(
             f"but these have fewer: {list_some(listed)}."
         )
     return ClassTasks(
-        images=HostRows(images) if stream else jax.device_put(np.asarray(images)),
+        images=jax.tree.map(HostRows, images) if stream else jax.device_put(images),
         starts=jax.device_put((np.cumsum(counts) - counts).astype(np.int32)),
         counts=jax.device_put(counts.astype(np.int32)),
         outliers=outliers,
@@ -111,7 +112,7 @@ class _Groups(NamedTuple):
 class ClassTasks:
     """The task source that `class_tasks` returns."""
 
-    images: jax.Array | HostRows
+    images: Inputs
     starts: jax.Array
     counts: jax.Array
     outliers: Scalar
@@ -139,21 +140,32 @@ class ClassTasks:
         counts = self.counts[stored]
         with_outliers = counts + jnp.round(self.outliers * counts).astype(counts.dtype)
         chosen = distinct(image_key, with_outliers, self.shots + self.queries).T
-        images = self.images[self.starts[stored] + jnp.minimum(chosen, counts - 1)]
-        images = jnp.where(jnp.expand_dims(chosen < counts, range(2, images.ndim)), images, 0)
-        if len(self.symmetries) > 1:
-            images = jax.vmap(_transform, (1, 0), 1)(images, jnp.array(self.symmetries)[symmetry])
-        support, query = jnp.split(to_inputs(images), [self.shots])
-        return Episode(support=self._labelled(support), query=self._labelled(query), origin=origin)
 
-    def _labelled(self, images: jax.Array) -> Batch:
-        labels = np.tile(np.arange(self.ways), len(images))
-        return Batch.from_labels(jax.lax.collapse(images, 0, 2), labels, classes=self.ways)
+        def of(part: jax.Array) -> jax.Array:
+            part = jnp.where(
+                jnp.expand_dims(chosen < counts, range(2, part.ndim)), part, jnp.zeros_like(part)
+            )
+            if len(self.symmetries) > 1:
+                part = jax.vmap(_transform, (1, 0), 1)(part, jnp.array(self.symmetries)[symmetry])
+            return jax.lax.collapse(part, 0, 2)
+
+        images = jax.tree.map(of, self.rows(self.starts[stored] + jnp.minimum(chosen, counts - 1)))
+        labels = np.tile(np.arange(self.ways), self.shots + self.queries)
+        rows, known = Batch.from_labels(images, labels, classes=self.ways), self.shots * self.ways
+        support, query = taken(rows, slice(known)), taken(rows, slice(known, None))
+        return Episode(support=support, query=query, origin=origin)
+
+    def rows(self, indices: jax.Array) -> Inputs:
+        """The stored inputs at `indices` `[...]`, as a network sees them."""
+        found = jax.tree.map(
+            lambda x: x[indices], self.images, is_leaf=lambda x: type(x) is HostRows
+        )
+        return to_inputs(found)
 
 
-def to_inputs(images: jax.Array) -> jax.Array:
-    """Stored images as a network sees them."""
-    return images.astype(float) / 255 if images.dtype == np.uint8 else images
+def to_inputs(stored: Inputs) -> Inputs:
+    """Stored inputs as a network sees them: unsigned 8-bit pixels are scaled to [0, 1]."""
+    return jax.tree.map(lambda x: x.astype(float) / 255 if x.dtype == np.uint8 else x, stored)
 
 
 def _transform(images: jax.Array, symmetry: jax.Array) -> jax.Array:

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
+from metaprox.core.inputs import taken
 from metaprox.core.types import Batch, Episode, Scalar, TaskSource
 
 
@@ -28,14 +29,14 @@ class WithOutliers:
         is_outlier = jax.random.bernoulli(choice_key, self.share)
 
         def spoil(key: jax.Array, rows: Batch) -> Batch:
-            if not rows.categorical:
+            if not (rows.categorical or rows.sequential):
                 targets = jnp.where(is_outlier, 100 * rows.targets + 50, rows.targets)
                 return dataclasses.replace(rows, targets=targets)
             # The labels keep their order, which balanced minibatches rely on. Padding stays put.
             real = jnp.argsort(~rows.mask)
             dealt = jnp.argsort(jnp.where(rows.mask, jax.random.uniform(key, real.shape), 1))
             order = jnp.zeros_like(real).at[real].set(jnp.where(is_outlier, dealt, real))
-            return dataclasses.replace(rows, inputs=rows.inputs[order])
+            return dataclasses.replace(rows, inputs=taken(rows.inputs, order))
 
         support, query = spoil(support_key, episode.support), spoil(query_key, episode.query)
         return dataclasses.replace(episode, support=support, query=query)

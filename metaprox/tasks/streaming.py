@@ -14,7 +14,8 @@ class HostRows:
     rows: np.ndarray
 
     def __getitem__(self, indices: jax.Array) -> jax.Array:
-        shape = jax.ShapeDtypeStruct(indices.shape + self.rows.shape[1:], self.rows.dtype)
+        dtype = jax.dtypes.canonicalize_dtype(self.rows.dtype)
+        shape = jax.ShapeDtypeStruct(indices.shape + self.rows.shape[1:], dtype)
         return jax.pure_callback(self._read, shape, indices, vmap_method="broadcast_all")
 
     def _read(self, indices: jax.Array) -> np.ndarray:

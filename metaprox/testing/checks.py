@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import chex
 import jax
 import numpy as np
-import scipy.special
 
+from metaprox.core.losses import row_loss
 from metaprox.core.types import Episode, Learner, TaskSource
 from metaprox.testing import episodes as alter
 from metaprox.testing.probe import Outcome, Probe, difference, distances
@@ -50,7 +50,7 @@ class LearnerChecks:
         outcome = self._plain
         shape, targets = outcome.predictions.shape[1:], self._probe.episodes[0].query.targets
         _require(
-            shape[1:] == targets.shape,
+            shape[1 : 3 if self._probe.episodes[0].query.sequential else None] == targets.shape,
             f"predict must give [samples, {len(targets)}, {targets.shape[1]}], not {list(shape)}.",
         )
         _require(np.isfinite(outcome.predictions).all(), "The predictions are not finite.")
@@ -183,10 +183,7 @@ class LearnerChecks:
 def _loss(outputs: np.ndarray, episodes: list[Episode]) -> float:
     targets = np.stack([episode.query.targets for episode in episodes])
     real = np.stack([episode.query.mask for episode in episodes])
-    outputs = outputs.astype(np.float64)
-    if targets.dtype == bool:
-        return -scipy.special.log_softmax(outputs, axis=-1)[real][targets[real]].mean()
-    return np.square(outputs - targets)[real].mean()
+    return float(np.mean(row_loss(outputs[real], targets[real]), dtype=float))
 
 
 def _require(condition: bool | np.bool_, message: str) -> None:

@@ -15,8 +15,14 @@ def with_more_shots(episode: Episode) -> Episode:
 
 def with_padding(episode: Episode, *, filler: int = 2) -> Episode:
     """The shapes of `with_more_shots`, but all new rows are masked. `filler` sets their values."""
+
+    def spoiled(part: np.ndarray) -> np.ndarray:
+        return filler * part if part.dtype.kind == "f" else np.roll(part, filler, 0)
+
     query = episode.query
-    rows = replace(query, inputs=filler * query.inputs, targets=_other_targets(query, filler))
+    rows = replace(
+        query, inputs=jax.tree.map(spoiled, query.inputs), targets=_other_targets(query, filler)
+    )
     return _padded(episode, rows)
 
 
@@ -32,7 +38,7 @@ def with_support_as_queries(episode: Episode) -> Episode:
 
 
 def relabelled(episode: Episode) -> Episode:
-    """Each class gets the next one's label; regression targets change sign."""
+    """Each class gets the next one's label, tokens move on by a place, and numbers change sign."""
     support, query = (
         replace(batch, targets=_other_targets(batch, 1))
         for batch in (episode.support, episode.query)
@@ -41,7 +47,8 @@ def relabelled(episode: Episode) -> Episode:
 
 
 def _other_targets(batch: Batch, step: int) -> PyTree:
-    return np.roll(batch.targets, step, axis=-1) if batch.categorical else -step * batch.targets
+    is_discrete = batch.categorical or batch.sequential
+    return np.roll(batch.targets, step, axis=-1) if is_discrete else -step * batch.targets
 
 
 def _padded(episode: Episode, rows: PyTree) -> Episode:

@@ -61,7 +61,7 @@ class Probe:
         return self._without_added_queries(outcomes)
 
     def _without_added_queries(self, outcome: Outcome) -> Outcome:
-        if outcome.predictions.ndim != 4:
+        if outcome.predictions.ndim < 4:
             return outcome
         return outcome._replace(predictions=outcome.predictions[:, :, : self.queries])
 

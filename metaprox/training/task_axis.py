@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, PartitionSpec
 
-from metaprox.core.types import PyTree
+from metaprox.core.types import PyTree, Scalar
 from metaprox.layers import rows
 
 
@@ -52,7 +52,7 @@ def _total(
     chunk_size: int | None,
     mesh: Mesh | None,
 ) -> PyTree:
-    devices = mesh.size if mesh else 1
+    devices = _task_devices(mesh)
     share = math.ceil(count / devices)
     size = _chunk_size(chunk_size, share)
     chunks = math.ceil(share / size)
@@ -88,7 +88,7 @@ def _total(
     def mesh_total(indices: jax.Array, *shared: PyTree) -> PyTree:
         assert mesh is not None
         return jax.tree.map(
-            lambda x: (jax.lax.psum if _averaged(x) else jax.lax.pmax)(x, mesh.axis_names),
+            lambda x: (jax.lax.psum if _averaged(x) else jax.lax.pmax)(x, _task_axes(mesh)),
             device_total(indices, *shared),
         )
 
@@ -106,7 +106,7 @@ def map_over(
 ) -> PyTree:
     """`function` of each entry along axis 0 of `arguments`, stacked. Options are as above."""
     count = len(jax.tree.leaves(arguments)[0])
-    devices = mesh.size if mesh else 1
+    devices = _task_devices(mesh)
     share = math.ceil(count / devices)
     size = _chunk_size(chunk_size, share)
     # Repeating the last entry costs less than compiling a second program for a short chunk.
@@ -128,18 +128,30 @@ def _shard(
 ) -> Callable[..., PyTree]:
     # With check_vma on, the gradient of a replicated parameter is silently summed over devices,
     # and that includes the gradients of each task's inner loop.
-    split = PartitionSpec(mesh.axis_names)
+    split = PartitionSpec(axes := _task_axes(mesh))
     out_specs = split if split_output else PartitionSpec()
     in_specs = (split, *[PartitionSpec()] * shared)
-    return jax.shard_map(
-        function, mesh=mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
-    )
+    specs: PyTree = {"in_specs": in_specs, "out_specs": out_specs, "axis_names": set(axes)}
+    return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)
+
+
+def _task_axes(mesh: Mesh) -> tuple[str, ...]:
+    return ("tasks",) if "tasks" in mesh.axis_names else mesh.axis_names
+
+
+def _task_devices(mesh: Mesh | None) -> int:
+    return math.prod(mesh.shape[axis] for axis in _task_axes(mesh)) if mesh else 1
 
 
 def _chunk_size(requested: int | None, count: int) -> int:
     # On a CPU, vmap turns matrix products with per-task weights into slow batched ones.
     default = 1 if jax.default_backend() == "cpu" else count
     return min(requested or default, count)
+
+
+def scaled(values: PyTree, factor: Scalar) -> PyTree:
+    """Those of `values` that are averaged over tasks, times `factor`."""
+    return jax.tree.map(lambda x: (x * factor).astype(x.dtype) if _averaged(x) else x, values)
 
 
 def _add(a: jax.Array, b: jax.Array) -> jax.Array:

@@ -11,10 +11,11 @@ import optax
 from jax.sharding import Mesh
 
 from metaprox.core.paths import merged, unfrozen
+from metaprox.core.sharing import jit
 from metaprox.core.sources import traceable
 from metaprox.core.types import Episode, Learner, Meta, Metrics, PyTree, TaskSource
 from metaprox.layers import rows
-from metaprox.training.task_axis import mean_over_tasks
+from metaprox.training.task_axis import mean_over_tasks, scaled
 
 
 @jax.tree_util.register_dataclass
@@ -40,7 +41,8 @@ class Trainer:
             the learner logs, or else its `support_loss`, or else its `meta_loss`.
         tasks_per_step: The meta-batch.
         chunk_size: Tasks per vmap. By default 1 on a CPU, and all of them elsewhere.
-        mesh: Share each step's tasks among its devices.
+        mesh: Share each step's tasks among its devices. If it has an axis named `tasks`, only that
+            does so, and the others are left to the sharding of a `lora` model's base weights.
         frozen: A regular expression. Parameters whose path, such as `body/conv_0/kernel`,
             contains a match get no meta-gradient and never change.
         share_rows: Share the rows of tasks that are left over, or of a step's only task, among the
@@ -71,18 +73,22 @@ class Trainer:
     def _mean(
         self, function: Callable[..., PyTree], key: jax.Array, tasks: TaskSource, *shared: PyTree
     ) -> PyTree:
-        """The mean of `function(key, episode, *shared)` over the meta-batch."""
+        """The mean of `function(key, episode, *shared)` over the meta-batch, by any weights."""
 
         def one_task(
             index: jax.Array, key: jax.Array, tasks: TaskSource, *shared: PyTree
         ) -> PyTree:
             episode_key, learner_key = jax.random.split(jax.random.fold_in(key, index))
-            return function(learner_key, tasks.sample(episode_key), *shared)
+            values = function(learner_key, episode := tasks.sample(episode_key), *shared)
+            if (weight := getattr(episode, "weight", None)) is None:
+                return values, None
+            return scaled(values, weight), jnp.asarray(weight, float)
 
         layout: Any = {name: getattr(self, name) for name in ("chunk_size", "mesh", "share_rows")}
-        return mean_over_tasks(
+        mean, weight = mean_over_tasks(
             one_task, self.tasks_per_step, key, traceable(tasks), *shared, **layout
         )
+        return mean if weight is None else scaled(mean, 1 / weight)
 
     def _gradient_and_loss(self, meta: Meta, key: jax.Array, tasks: TaskSource) -> PyTree:
         def one_task(key: jax.Array, episode: Episode, meta: Meta) -> PyTree:
@@ -142,6 +148,11 @@ class Trainer:
         `limit`, which may be traced, stops it after fewer steps with no new compilation; the
         metrics of the steps not taken are zero.
         """
+        return jit(partial(self._run, key, tasks, steps, limit))(state)
+
+    def _run(
+        self, key: jax.Array, tasks: TaskSource, steps: int, limit: Any, state: TrainState
+    ) -> tuple[TrainState, Metrics]:
         step = jax.jit(lambda state: self.step(state, key, tasks))
 
         def advance(index: jax.Array, carry: PyTree) -> PyTree:

@@ -52,7 +52,7 @@ class Build:
         paired: bool = False,
         scratch: int = 0,
         **sizes: int,
-    ) -> list[jax.Array]:
+    ) -> Sequence[jax.Array]:
         """The float32 `results`, by shape. Each of the `parts` gets `scratch` floats."""
         sizes["scratch"] = 16 * math.ceil(scratch / 16)
         shapes = [*results, [_JOB_FLOATS + sizes["parts"] * sizes["scratch"]]]
@@ -82,6 +82,6 @@ def _file(build: str) -> Path:
 
 @functools.cache
 def _registered(build: str, kernel: str) -> str:
-    name, function = f"metaprox_{kernel}_{build}", getattr(ctypes.CDLL(_file(build)), kernel)
+    name, function = f"metaprox_{kernel}_{build}", getattr(ctypes.CDLL(str(_file(build))), kernel)
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(function), platform="cpu")
     return name

@@ -1,0 +1,162 @@
+"""Methods on equal terms: each is tuned on validation alike, and then run on fresh seeds."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from metaprox.configs import load_config
+from metaprox.configs.edits import flatten
+from metaprox.configs.key import Role
+from metaprox.configs.methods import method_of
+from metaprox.configs.own_sources import holding_sources
+from metaprox.configs.presets import keys_with
+from metaprox.errors import InputError, RunError
+from metaprox.reports import Contest, Setting
+from metaprox.reports.paired import write_paired
+from metaprox.runs import sweeps
+from metaprox.runs.hosts import on_first_host
+from metaprox.runs.sweeps import Grid, Group
+from metaprox.store.folder import FilePath, Json
+from metaprox.store.sweep_folder import SweepFolder
+
+Plans = dict[str, tuple[ConfigDict, Grid]]
+
+_TRIALS = 9
+_OWN_RATES = ("inner_learning_rate", "prox_strength", "scale")
+_BUDGET = ("steps", "tasks", "ways", "validate_every", "validation_episodes", "validation_ways")
+_NO_TEST = {"eval.episodes": 2, "eval.curve_episodes": 0}
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """One row of a comparison.
+
+    Attributes:
+        method: A shipped method's name, or `FILE.py:FUNCTION`.
+        settings: What else sets it apart, by dotted key.
+        grid: The values to tune. By default nine: a third of and three times its preset's outer
+            rate, by the same for its inner rate or else its λ.
+    """
+
+    method: str
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    grid: Grid | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Methods that share the network, the episodes and the budget of one config.
+
+    Attributes:
+        config: A preset or a config file as for `load_config`, or a config.
+        entries: By the name of its row, an `Entry` or just a method. The first is the reference.
+        overrides: Values for all of them.
+        seeds: How many fresh seeds the chosen settings get.
+    """
+
+    config: str | ConfigDict
+    entries: Mapping[str, Entry | str]
+    overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    seeds: int = 3
+
+    def plan(self) -> Plans:
+        """Each row's config and grid."""
+        if len(self.entries) < 2 or self.seeds < 1:
+            raise InputError("A comparison needs two or more methods, and at least one seed.")
+        plans = {}
+        for name, entry in self.entries.items():
+            entry = entry if isinstance(entry, Entry) else Entry(entry)
+            config = self._config(entry)
+            plans[name] = config, _usual_grid(config) if entry.grid is None else entry.grid
+            if fixed := {"seed", *_shared(config), *self.overrides} & set(plans[name][1]):
+                raise InputError(f"{min(fixed)} is held equal, so {name} cannot tune it.")
+        sizes = {name: math.prod(map(len, grid.values())) for name, (_, grid) in plans.items()}
+        if len(set(sizes.values())) > 1:
+            found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
+            raise InputError(f"Every method needs as many settings to choose from, but {found}.")
+        return plans
+
+    @holding_sources()
+    def checked(self, dataset: Any = None) -> Plans:
+        """The `plan`, unless a row would not run on the data. It compiles nothing."""
+        for config, grid in (plans := self.plan()).values():
+            sweeps.check_sweep(None, _trials(config, grid), dataset)
+        return plans
+
+    @holding_sources()
+    def run(self, workdir: FilePath, *, dataset: Any = None) -> str:
+        """Does what is missing in `workdir`, writes the paired table, and returns its text."""
+        plans, root, contests = self.checked(dataset), SweepFolder(workdir).path, {}
+        if any((root / name).exists() for name in ("run.json", "sweep.json")):
+            raise InputError(f"{root} holds a run or a sweep. Give the comparison its own folder.")
+        for name, (config, grid) in plans.items():
+            place, chosen = sweeps.folder_name(name), {}
+            if grid:
+                # Hidden, so that `report` does not take a trial for a result.
+                outcomes = sweeps.sweep(
+                    config, root / ".tuning" / place, grid, _NO_TEST, dataset=dataset
+                )
+                members = [member for group in _trials(config, grid) for member in group]
+                contests[name] = Contest([_trial(outcomes[x.name], x.values) for x in members])
+                if not (winner := contests[name].winner):
+                    raise RunError(
+                        f"Every setting of {name} diverged. Give it a grid of lower rates."
+                    )
+                chosen = winner.values
+            seeds = {"seed": range(config.seed + 1, config.seed + 1 + self.seeds)}
+            sweeps.sweep(config, root / place, seeds, chosen, dataset=dataset)
+        places = {name: root / sweeps.folder_name(name) for name in plans}
+        return on_first_host(write_paired, root, places, contests)
+
+    def _config(self, entry: Entry) -> ConfigDict:
+        """The method's own preset, with whatever is held equal taken from the shared config."""
+        # A key of only some methods goes to those.
+        common = {k: v for k, v in self.overrides.items() if not k.startswith("learner.")}
+        base = load_config(self.config, common)
+        named = load_config(base, {"learner.name": entry.method})
+        own = {k: v for k, v in self.overrides.items() if k in flatten(named) and k not in common}
+        equal = {k: v for k, v in _shared(base).items() if flatten(named).get(k, v) != v}
+        rows = (shots := base.train.shots or base.data.shots) + base.train.queries
+        if not method_of(entry.method).needs_queries:
+            shots = rows
+        elif not base.train.queries:
+            shots = max(min(base.data.shots, rows - 1), 1)
+        equal |= {"train.shots": shots, "train.queries": rows - shots}
+        if not method_of(entry.method).has_network:
+            equal = {key: value for key, value in equal.items() if not key.startswith("model.")}
+        return load_config(
+            named, {**equal, **own, **entry.settings}, swept=equal.keys() | {"model.name"}
+        )
+
+
+def _shared(config: ConfigDict) -> dict[str, Any]:
+    """The network's layers, the episodes and the budget. Stochastic units belong to a method."""
+    keys = {"model.name", *keys_with(Role.NETWORK), *keys_with(Role.EPISODES)} - {
+        "model.activation"
+    }
+    keys |= {f"train.{name}" for name in _BUDGET}
+    flat = flatten(config).items()
+    return {key: x for key, x in flat if key in keys or key.startswith(("data.", "augment."))}
+
+
+def _usual_grid(config: ConfigDict) -> Grid:
+    keys = ["train.learning_rate"] * bool(config.train.steps)
+    keys += [f"learner.{name}" for name in _OWN_RATES if config.learner.get(name)][:1]
+    factors = [1 / 3, 1, 3] if len(keys) == 2 else np.geomspace(1 / 9, 9, _TRIALS)
+    return {key: [float(f"{factor * config[key]:.3g}") for factor in factors] for key in keys}
+
+
+def _trials(config: ConfigDict, grid: Grid) -> Sequence[Group]:
+    return sweeps.plan_sweep(config, grid or {"seed": [config.seed]}, _NO_TEST)
+
+
+def _trial(outcome: Json | Exception, values: Json) -> Setting:
+    if isinstance(outcome, Exception):
+        return Setting([{"status": "diverged"}], values)
+    row = {f"validation_{name}": score for name, score in outcome["validation"].items()}
+    row |= {name: outcome[name] for name in ("metric", "higher_is_better")}
+    return Setting([row | {"status": "finished"}], values)

@@ -1,0 +1,81 @@
+import json
+
+import pandas as pd
+import pytest
+
+import metaprox
+from metaprox import Comparison, Entry, InputError
+from metaprox.cli.main import main
+from metaprox.configs.methods import METHODS
+
+
+@pytest.mark.parametrize("preset", ["sinusoid", "omniglot:reptile,20w1s", "mini_imagenet:5w1s"])
+def test_every_method_gets_one_network_one_budget_and_as_many_trials(preset):
+    usable = [name for name, own in METHODS.items() if own.has_network]
+    usable = [name for name in usable if METHODS[name].regression or preset != "sinusoid"]
+    plans = Comparison(config=preset, entries={name: name for name in usable}).plan()
+
+    def terms(config):
+        train, rows = config.train, config.train.shots + config.train.queries
+        budget = train.steps, train.tasks, train.get("ways") or config.data.get("ways"), rows
+        return config.model.widths, config.model.stem, budget, config.eval.queries, str(config.data)
+
+    assert {terms(config) for config, _ in plans.values()} == {terms(plans["reptile"][0])}
+    assert plans["reptile"][0].train.steps == metaprox.preset(preset).train.steps
+    assert plans["stoch_lwta_ml"][0].model.activation == "stochastic_lwta"
+    assert list(plans["maml"][1]) == ["train.learning_rate", "learner.inner_learning_rate"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"train.learning_rate": [1, 2]}, "a has 9, b has 2"),
+        ({"train.steps": range(1, 10)}, "held equal"),
+    ],
+)
+def test_unequal_terms_are_refused(grid, message):
+    with pytest.raises(InputError, match=message):
+        Comparison(
+            config="sinusoid", entries={"a": "maml", "b": Entry("reptile", grid=grid)}
+        ).plan()
+
+
+def test_the_command_tunes_reruns_and_pairs(tmp_path, tiny, capsys):
+    keys = tiny | {"train.steps": 40, "train.validate_every": 40, "train.log_every": 20}
+    words = ["sweep", "--config=sinusoid:reptile", f"--workdir={tmp_path}", "--seeds=2"]
+    words += [f"--config.{key}={value}" for key, value in keys.items()]
+    words += ["--methods=reptile,prox_head", "--config.learner.test_steps=4"]
+    words += [
+        "--grid=reptile:learner.inner_learning_rate=1e-9,0.02;prox_head:learner.prox_strength=0.01,1e6"
+    ]
+    assert main(words) == 0
+    text, table = (
+        capsys.readouterr().out,
+        pd.read_csv(tmp_path / "comparison.csv", index_col="name"),
+    )
+    assert table.chosen.tolist() == [
+        "learner.inner_learning_rate=0.02",
+        "learner.prox_strength=0.01",
+    ]
+    assert "Warning for prox_head: learner.prox_strength=0.01 is at the edge" in text
+    runs = metaprox.reports.results(tmp_path)
+    assert sorted(runs.seed) == [1, 1, 2, 2] and set(runs.episodes) == {20}
+    means = runs.groupby("method").test_mean.mean()
+    assert table.difference["prox_head"] == pytest.approx(means["prox_head"] - means["reptile"])
+    trials = list(tmp_path.glob(".tuning/*/*/results.json"))
+    assert [json.loads(file.read_text())["episodes"] for file in trials] == [2] * 4
+    stamps = [file.stat().st_mtime_ns for file in trials]
+    assert main(words) == 0 and capsys.readouterr().out == text
+    assert stamps == [file.stat().st_mtime_ns for file in trials]
+
+
+def test_a_file_names_its_rows(tmp_path, capsys):
+    (file := tmp_path / "pulls.py").write_text(
+        "import metaprox\n\n"
+        "def get_comparison():\n"
+        "    robust = metaprox.Entry('minibatch_prox', {'learner.regularizer': 'l21'})\n"
+        "    return metaprox.Comparison(config='sinusoid', entries={'a': 'maml', 'ℓ2,1': robust})\n"
+    )
+    assert main(["sweep", f"--config={file}", "--dry_run"]) == 0
+    assert "ℓ2,1: train.learning_rate=" in capsys.readouterr().out
+    assert main(["sweep", "--config=sinusoid", "--dry_run"]) == 2
