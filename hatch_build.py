@@ -15,7 +15,7 @@ FOLDER = Path("metaprox/layers/native")
 PROCESSORS = {"portable": "baseline"}
 if platform.machine() == "x86_64":
     PROCESSORS = {"avx2": "x86_64_v3", "avx512": "x86_64_v4", "avx512_bf16": "x86_64_v4+avx512bf16"}
-FLAGS = "-O2 -shared -s -fvisibility=hidden -ffp-contract=fast -fms-extensions -w"
+FLAGS = "-O2 -shared -s -fvisibility=hidden -ffp-contract=fast -fenable-matrix -fms-extensions -w"
 
 
 class Kernels(BuildHookInterface):

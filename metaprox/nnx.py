@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from metaprox.core.types import PyTree
-from metaprox.models.nnx import sown_terms
+from metaprox.models.nnx import sow_if_captured, sown_terms
 from metaprox.models.stochastic import Noise
 
 
@@ -43,9 +43,9 @@ class _Layer(nnx.Module):
         deterministic = self.deterministic if deterministic is None else deterministic
         outputs, terms = self.noise.apply(params, inputs, self.rngs, deterministic)
         if "weight_kl" in terms:  # It counts once, however often the layer is called.
-            self.sow(nnx.Intermediate, "weight_kl", terms["weight_kl"], lambda _, new: new)
+            sow_if_captured(self, "weight_kl", terms["weight_kl"], lambda _, new: new)
         if "winner_kl" in terms:
-            self.sow(nnx.Intermediate, "winner_kl", terms["winner_kl"])
+            sow_if_captured(self, "winner_kl", terms["winner_kl"])
         return outputs
 
     def set_view(self, deterministic: bool | None = None) -> None:

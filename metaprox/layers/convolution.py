@@ -25,15 +25,7 @@ from metaprox.switches import is_on
 def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
     """`layers.convolve`, through the primitive."""
     (n, h, w, _), f = inputs.shape, kernel.shape[3]
-    if (
-        len(
-            {
-                (jax.typeof(x).update(shape=(), weak_type=False, sharding=None))
-                for x in (inputs, kernel)
-            }
-        )
-        > 1
-    ):
+    if _kind(inputs) != _kind(kernel):
         # Adding zero gives both one dtype and, under `shard_map`, the same varying axes.
         zero = jnp.zeros_like(inputs, shape=()) + jnp.zeros_like(kernel, shape=())
         inputs, kernel = inputs + zero, kernel + zero
@@ -41,6 +33,11 @@ def convolve(inputs: jax.Array, kernel: jax.Array, *, stride: int) -> jax.Array:
     # As `lax.conv` does, it keeps this setting for its derivatives and for its lowering.
     params = {"shapes": shapes, "stride": stride, "precision": jax.default_matmul_precision.value}
     return _product_p.bind(inputs, kernel, result=OUTPUTS, **params)
+
+
+def _kind(values: jax.Array) -> tuple[Any, ...]:
+    aval = jax.typeof(values)
+    return aval.dtype, getattr(aval, "manual_axis_type", None) or getattr(aval, "vma", None)
 
 
 def _at_precision(
@@ -58,7 +55,9 @@ def _lower(context: Any, *operands: Any, platform: str, **params: Any) -> Any:
     elif platform != "cpu" or context.module_context.lowering_parameters.for_export:
         form = _with_lax
     elif native.available() and context.avals_in[0].dtype.itemsize <= 4:
-        form = _compiled
+        layout = context.module_context.axis_context
+        devices = layout.mesh.size if hasattr(layout, "mesh") else layout.num_devices
+        form = functools.partial(_compiled, threads=max(1, native.cores() // devices))
     else:
         form = _with_patches
     lower = mlir.lower_fun(functools.partial(_at_precision, form), multiple_results=False)

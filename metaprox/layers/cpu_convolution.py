@@ -14,6 +14,7 @@ from metaprox.layers import native
 
 INPUTS, KERNEL, OUTPUTS = range(3)
 Shapes = tuple[tuple[int, ...], ...]
+_PER_THREAD = 4_000_000  # Handing over fewer multiplications than this costs more than it saves.
 
 
 class _Sizes(NamedTuple):
@@ -25,6 +26,7 @@ class _Sizes(NamedTuple):
     c: int
     f: int
     stride: int
+    parts: int
 
     @property
     def tiles(self) -> int:
@@ -38,10 +40,6 @@ class _Sizes(NamedTuple):
     def depth(self) -> int:
         return self.kh * self.kw * self.c
 
-    @property
-    def parts(self) -> int:
-        return native.parts_for(self.images, self.pixels * self.depth * self.f)
-
 
 def product(
     build: native.Build,
@@ -52,11 +50,13 @@ def product(
     shapes: Shapes,
     stride: int,
     paired: bool,
+    threads: int,
 ) -> jax.Array:
     """The factor `result` of `shapes`, from the other two. `paired` multiplies in bfloat16."""
-    s = _Sizes._make((*shapes[INPUTS][:3], *shapes[KERNEL], stride))
+    s = _Sizes._make((*shapes[INPUTS][:3], *shapes[KERNEL], stride, threads))
     if 0 in s:
         return jnp.zeros(shapes[result], jnp.float32)
+    s = s._replace(parts=max(1, min(threads, s.images, s.pixels * s.depth * s.f // _PER_THREAD)))
     # A tile takes 36 products and its transforms, and the kernel's costs as much as 4 tiles.
     pays = 54 * (s.tiles + 4) < 9 * s.pixels and min(s.c, s.f) >= 16
     form = _winograd if pays and (s.kh, s.kw, stride) == (3, 3, 1) else _direct
@@ -67,19 +67,18 @@ def product(
 def _winograd(
     build: native.Build, first: jax.Array, second: jax.Array, result: int, s: _Sizes, paired: bool
 ) -> jax.Array:
-    if result == INPUTS:
-        first, second, s = second, first[::-1, ::-1].swapaxes(2, 3), s._replace(c=s.f, f=s.c)
+    first, second = (second, first) if result == INPUTS else (first, second)
     first, second = _whole(build, first, 3), _whole(build, second, 3)
     second = second if result == KERNEL else _whole(build, second, 2)
-    s = s._replace(c=first.shape[3], f=second.shape[3])
+    s = s._replace(c=first.shape[3], f=second.shape[2 if result == INPUTS else 3])
     # A large kernel is transformed a few filters at a time, for many tiles each.
     chunk, block = (30, s.f) if s.c * s.f <= 256 * 160 else (120, 32)
-    scratch = 36 * (chunk * (s.c + block + 32) + s.c * (block + 16) + 96)
+    scratch = 36 * (chunk * (s.c + block + 32) + (s.c + 4) * (block + 16) + 96)
     name, shape = "winograd_outputs", [s.images, s.h, s.w, s.f]
     if result == KERNEL:
-        name, shape = "winograd_kernel", [s.parts, 3, 3, s.c, s.f]
-    sizes = s._asdict() | {"chunk": chunk, "block": block, "scratch": scratch, "parts": s.parts}
-    return build.call(name, [first, second], [shape], paired=paired, **sizes)[0]
+        name, shape = "winograd_kernel", [1 if block < s.f else s.parts, 3, 3, s.c, s.f]
+    sizes = s._asdict() | {"chunk": chunk, "block": block, "reversed": result == INPUTS}
+    return build.call(name, [first, second], [shape], scratch=scratch, paired=paired, **sizes)[0]
 
 
 def _direct(
@@ -97,8 +96,8 @@ def _direct(
     chunk = 96
     padded = math.ceil(s.images / s.parts) * (s.h + s.kh) * (s.w + s.kw) * s.c
     scratch = padded + chunk * (s.depth + s.f + 96) + paired * (s.depth + 64) * (s.f + 64) + 32
-    sizes = s._asdict() | {"chunk": chunk, "scratch": scratch, "parts": s.parts}
-    return build.call(name, [first, second], [shape], paired=paired, **sizes)[0]
+    sizes = s._asdict() | {"chunk": chunk, "block": s.f}
+    return build.call(name, [first, second], [shape], scratch=scratch, paired=paired, **sizes)[0]
 
 
 def _whole(build: native.Build, values: jax.Array, axis: int) -> jax.Array:

@@ -125,7 +125,9 @@ def _apart(equation: Any, operands: list[Any]) -> list[Any] | None:
     if name in ("slice", "squeeze", "reshape") and not (name == "reshape" and params["dimensions"]):
         new, old = equation.outvars[0].aval.shape, first.weight.shape
         if len(new) > 1 and (math.prod(new), new[-1]) == (math.prod(old), old[-1]):
-            return [first._replace(weight=first.weight.reshape(new), a=first.a.reshape(*new[:-1], -1))]
+            return [
+                first._replace(weight=first.weight.reshape(new), a=first.a.reshape(*new[:-1], -1))
+            ]
     if name == "transpose" and first.weight.ndim == 2:
         return [_Sum(first.path, first.weight.T, first.b.T, first.a.T)]
     if name == "gather":  # A lookup of whole rows, by indices that nothing adapts.

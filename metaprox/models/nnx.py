@@ -38,7 +38,7 @@ class NNXActivate(nnx.Module):
         """Returns an array shaped like `inputs`."""
         outputs, kl = activate(self.activation, inputs, self.rngs, train=not self.deterministic)
         if kl is not None:
-            self.sow(nnx.Intermediate, _KL, kl)
+            sow_if_captured(self, _KL, kl)
         return outputs
 
 
@@ -78,6 +78,12 @@ def from_nnx(build: Callable[[nnx.Rngs], Any]) -> Model:
         return Output(value=value, penalty=penalty, penalty_offsets=rows - mean)
 
     return Model(init=init, apply=apply)
+
+
+def sow_if_captured(module: nnx.Module, name: str, term: jax.Array, *reduce: Any) -> None:
+    """Sows under `nnx.capture`. Elsewhere each call would add to the module, and compile it anew."""
+    if hasattr(module, "__captures__"):
+        module.sow(nnx.Intermediate, name, term, *reduce)
 
 
 def sown_terms(sown: Any, name: str) -> dict[str, jax.Array]:

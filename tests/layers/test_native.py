@@ -53,14 +53,19 @@ def test_the_install_has_a_build_for_this_processor():
 @pytest.mark.parametrize(("build", "paired"), FORMS, ids=lambda x: getattr(x, "name", x))
 @pytest.mark.parametrize("threads", [1, 3])
 def test_all_three_products_are_right(monkeypatch, build, paired, threads):
-    monkeypatch.setattr(native, "parts_for", lambda images, _: min(images, threads))
+    monkeypatch.setattr(cpu_convolution, "_PER_THREAD", 1)
     rng = np.random.default_rng(0)
     for images, kernel, stride in cases():
         outputs = (images[0], -(-images[1] // stride), -(-images[2] // stride), kernel[3])
         shapes = images, kernel, outputs
         factors = [rng.standard_normal(shape, np.float32) for shape in shapes]
         product = functools.partial(
-            cpu_convolution.product, build, shapes=shapes, stride=stride, paired=paired
+            cpu_convolution.product,
+            build,
+            shapes=shapes,
+            stride=stride,
+            paired=paired,
+            threads=threads,
         )
 
         def each(*x, product=product):

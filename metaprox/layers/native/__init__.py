@@ -22,9 +22,8 @@ BUILDS = {
     "portable": (set(), 4),
 }
 # The fields of `Sizes` in ffi.h, and the floats that it keeps at the start of the scratch.
-_SIZES = ("parts", "scratch", "images", "h", "w", "c", "kh", "kw", "f", "stride", "chunk", "block")
+_SIZES = "parts scratch images h w c kh kw f stride chunk block reversed paired"
 _JOB_FLOATS = 128
-_OPERATIONS_PER_THREAD = 4_000_000  # Handing over less than this costs more than it saves.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,15 +48,14 @@ class Build:
         operands: Sequence[jax.Array],
         results: Sequence[Sequence[int]],
         *,
-        paired: bool = False,
-        scratch: int = 0,
+        scratch: int,
         **sizes: int,
     ) -> Sequence[jax.Array]:
         """The float32 `results`, by shape. Each of the `parts` gets `scratch` floats."""
         sizes["scratch"] = 16 * math.ceil(scratch / 16)
         shapes = [*results, [_JOB_FLOATS + sizes["parts"] * sizes["scratch"]]]
         kinds = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
-        listed = np.array([*(sizes.get(name, 0) for name in _SIZES), paired], np.int64)
+        listed = np.array([sizes.get(name, 0) for name in _SIZES.split()], np.int64)
         return jax.ffi.ffi_call(_registered(self.name, kernel), kinds)(*operands, sizes=listed)[:-1]
 
 
@@ -69,11 +67,9 @@ def available() -> tuple[Build, ...]:
     return tuple(Build(name) for name in runnable if _file(name).exists())
 
 
-def parts_for(images: int, operations: int) -> int:
-    """How many threads share a kernel's images: the cores that are no other device's."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    free = cores // jax.local_device_count("cpu")
-    return max(1, min(free, images, operations // _OPERATIONS_PER_THREAD))
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _file(build: str) -> Path:

@@ -23,9 +23,12 @@ typedef struct {
   void *future;
 } Call;
 
-// A kernel works on one part of the images. Parts run on XLA's threads, and share nothing.
+// A kernel works on one part of the images or, with a `block` below `f`, of the filters.
+// Parts run on XLA's threads, and share nothing.
 enum { MOST_ARRAYS = 8 };
-typedef struct { Int parts, scratch, images, h, w, c, kh, kw, f, stride, chunk, block, paired; } Sizes;
+typedef struct {
+  Int parts, scratch, images, h, w, c, kh, kw, f, stride, chunk, block, reversed, paired;
+} Sizes;
 typedef struct { Sizes; Int part, first; float *arrays[MOST_ARRAYS], *memory, *end; } Work;
 typedef struct {
   Work whole; void (*kernel)(Work); Api *api; Handle future; _Atomic Int started, finished;
@@ -37,8 +40,10 @@ static void run_part(void *shared) {
   Job *job = shared;
   Work work = job->whole;
   work.part = job->started++;
-  work.first = work.images * work.part / work.parts;
-  work.images = work.images * (work.part + 1) / work.parts - work.first;
+  if (work.block >= work.f) {
+    work.first = work.images * work.part / work.parts;
+    work.images = work.images * (work.part + 1) / work.parts - work.first;
+  }
   work.memory += JOB_FLOATS + work.part * work.scratch;
   work.end = work.memory + work.scratch;
   job->kernel(work);

@@ -122,8 +122,31 @@ INLINE void warm_tiles(Work s, float *images, Int channels, Int start, Int share
   warm(images + s.first * image + start * image / each + 5 * s.w * channels + share * floats, floats);
 }
 
+INLINE Int first_filter(Work s) { return s.block < s.f ? s.part * s.block : 0; }
+
 INLINE Square taps_at(Work s, float *first) {
   return (Square){first, .row = 3 * s.c * s.f, .column = s.c * s.f};
+}
+
+// Expands `width` filters from `f`. A `reversed` kernel is [3, 3, f, c] and is turned about, which
+// gives the gradient of the inputs. That is done here, a few channels at a time, in `turned`.
+static void expand_kernel(Work s, Int f, Int width, Places kernel, float *turned) {
+  typedef float Block __attribute__((matrix_type(LANES, LANES)));
+  FOR_STEPS(c, s.c, LANES) {
+    if (s.reversed) FOR(tap, 9) FOR_STEPS(j, width, LANES) {
+      float *source = s.arrays[1] + ((8 - tap) * s.f + f + j) * s.c + c;
+      FOR(i, LANES) warm(source + i * s.c + 16, 1);
+      Block block = __builtin_matrix_column_major_load(source, LANES, LANES, s.c);
+      __builtin_matrix_column_major_store(
+          __builtin_matrix_transpose(block), turned + tap * LANES * width + j, width);
+    }
+    FOR(i, LANES) {
+      Square taps = {turned + i * width, .row = 3 * LANES * width, .column = LANES * width};
+      taps = s.reversed ? taps : taps_at(s, s.arrays[1] + (c + i) * s.f + f);
+      if (!s.reversed) FOR(tap, 9) warm(taps.grid + tap * taps.column + 4 * s.f, width);
+      expand(taps, 3, false, width, kernel, c + i);
+    }
+  }
 }
 
 // images [n, h, w, c], kernel [3, 3, c, f] -> [n, h, w, f]
@@ -131,13 +154,14 @@ KERNEL(winograd_outputs) {
   Int tiles = s.images * ceiling(s.h, 4) * ceiling(s.w, 4);
   Places inputs = take_places(&s, s.chunk, s.c), outputs = take_places(&s, s.chunk, s.block);
   Places kernel = take_places(&s, s.c, s.block);
-  FOR_STEPS(f, s.f, s.block) {
+  float *turned = take(&s, 9 * LANES * s.block);
+  for (Int first = first_filter(s), f = first; f < s.f; f += s.parts * s.block) {
     Int width = least(s.block, s.f - f);
-    FOR(c, s.c) expand(taps_at(s, s.arrays[1] + c * s.f + f), 3, false, width, kernel, c);
+    expand_kernel(s, f, width, kernel, turned);
     if (s.paired) FOR(i, 36) pair_rows(place(kernel, i), place(kernel, i), s.c, width);
     FOR_STEPS(start, tiles, s.chunk) {
       Int count = least(s.chunk, tiles - start);
-      bool is_new = !f || tiles > s.chunk;
+      bool is_new = f == first || tiles > s.chunk;
       if (is_new) visit_tiles(s, s.arrays[0], s.c, s.c, start, count, inputs, 6, expand);
       FOR(i, 36) {
         warm_tiles(s, s.arrays[0], s.c, start + s.chunk, i);
@@ -151,16 +175,16 @@ KERNEL(winograd_outputs) {
   }
 }
 
-// images [n, h, w, c], cotangent [n, h, w, f] -> each part's [3, 3, c, f]
+// images [n, h, w, c], cotangent [n, h, w, f] -> [3, 3, c, f], for each part of the images
 KERNEL(winograd_kernel) {
   Int tiles = s.images * ceiling(s.h, 4) * ceiling(s.w, 4);
   Places inputs = take_places(&s, s.chunk, s.c), outputs = take_places(&s, s.chunk, s.block);
   Places kernel = take_places(&s, s.c, s.block);
-  FOR_STEPS(f, s.f, s.block) {
+  for (Int first = first_filter(s), f = first; f < s.f; f += s.parts * s.block) {
     Int width = least(s.block, s.f - f);
     FOR_STEPS(start, tiles, s.chunk) {
       Int count = least(s.chunk, tiles - start);
-      bool is_new = !f || tiles > s.chunk;
+      bool is_new = f == first || tiles > s.chunk;
       if (is_new) visit_tiles(s, s.arrays[0], s.c, s.c, start, count, inputs, 6, expand);
       visit_tiles(s, s.arrays[1] + f, s.f, width, start, count, outputs, 4, expand);
       FOR(i, 36) {
@@ -172,7 +196,7 @@ KERNEL(winograd_kernel) {
                  width, start, s.paired);
       }
     }
-    float *gradient = s.arrays[2] + s.part * 9 * s.c * s.f + f;
+    float *gradient = s.arrays[2] + (s.block < s.f ? f : s.part * 9 * s.c * s.f);
     FOR(c, s.c) contract(taps_at(s, gradient + c * s.f), 3, false, width, kernel, c);
   }
 }
