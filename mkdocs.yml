@@ -36,6 +36,7 @@ nav:
       - datasets.md
       - reinforcement.md
       - own-code.md
+      - any-model.md
       - runs.md
       - sweeps-and-clusters.md
       - reports.md

@@ -1,1 +1,1 @@
-"""The parts of `speed.py`: the workloads, each library's side, the timing and the report."""
+"""The speed benchmark: the workloads, each library's side, the timing and the table."""

@@ -79,7 +79,8 @@ def measure(contenders: Mapping[str, Sequence[str]], *, at_once: int = 1) -> Fig
         for _ in range(ROUNDS):
             for entry, process in processes.items():
                 if sum(samples[entry]) < SLOW_SECONDS:
-                    samples[entry].append(process.submit(timing.sample).result())
+                    least = WORKLOADS[entry[0]].least_steps
+                    samples[entry].append(process.submit(timing.sample, least).result())
     for (name, who), seconds in samples.items():
         ms = [1e3 * sample for sample in seconds]
         times = {"step_ms": statistics.median(ms), "fastest_ms": min(ms), "slowest_ms": max(ms)}

@@ -65,9 +65,9 @@ def prepare(
     return result | {"peak_mb": max(peak, compiling_peak), "step_mb": peak - at_rest}
 
 
-def sample() -> float:
+def sample(least_steps: int = 1) -> float:
     """Seconds per step of the contender that this process has prepared."""
-    return _seconds_per_step(_prepared[0], _steps_per_sample())
+    return _seconds_per_step(_prepared[0], max(_steps_per_sample(), least_steps))
 
 
 @functools.cache

@@ -23,6 +23,8 @@ class Workload:
     `evaluate` adapts and predicts without a meta-gradient. One way means sinusoid regression.
     `protonets` and `prox_head` take no steps, and `muon` is their outer optimiser in a record.
     `policy` is MAML in 2D navigation, whose shots and queries are trajectories.
+    A timed call takes `least_steps` or more. Training takes many steps a call, which matters where
+    a call's memory is large enough to be faulted in anew.
     """
 
     method: Literal[
@@ -46,6 +48,7 @@ class Workload:
     prox_strength: float = 0.0
     folds: int | None = None
     muon: bool = False
+    least_steps: int = 1
 
     @property
     def regression(self) -> bool:
@@ -130,7 +133,7 @@ WORKLOADS = {
     ),
     "resnet12_protonets": Workload(
         method="protonets", network="resnet12", inputs=(32, 32, 3), widths=(64, 160, 320, 640),
-        activation="leaky_relu", tasks=1, shots=1, queries=5,
+        activation="leaky_relu", tasks=1, shots=1, queries=5, least_steps=5,
     ),
     "omniglot_record": dataclasses.replace(
         _RECORD, inputs=(28, 28, 1), widths=(16, 32, 32), depths=(1, 2, 2),

@@ -67,7 +67,8 @@ def study(lab: Lab) -> Page:
     page.table(
         ("Method", "Inner steps, training / test", "Time, training / test", "Published"), rows
     )
-    by_size = seconds(lab, task_batch.sized_arms(lab))
+    dense = arms.stoch_lwta_ml(lab, "dense")
+    by_size = seconds(lab, {n: dense | {"train.tasks": n} for n in sorted(task_batch.SIZES)})
     page.text(
         "An outer step of the dense StochLWTA-ML, as a ratio to that of 50 tasks. The slides have "
         "nearly the same time from 25 to 100."

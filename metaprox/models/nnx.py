@@ -81,7 +81,7 @@ def from_nnx(build: Callable[[nnx.Rngs], Any]) -> Model:
 
 
 def sow_if_captured(module: nnx.Module, name: str, term: jax.Array, *reduce: Any) -> None:
-    """Sows under `nnx.capture`. Elsewhere each call would add to the module, and compile it anew."""
+    """Sows under `nnx.capture`. Elsewhere each call would grow the module, and compile anew."""
     if hasattr(module, "__captures__"):
         module.sow(nnx.Intermediate, name, term, *reduce)
 

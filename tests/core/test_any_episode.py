@@ -1,4 +1,4 @@
-"""Inputs of several parts, targets that are sequences, scores of one's own, and weights of tasks."""
+"""Inputs of several parts, sequences as targets, scores of one's own, and weights of tasks."""
 
 import dataclasses
 from typing import NamedTuple

@@ -40,7 +40,9 @@ GIVEN = {
     "runs/maml": "train --config=sinusoid:maml",
     "runs/sweep": "sweep --config=sinusoid --grid=learner.name=prox_head,reptile",
 }
-NEEDS_MORE = re.compile(r"--slurm|--cluster|--coordinator|imagenet|tfds/|cifar|fc100|gapminder")
+NEEDS_MORE = re.compile(
+    r"://|clinc150|--slurm|--cluster|--coordinator|imagenet|tfds/|cifar|fc100|gapminder"
+)
 
 
 @pytest.fixture(autouse=True)

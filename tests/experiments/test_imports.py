@@ -20,6 +20,7 @@ ALLOWED = {
     "speed/accelerator.py": {"metaprox.configs.methods.METHODS", "metaprox.switches.SWITCHES"},
     "speed/metaprox_side.py": {
         "metaprox.core.minibatches.minibatches",
+        "metaprox.layers.native",
         "metaprox.layers.noise",
         "metaprox.runs.layout.Layout",
         "metaprox.runs.layout.choose_layout",

@@ -27,6 +27,19 @@ def test_a_page_says_what_the_ledger_holds(name):
     assert (FIGURES / picture_name(name)).exists() == ("](figures/" in text)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "characters",
+        "minibatchprox.strength",
+        *(f"stochlwta.{x}" for x in ("ablations", "same_size", "task_batch")),
+    ],
+)
+def test_a_comparisons_file_gives_each_row_a_config_of_its_own(name):
+    plans = importlib.import_module(name).get_comparison().plan()
+    assert len({config_digest(config) for config, _ in plans.values()}) == len(plans)
+
+
 RECORDS = Ledger(RESULTS / "ledger.jsonl").records()
 
 

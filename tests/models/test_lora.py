@@ -129,9 +129,11 @@ found = []
 for weights, own in ((params, None), (split, mesh)):
     solver = metaprox.Solver(optimizer=optax.sgd(0.01), steps=2)
     learner = learners.maml(models.lora(model, weights, match="dense_1"), solver)
-    trainer = metaprox.Trainer(learner=learner, optimizer=optax.sgd(0.1), tasks_per_step=3, mesh=own)
+    outer = optax.sgd(0.1)
+    trainer = metaprox.Trainer(learner=learner, optimizer=outer, tasks_per_step=3, mesh=own)
     state, _ = trainer.run(trainer.init(key, tasks), key, tasks, steps=3)
-    tested = metaprox.evaluate(learner, state.meta, metaprox.FixedEpisodes(tasks, count=5), mesh=own)
+    episodes = metaprox.FixedEpisodes(tasks, count=5)
+    tested = metaprox.evaluate(learner, state.meta, episodes, mesh=own)
     found.append(np.append(state.meta.params["body"]["dense_1"]["kernel"]["b"], tested.scores))
 np.testing.assert_allclose(*found, rtol=1e-3, atol=1e-6)
 program = metaprox.jit(trainer.step).lower(state, key, tasks).compile().as_text()
