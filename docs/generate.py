@@ -118,7 +118,8 @@ def preset_table() -> str:
 def api_entries() -> str:
     """An instruction to mkdocstrings for each public name."""
     found = pkgutil.walk_packages(metaprox.__path__, "metaprox.")
-    packages = [importlib.import_module(each.name) for each in found if each.ispkg]
+    names = [each.name for each in found if each.ispkg]
+    packages = map(importlib.import_module, sorted([*names, "metaprox.linen", "metaprox.nnx"]))
     sections = []
     for package in (package for package in packages if hasattr(package, "__all__")):
         lines = [f"## `{package.__name__}`\n\n"]

@@ -11,7 +11,10 @@ import jax
 import jax.numpy as jnp
 
 from metaprox.core.types import PyTree, Scalar
+from metaprox.errors import InputError
 from metaprox.models.stochastic import Noise
+
+__all__ = ["GaussianConv", "GaussianDense", "LWTAConv", "LWTADense", "penalty"]
 
 
 class _Layer(nn.Module):
@@ -76,7 +79,8 @@ class LWTADense(_Layer):
     If `deterministic`, the largest wins; with `always_sample` as well, an exact draw does.
 
     Attributes:
-        block_size: J, the units that compete. It divides `features`.
+        block_size: J, the units that compete. It divides `features`, and a block holds every
+            (`features` / J)-th unit.
         gaussian: Whether the weights are Gaussian, or plain.
         temperature: τ of the Gumbel-softmax that stands in for the draw in training.
         winner_kl_weight: The weight of a row's KL[q(ξ) ‖ uniform], whose mean is `winner_kl`.
@@ -105,4 +109,9 @@ class LWTAConv(LWTADense, GaussianConv):
 
 def penalty(sown: PyTree) -> jax.Array:
     """The term to add to a loss, from what `apply(..., mutable="penalties")` gave."""
-    return sum(map(jnp.sum, jax.tree.leaves(sown.get("penalties"))), jnp.zeros(()))
+    if not (terms := jax.tree.leaves(sown.get("penalties"))):
+        raise InputError(
+            "Nothing was sown. Apply with mutable='penalties', and add 'penalties' to the "
+            "variable_axes of any nn.scan or nn.vmap."
+        )
+    return sum(map(jnp.sum, terms), jnp.zeros(()))

@@ -86,6 +86,8 @@ def _check_combination(config: ConfigDict, method: str) -> None:
         raise InputError("Tasks by group need other settings. Use `preset(NAME, task_column=...)`.")
     if record.needs_queries and not config.train.queries:
         raise InputError(f"{method} learns from queries, so train.queries must be at least 1.")
+    if config.data.get("weigh_by_size") and config.train.tasks == 1:
+        raise InputError("data.weigh_by_size has no effect unless train.tasks is above 1.")
     if config.data.get("sampler") == "meta_dataset":
         for key in filter(config.data.get, ("min_shots", "unlabelled")):
             raise InputError(f"data.sampler=meta_dataset draws the shots, so unset data.{key}.")

@@ -28,6 +28,9 @@ def row_count(inputs: Inputs) -> int:
     rows = {
         jax.tree_util.keystr(at): np.shape(x)[:1] for at, x in jax.tree.leaves_with_path(inputs)
     }
+    for at, part in jax.tree.leaves_with_path(inputs):
+        if isinstance(part, np.ndarray) and part.dtype.kind in "OSU":
+            raise InputError(f"inputs{jax.tree_util.keystr(at)} must be numbers, not {part.dtype}.")
     if len(counts := set(rows.values())) != 1 or () in counts:
         found = ", ".join(f"inputs{at} has {sum(count)}" for at, count in rows.items())
         raise InputError(f"All parts of the inputs need the same rows, but {found or 'none is'}.")

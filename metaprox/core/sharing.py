@@ -39,6 +39,16 @@ def shared(arrays: Any) -> Any:
     return jax.tree.map(one, arrays)
 
 
+def shared_by(function: Callable[[], Any]) -> list[Any]:
+    """The shared arrays that a function reads, found without compiling it."""
+    token = _TRACE.set(trace := _Trace({}, {}))
+    try:
+        jax.eval_shape(lambda: function())  # A new function, since a cached trace would read none.
+    finally:
+        _TRACE.reset(token)
+    return list(trace.unbound.values())
+
+
 class jit:  # noqa: N801
     """`jax.jit` for positional arguments, which adds to them a `lora` model's base weights.
 

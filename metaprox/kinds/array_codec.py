@@ -169,11 +169,14 @@ def _from_npz(path: Any, name: str) -> np.ndarray:
 
 
 def _numbers(values: Any, dtype: str, name: str, *, finite: bool = True) -> np.ndarray:
+    whole = "int" in dtype
     with contextlib.suppress(ValueError, TypeError):
         # Whole numbers cannot hold a NaN, so it would not be found later.
-        if np.isfinite(np.asarray(values, float)).all() or not (finite or "int" in dtype):
+        given = np.asarray(values, float)
+        is_finite = np.isfinite(given).all()
+        if is_finite and not (given % 1).any() if whole else is_finite or not finite:
             return np.asarray(values, dtype)
-    raise InputError(f"The {name} must be an array of finite numbers.")
+    raise InputError(f"The {name} must be an array of finite{', whole' * whole} numbers.")
 
 
 def _require_shape(array: np.ndarray, name: str, shape: list[int]) -> None:

@@ -72,14 +72,16 @@ def from_linen(module: nn.Module) -> Model:
 def _by_context(mode: Mode, method: Callable[..., Any], args: Any, kwargs: Any, call: Any) -> Any:
     """Calls a layer's `method` so that its statistics and its KL are those of the context rows."""
     layer = call.module if call.method_name == "__call__" else None
-    if isinstance(layer, Activate) and layer.activation.has_kl:
-        if not all(map(layer.is_mutable_collection, _SOWN[:2])):
-            raise InputError(
-                f"The KL of {'/'.join(layer.path)!r} would be lost. Add {_SOWN[0]!r} and "
-                f"{_SOWN[1]!r} to the variable_axes of the nn.scan or nn.vmap around it."
-            )
-        if args and mode.context is not None and len(args[0]) == len(mode.context):
-            kwargs = {"context": mode.context} | kwargs
+    by_row = isinstance(layer, Activate) and layer.activation.has_kl
+    sown = _SOWN[: 2 if by_row else hasattr(layer, "weight_kl_weight")]
+    if not all(call.module.is_mutable_collection(name) for name in sown):
+        raise InputError(
+            f"The KL of {'/'.join(call.module.path)!r} would be lost. Add "
+            f"{' and '.join(map(repr, sown))} to the variable_axes of the nn.scan or nn.vmap "
+            "around it."
+        )
+    if by_row and args and mode.context is not None and len(args[0]) == len(mode.context):
+        kwargs = {"context": mode.context} | kwargs
     if not isinstance(layer, nn.BatchNorm):
         return method(*args, **kwargs)
     scale: Any = layer.get_variable("params", "scale")

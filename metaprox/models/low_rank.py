@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
+from jax.sharding import Mesh, NamedSharding
 
 from metaprox import layers
 from metaprox.core.paths import by_path, with_leaves
@@ -36,12 +37,18 @@ def lora(
             more axes. By default all of those do.
         scale: Under Adam, it acts as a factor on the learning rate.
     """
-    base = by_path(params)
+    if not isinstance(model, Model):
+        raise InputError("lora takes a Model. Wrap a module in models.from_linen or from_nnx.")
+    base = {path: _freely_sharded(x) for path, x in by_path(params).items()}
     structure: Any = jax.tree.structure(params)
     if rank is not None and rank < 1:
         raise InputError(f"lora's rank must be at least 1, not {rank}.")
     able = [path for path, x in base.items() if x.ndim > 1 or rank is None]
-    if not (adapted := {path for path in able if re.search(match, path)}):
+    try:
+        adapted = {path for path in able if re.search(match, path)}
+    except re.error as error:
+        raise InputError(f"lora's match={match!r} is not a regular expression: {error}.") from None
+    if not adapted:
         raise InputError(f"lora's match={match!r} matches none of: {list_some(able, limit=12)}.")
 
     def init(key: jax.Array, inputs: PyTree) -> PyTree:
@@ -52,6 +59,7 @@ def lora(
             a = jax.random.normal(jax.random.fold_in(key, index), (*leading, rank))
             return {"a": a / math.prod(leading) ** 0.5, "b": jnp.zeros((rank, last))}
 
+        shared(base)  # So that a run can tell which weights it was trained on.
         each = enumerate(base.items())
         return with_leaves(params, [start(i, x) if p in adapted else None for i, (p, x) in each])
 
@@ -75,6 +83,16 @@ def lora(
     if model.objective:
         raise InputError("lora wraps a model's `apply`, and cannot reach into its own `objective`.")
     return dataclasses.replace(model, init=init, apply=apply)
+
+
+def _freely_sharded(weight: Any) -> Any:
+    """The same shards, on a mesh whose axes need not be named in every operation's types."""
+    if not isinstance(sharding := getattr(weight, "sharding", None), NamedSharding):
+        return weight
+    mesh: Any = sharding.mesh
+    if not mesh.explicit_axes:
+        return weight
+    return jax.device_put(weight, NamedSharding(Mesh(mesh.devices, mesh.axis_names), sharding.spec))
 
 
 class _Sum(NamedTuple):
@@ -120,6 +138,8 @@ def _apart(equation: Any, operands: list[Any]) -> list[Any] | None:
         return jax.checkpoint(
             lambda: [*map(_whole, _run(body, *operands))], policy=params["policy"]
         )()
+    if name in ("reshard", "mesh_cast"):  # JAX's own, where a weight enters a task's share.
+        return [first._replace(weight=operation(first.weight))]
     if name == "convert_element_type":
         return [_Sum(first.path, *map(operation, first[1:]))]
     if name in ("slice", "squeeze", "reshape") and not (name == "reshape" and params["dimensions"]):

@@ -34,6 +34,9 @@ class Noise:
         """For the `kernel`, which is its mean if it is Gaussian, the `bias` and any `rho`."""
         if self.block_size is not None and (self.block_size < 2 or features % self.block_size):
             raise InputError(f"{features} features cannot compete in blocks of {self.block_size}.")
+        for name in ("temperature", "initial_std"):
+            if isinstance(value := getattr(self, name), int | float) and not value > 0:
+                raise InputError(f"{name} must be above 0, not {value}.")
         if not isinstance(self.kernel_size, int | None):
             raise InputError(f"kernel_size is the side of a square, not {self.kernel_size}.")
         shape = (

@@ -25,7 +25,7 @@ _CHUNK = 256
 _BYTES_AT_ONCE = 2**20  # Of inputs, so that many small tasks can be answered together.
 _DIVERGED = (
     "The prediction is not finite: adaptation diverged. Look for values far outside the range of "
-    "the training data."
+    "the training data, such as an id that the model does not have."
 )
 
 

@@ -14,7 +14,7 @@ from metaprox.reports.formats import TextTable
 from metaprox.reports.frame import read_results
 from metaprox.reports.phrases import assignments, describe_test, interval, metric_title
 from metaprox.reports.scores import verdict
-from metaprox.reports.sweep_tables import edge_warnings
+from metaprox.reports.sweep_tables import budget, edge_warnings
 from metaprox.store.outputs import write_outputs
 
 
@@ -54,7 +54,10 @@ def write_paired(folder: Path, sweeps: Mapping[str, Path], tuning: Mapping[str, 
         records.append(record)
         rows.append([name, chosen, *cells, f"{setting.finished} of {len(setting.runs)}"])
     trials = [len(contest.settings) for contest in tuning.values()]
-    notes = ["Intervals are 95%, over seeds and episodes together."]
+    several = any(setting.finished > 1 for setting in scored.values())
+    notes = [f"Intervals are 95%, over {'seeds and episodes together' if several else 'episodes'}."]
+    notes += [f"{'Higher' if reference.higher_is_better else 'Lower'} is better."]
+    notes += [f"{first}: {budget(reference)}"]
     notes += [
         f"Each chose among {count} settings on validation, with another seed."
         for count in trials[:1]

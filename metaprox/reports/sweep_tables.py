@@ -36,7 +36,7 @@ class Section:
         if winner := contest.winner:
             fixed = f" ({assignments(contest.fixed)})" if contest.fixed else ""
             self.title = describe_test(winner.first) + fixed
-            self.budget, self.warnings = _budget(winner), _warnings(contest, winner)
+            self.budget, self.warnings = budget(winner), _warnings(contest, winner)
             means = {label: winner.mean(c) for c, label in _UNCERTAINTY.items()}
             self.uncertainty = {k: number(v, 3) for k, v in means.items() if v is not None}
             metrics = ", ".join(map(" ".join, self.uncertainty.items()))
@@ -119,7 +119,8 @@ def _heat_map(contest: Contest) -> Json | None:
     return keys | {"columns": axes[across], "rows": rows}
 
 
-def _budget(winner: Setting) -> str:
+def budget(winner: Setting) -> str:
+    """A sentence on its size, its training and its test."""
     test, seconds = winner.first, winner.mean("train_seconds")
     return (
         f"{test.parameters:,} parameters; {test.step:,} training steps in "

@@ -15,8 +15,9 @@ from metaprox import learners, models
 from metaprox.configs.keys import EVERY_RUN
 from metaprox.configs.methods import METHODS, method_of
 from metaprox.configs.presets import shipped_keys
-from metaprox.configs.user_code import call, find_function, short_name
+from metaprox.configs.user_code import call, find_function, is_own, short_name
 from metaprox.core import Batch, Learner, Model, Output, regularizers, with_head
+from metaprox.core.sharing import shared_by
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.kinds import DataCard
@@ -186,6 +187,22 @@ def state_shapes(config: ConfigDict, card: DataCard) -> TrainState:
         return trainer.start_from(trainer.learner.init(jax.random.key(0), example_support(card)))
 
     return jax.eval_shape(blank)
+
+
+def base_weights(config: ConfigDict, card: DataCard) -> list[float]:
+    """A few values of each array that an own model reads but no checkpoint holds."""
+    if not (is_own(config.model.name) or is_own(config.learner.name)):
+        return []
+    arrays = shared_by(
+        lambda: build_learner(config, card).init(jax.random.key(0), example_support(card))
+    )
+    places = (
+        np.unravel_index(np.linspace(0, x.size - 1, 8, dtype=int), x.shape or 1) for x in arrays
+    )
+    samples = (
+        np.asarray(jnp.atleast_1d(x)[at], float) for x, at in zip(arrays, places, strict=True)
+    )
+    return [value for sample in samples for value in sample.tolist()]
 
 
 def example_support(card: DataCard) -> Batch:

@@ -14,6 +14,7 @@ from metaprox.configs.key import Role
 from metaprox.configs.methods import method_of
 from metaprox.configs.own_sources import holding_sources
 from metaprox.configs.presets import keys_with
+from metaprox.configs.user_code import is_own
 from metaprox.errors import InputError, RunError
 from metaprox.reports import Contest, Setting
 from metaprox.reports.paired import write_paired
@@ -70,6 +71,8 @@ class Comparison:
         plans = {}
         for name, entry in self.entries.items():
             entry = entry if isinstance(entry, Entry) else Entry(entry)
+            if unpaired := set(entry.settings) & set(keys_with(Role.EPISODES)):
+                raise InputError(f"All are tested alike, so {name} cannot set {min(unpaired)}.")
             config = self._config(entry)
             plans[name] = config, _usual_grid(config) if entry.grid is None else entry.grid
             if fixed := {"seed", *_shared(config), *self.overrides} & set(plans[name][1]):
@@ -121,7 +124,7 @@ class Comparison:
         own = {k: v for k, v in self.overrides.items() if k in flatten(named) and k not in common}
         equal = {k: v for k, v in _shared(base).items() if flatten(named).get(k, v) != v}
         rows = (shots := base.train.shots or base.data.shots) + base.train.queries
-        if not method_of(entry.method).needs_queries:
+        if not (method_of(entry.method).needs_queries or is_own(entry.method)):
             shots = rows
         elif not base.train.queries:
             shots = max(min(base.data.shots, rows - 1), 1)

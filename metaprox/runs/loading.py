@@ -17,7 +17,7 @@ from metaprox.kinds.kind import episode_shape
 from metaprox.kinds.loading import Data, kind_of, load_data
 from metaprox.reinforcement import Policy
 from metaprox.runs import fitting
-from metaprox.runs.building import build_learner, build_policy, state_shapes
+from metaprox.runs.building import base_weights, build_learner, build_policy, state_shapes
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
 from metaprox.runs.scoring import Scorer
 from metaprox.store.folder import FilePath, Json
@@ -179,6 +179,8 @@ def changed_for_testing(
 
 def load_checkpoint(folder: RunFolder) -> Checkpoint:
     """A run's newest whole checkpoint."""
-    if checkpoint := Checkpoints(folder.path).restore(state_shapes(folder.config(), folder.card())):
+    config, card = folder.config(), folder.card()
+    folder.check_same_base(base_weights(config, card))
+    if checkpoint := Checkpoints(folder.path).restore(state_shapes(config, card)):
         return checkpoint
     raise InputError(f"{folder.path} has no checkpoint yet.")

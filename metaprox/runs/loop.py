@@ -17,6 +17,7 @@ from metaprox.core.paths import unfrozen
 from metaprox.core.types import Metrics
 from metaprox.evaluation import Evaluation
 from metaprox.reports.plots import TRAINING_METRICS
+from metaprox.runs.building import base_weights
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints
 from metaprox.runs.hosts import gather, on_first_host
 from metaprox.runs.interrupts import DeferredSignals, Interrupted
@@ -54,8 +55,9 @@ class ActiveRun:
         self.diverged: DivergedError | None = None
         self.row: Json = {"step": 0}
         folder.check_fits(self.config, scorer.data.card)
+        folder.check_same_base(base := base_weights(self.config, scorer.data.card))
         self.checkpoint = self._checkpoints.restore(start.last, set_aside=True) or start
-        folder.claim(self.config, scorer.data.card)
+        folder.claim(self.config, scorer.data.card, base)
         folder.mark_divergence()
         logs.rewind(folder, self.step)
         rows = [row for row in logs.read_rows(folder) if row["step"]]

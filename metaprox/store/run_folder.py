@@ -7,9 +7,11 @@ import json
 import logging
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from metaprox.configs.edits import flatten, put
@@ -102,13 +104,14 @@ class RunFolder(Folder):
             self.check_same_config(config)
             self.check_same_data(card)
 
-    def claim(self, config: ConfigDict, card: DataCard) -> None:
+    def claim(self, config: ConfigDict, card: DataCard, base_weights: Sequence[float] = ()) -> None:
         """Makes this the folder of a run. Call it while locked, after `check_fits`."""
         if not (self.path / "config.json").exists():
             version = importlib.metadata.version("metaprox")
             identity = {"format_version": FORMAT_VERSION, "metaprox": version}
             about = {"code": _fingerprints(config), "data": dataclasses.asdict(card)}
-            self.write("run.json", identity | about)
+            sample = {"base_weights": list(base_weights)} if base_weights else {}
+            self.write("run.json", identity | about | sample)
             for section in own_files(config):
                 for path, text in read_source(config[section].name).files.items():
                     place = ".py" if path == ENTRY else f"{IMPORTS_SUFFIX}/{path}"
@@ -126,6 +129,16 @@ class RunFolder(Folder):
             raise InputError(
                 f"The data has changed since {self.path} was made: its fingerprint was {was} and "
                 f"is now {now}."
+            )
+
+    def check_same_base(self, sample: Sequence[float]) -> None:
+        """Refuses base weights other than those that the run adapted, by a `sample` of them."""
+        was = (self.read("run.json") or {}).get("base_weights", sample)
+        # Weights that the model's file draws from a seed differ in rounding between machines.
+        if len(was) != len(sample) or not np.allclose(was, sample, rtol=1e-4, atol=1e-6):
+            raise InputError(
+                f"The base weights that the model of {self.path} gives to lora have changed since "
+                "it was trained. Put those back, or train in a new folder."
             )
 
     def check_same_config(self, config: ConfigDict) -> None:

@@ -160,12 +160,18 @@ class ClassTasks:
         found = jax.tree.map(
             lambda x: x[indices], self.images, is_leaf=lambda x: type(x) is HostRows
         )
-        return to_inputs(found)
+        return to_inputs(found, axes=jnp.ndim(indices))
 
 
-def to_inputs(stored: Inputs) -> Inputs:
-    """Stored inputs as a network sees them: unsigned 8-bit pixels are scaled to [0, 1]."""
-    return jax.tree.map(lambda x: x.astype(float) / 255 if x.dtype == np.uint8 else x, stored)
+def to_inputs(stored: Inputs, *, axes: int = 1) -> Inputs:
+    """Stored inputs as a network sees them: unsigned 8-bit pixels are scaled to [0, 1].
+
+    Among several parts, only images `[h, w, c]` after so many `axes` are pixels, and a mask is not.
+    """
+    least = axes + 3 if len(jax.tree.leaves(stored)) > 1 else 0
+    return jax.tree.map(
+        lambda x: x.astype(float) / 255 if x.dtype == np.uint8 and x.ndim >= least else x, stored
+    )
 
 
 def _transform(images: jax.Array, symmetry: jax.Array) -> jax.Array:

@@ -42,10 +42,11 @@ def meta_dataset_tasks(
         queries: The most queries of each class.
         stream: As for `class_tasks`.
     """
-    ways = min(ways, len(counts))
-    if not min_ways <= ways <= support:
+    if len(counts) < min_ways:
+        raise InputError(f"min_ways is {min_ways}, but there are only {len(counts)} classes.")
+    if not min_ways <= (ways := min(ways, len(counts))) <= support:
         raise InputError(
-            f"Episodes of {min_ways} to {ways} ways need so many classes, and as many support rows."
+            f"ways, {ways}, must lie from min_ways, {min_ways}, to support, {support}."
         )
     stored = class_tasks(images, counts, ways=ways, shots=1, queries=1, stream=stream)
     most = min(int(np.max(counts)), support + queries)

@@ -93,8 +93,9 @@ def _total(
         )
 
     indices = jnp.arange(devices * chunks * size).reshape(devices * chunks, size)
-    total_of = _shard(mesh_total, mesh, len(shared), split_output=False) if mesh else device_total
-    return total_of(indices, *shared)
+    if not mesh or devices == 1:  # XLA cannot sum over an axis of one beside a sharded model.
+        return device_total(indices, *shared)
+    return _shard(mesh_total, mesh, len(shared), split_output=False)(indices, *shared)
 
 
 def map_over(
@@ -132,6 +133,8 @@ def _shard(
     out_specs = split if split_output else PartitionSpec()
     in_specs = (split, *[PartitionSpec()] * shared)
     specs: PyTree = {"in_specs": in_specs, "out_specs": out_specs, "axis_names": set(axes)}
+    if len(axes) < len(mesh.axis_names):  # The compiler is to place the rest, even of `make_mesh`.
+        mesh = Mesh(mesh.devices, mesh.axis_names)
     return jax.shard_map(function, mesh=mesh, check_vma=False, **specs)
 
 

@@ -177,3 +177,14 @@ def test_meta_dataset_episodes_follow_their_recipe():
     ways, support, follows = np.transpose(sizes)
     assert set(ways) == set(range(3, 9)) and support.min() < 15 and 55 < support.max() <= 60
     assert follows.mean() > 0.7
+
+
+def test_among_several_parts_only_images_are_pixels():
+    rows = {"image": np.full((8, 2, 2, 1), 255, np.uint8), "mask": np.ones((8, 5), np.uint8)}
+    by_class = tasks.class_tasks(rows, [4, 4], ways=2, shots=1, queries=1)
+    by_group = tasks.table_tasks(rows, np.ones((8, 1), "f"), [4, 4], shots=2, queries=2)
+    for source in (by_class, by_group):
+        for part in source.sample(jax.random.key(0)).support.inputs.values():
+            np.testing.assert_allclose(part, 1, rtol=1e-6)
+    with pytest.raises(InputError, match=r"'name'\] must be numbers"):
+        tasks.class_tasks(rows | {"name": np.full(8, "a")}, [4, 4], ways=2, shots=1, queries=1)

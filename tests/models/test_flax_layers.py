@@ -128,3 +128,22 @@ def test_the_adapters_add_both_terms_to_the_penalty():
 def test_features_that_make_no_blocks_are_refused():
     with pytest.raises(InputError, match="5 features cannot compete in blocks of 2"):
         metaprox.nnx.LWTAConv(3, 5, rngs=nnx.Rngs(0))
+
+
+def test_options_that_mean_nothing_are_refused():
+    with pytest.raises(InputError, match="no option block_size"):
+        metaprox.nnx.GaussianDense(4, 4, block_size=2, rngs=nnx.Rngs(0))
+    with pytest.raises(InputError, match="temperature must be above 0"):
+        metaprox.nnx.LWTADense(4, 4, temperature=0.0, rngs=nnx.Rngs(0))
+
+
+def test_terms_that_a_map_would_lose_are_missed():
+    key, x = jax.random.key(0), jnp.ones((3, 4))
+    streams = {"params": False, "noise": True}
+    layer = nn.vmap(linen.GaussianDense, variable_axes={"params": None}, split_rngs=streams)(2)
+    params = layer.init(key, x)["params"]
+    _, sown = layer.apply({"params": params}, x, rngs={"noise": key}, mutable="penalties")
+    with pytest.raises(InputError, match="variable_axes"):
+        linen.penalty(sown)
+    with pytest.raises(InputError, match="would be lost"):
+        models.from_linen(layer).apply(params, key, x, train=True)

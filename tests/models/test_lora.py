@@ -113,12 +113,14 @@ def test_training_and_testing_lower_the_error():
 
 SHARDED = """
 import jax, numpy as np, optax, re
+import sys
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 import metaprox
 from metaprox import learners, models
 
 key, tasks = jax.random.key(0), metaprox.tasks.Sinusoids(shots=4, queries=4)
-mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("tasks", "model"))
+shape, names = (int(sys.argv[1]), 4 // int(sys.argv[1])), ("tasks", "model")
+mesh = Mesh([jax.devices()], names) if shape[0] == 1 else jax.make_mesh(shape, names)
 model = models.mlp([96, 128], outputs=1)
 params = model.init(key, np.ones((1, 1), "f"))
 split = jax.tree.map(lambda x: x, params)
@@ -137,13 +139,17 @@ for weights, own in ((params, None), (split, mesh)):
     found.append(np.append(state.meta.params["body"]["dense_1"]["kernel"]["b"], tested.scores))
 np.testing.assert_allclose(*found, rtol=1e-3, atol=1e-6)
 program = metaprox.jit(trainer.step).lower(state, key, tasks).compile().as_text()
-assert "f32[96,64]" in program and not re.search(r"f32\\[(96,128|128,96)\\]", program)
+assert f"f32[96,{128 // shape[1]}]" in program
+assert not re.search(r"f32\\[(96,128|128,96)\\]", program)
 """
 
 
-def test_sharded_weights_stay_sharded_on_a_mesh_of_tasks_by_model():
+@pytest.mark.parametrize("tasks", ["1", "2"])
+def test_sharded_weights_stay_sharded_on_a_mesh_of_tasks_by_model(tasks):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4"}
-    subprocess.run([sys.executable, "-c", SHARDED], env=environment, check=True)
+    command = [sys.executable, "-c", SHARDED, tasks]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert not done.returncode and "own copy" not in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("name", ["mpnet", "vit", "resnet"])
@@ -166,3 +172,30 @@ def test_a_match_of_nothing_lists_what_there_is():
     model = models.mlp([4])
     with pytest.raises(InputError, match="matches none of: dense_0/kernel"):
         models.lora(model, model.init(KEY, jnp.ones((1, 2))), match="bias")
+
+
+def test_a_module_or_a_glob_is_refused_by_name():
+    model = models.mlp([4])
+    with pytest.raises(InputError, match="from_linen"):
+        models.lora(nn.Dense(2), {})
+    with pytest.raises(InputError, match="not a regular expression"):
+        models.lora(model, model.init(KEY, jnp.ones((1, 2))), match="*kernel")
+
+
+def test_a_run_refuses_base_weights_that_have_changed(tmp_path):
+    base, code, run = tmp_path / "base.npy", tmp_path / "based.py", tmp_path / "run"
+    code.write_text(
+        "import flax.linen as nn, numpy as np\nfrom metaprox import models\n"
+        f"KERNEL = np.load({str(base)!r})\n"
+        "def body():\n"
+        "    dense = models.from_linen(nn.Dense(4, use_bias=False))\n"
+        "    return models.lora(dense, {'kernel': KERNEL}, rank=1)\n"
+    )
+    np.save(base, np.ones((1, 4), "f"))
+    short = {"train.steps": 2, "train.validation_episodes": 2, "eval.episodes": 2}
+    short |= {"eval.curve_episodes": 0, "model.name": f"{code}:body"}
+    metaprox.train(metaprox.load_config("sinusoid:maml", short), run)
+    assert metaprox.load_run(run).step == 2
+    np.save(base, np.full((1, 4), 2, "f"))
+    opened = [sys.executable, "-m", "metaprox", "evaluate", f"--workdir={run}"]
+    assert "base weights" in subprocess.run(opened, capture_output=True, text=True).stderr

@@ -79,3 +79,17 @@ def test_a_file_names_its_rows(tmp_path, capsys):
     assert main(["sweep", f"--config={file}", "--dry_run"]) == 0
     assert "ℓ2,1: train.learning_rate=" in capsys.readouterr().out
     assert main(["sweep", "--config=sinusoid", "--dry_run"]) == 2
+
+
+def test_no_row_has_other_test_episodes_or_more_labels(tmp_path):
+    other = {"maml": "maml", "more": Entry("maml", {"eval.shots": 20})}
+    with pytest.raises(InputError, match=r"cannot set eval\.shots"):
+        Comparison(config="sinusoid:maml", entries=other).plan()
+    (tmp_path / "mine.py").write_text("def mine(model, solver): ...")
+    entries = {
+        "reptile": Entry("reptile", grid={}),
+        "mine": Entry(f"{tmp_path}/mine.py:mine", grid={}),
+    }
+    for preset in ("sinusoid:maml", "sinusoid:reptile"):
+        plans = Comparison(config=preset, entries=entries).plan().values()
+        assert len({config.train.shots + config.train.queries for config, _ in plans}) == 1
