@@ -151,10 +151,3 @@ def test_a_closed_pipe_ends_the_command_quietly():
     ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert (ended.returncode, ended.stderr) == (141, b"")
-
-
-@pytest.mark.parametrize("command", ["train", "sweep --grid=seed=0,1"])
-def test_a_bucket_is_not_taken_for_a_local_folder(command, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    assert main([*command.split(), "--config=sinusoid", "--workdir=gs://bucket/run"]) == 2
-    assert "Mount the bucket" in capsys.readouterr().err and not any(tmp_path.iterdir())

@@ -185,7 +185,7 @@ def test_sweep_shows_validation_scores_and_fails_only_if_all_members_do(tmp_path
     ("flags", "message"),
     [
         ("--grid=seed=0", "--workdir is missing"),
-        ("--workdir=sweep", "--grid is missing"),
+        ("--workdir=sweep", "Give --grid, or --methods"),
         ("--workdir=sweep --grid=seed", "The grid must be"),
         ("--workdir=sweep --grid=seed=0 --config.seed=1", "both in the grid"),
         ("--workdir=sweep --grid=seed=0 --members_per_job=2", "needs --slurm"),

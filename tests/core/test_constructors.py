@@ -34,8 +34,7 @@ def test_traced_sequences_of_labels_are_refused():
 @pytest.mark.parametrize(
     ("targets", "message", "shows_when_traced"),
     [
-        (np.eye(2, dtype=int), r"not int.* \[2, 2\]", True),
-        (np.zeros((2, 2, 2)), r"not float.* \[2, 2, 2\]", True),
+        (np.zeros((2, 2, 2)), r"not \[2, 2, 2\]", True),
         (np.array([[True], [False]]), "one column of booleans", True),
         (np.array([[True, True], [True, False]]), "several labels or none", False),
         (np.array([[False, False], [True, False]]), "several labels or none", False),

@@ -104,7 +104,7 @@ def workplace(tmp_path, monkeypatch, tiny_encoders):
 
 
 def shortened(code):
-    return re.sub(r"\b(steps|count|episodes)( ?= ?)\d{3,}", r"\1\g<2>4", code)
+    return re.sub(r'\b(steps|count|episodes)( ?= ?|": )\d{3,}', r"\1\g<2>4", code)
 
 
 def provide(example):
