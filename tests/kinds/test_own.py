@@ -72,7 +72,6 @@ def of_rows(inputs=lambda x: x, targets=lambda x: x):
     return source_of(sample)
 
 
-named_inputs = of_rows(inputs=lambda x: {"a": x})
 one_boolean = of_rows(targets=lambda x: x[:, :1] > 0)
 several_labels = of_rows(targets=lambda x: x > 0)
 tokens = of_rows(targets=lambda x: (x > 0).astype(int))
@@ -160,11 +159,11 @@ def test_own_classes_take_every_episode_option_and_adapt_once(own, monkeypatch):
     refined = predictor.adapt(support, unlabelled=points[3:])
     np.savez("known.npz", inputs=support[0], targets=support[1])
     whole = predictor.predict("known.npz", points)
-    monkeypatch.delattr(adaptation, "_adapt")
     pd.testing.assert_frame_equal(adapted.predict(points), whole)
-    assert adapted.predict(points[2:3]).prediction[0] == "far"
     assert numbered.classes == ["0", "1"] and metaprox.load_run("run").card.pooled_classes == 9
     assert refined.predict(points[2:3]).prediction[0] == "near"
+    monkeypatch.delattr(adaptation, "_adapt")
+    assert adapted.predict(points[2:3]).prediction[0] == "far"
     with pytest.raises(InputError, match=r"must have shape \[6, 2, 2\], not \[6, 2\]"):
         adapted.predict(points[:, 0])
 
@@ -211,13 +210,12 @@ def test_a_kind_plugs_in_from_a_file(own):
         ("number", "must return a task source with sample(key), not a int"),
         ("no_episode", "must return a metaprox.Episode"),
         ("failing", "tasks.py, line 43: NameError"),
-        ("plain_labels", "floats or one-hot booleans, not int32 [2]"),
+        ("plain_labels", "must be [rows, d], not [2]"),
         ("unsplit", "tested on the classes or tasks that it trains on"),
         ("same_splits", "tested on the classes or tasks that it trains on"),
-        ("named_inputs", "inputs of a task must be one array [rows, ...], not a dict"),
         ("one_boolean", "one column of booleans"),
         ("several_labels", "several labels or none"),
-        ("tokens", "sequences of labels are not supported"),
+        ("tokens", "so set data.vocabulary"),
         ("unkeyed", "ignores its key"),
         ("lines --config.data.pool=5", "data.pool would have no effect"),
         ("blobs", "does not fit blobs: missing a required argument: 'ways'"),
