@@ -30,6 +30,7 @@ from .evaluation import FixedEpisodes as FixedEpisodes
 from .evaluation import Metric as Metric
 from .evaluation import evaluate as evaluate
 from .prediction import fit_classifier as fit_classifier
+from .prediction import load_classifier as load_classifier
 from .prediction import load_predictor as load_predictor
 from .prediction.estimators import GroupClassifier as GroupClassifier
 from .prediction.estimators import GroupRegressor as GroupRegressor

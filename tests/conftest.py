@@ -58,8 +58,9 @@ def tiny():
 def tiny_encoders(tmp_path_factory):
     """A folder with a tiny random model of each architecture: `vit`, `bert` and so on."""
     folder = tmp_path_factory.mktemp("encoders")
-    with zipfile.ZipFile(Path(__file__).parent / "encoders" / "reference.zip") as archive:
-        archive.extractall(folder)
+    for name in ("reference.zip", "formats.zip"):
+        with zipfile.ZipFile(Path(__file__).parent / "encoders" / name) as archive:
+            archive.extractall(folder)
     return folder
 
 

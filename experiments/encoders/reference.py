@@ -122,7 +122,7 @@ def _write_tiny(folder: Path, sizes: dict[str, Any], processor: dict[str, Any] |
     (folder / "sentence_bert_config.json").write_text('{"max_seq_length": 140}')
 
 
-def _write_images(folder: Path) -> list[Path]:
+def write_images(folder: Path) -> list[Path]:
     """A wide one that shrinks and a tall one that grows."""
     folder.mkdir()
     for name, (height, width) in {"tall": (75, 50), "wide": (301, 412)}.items():
@@ -137,7 +137,7 @@ def main() -> None:
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch)
-        images = _write_images(root / "images")
+        images = write_images(root / "images")
         for name, settings in TINY.items():
             _write_tiny(root / name, *settings)
         vectors = {}

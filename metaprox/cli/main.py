@@ -18,6 +18,7 @@ COMMANDS = {
     "train": training.TRAIN,
     "evaluate": training.EVALUATE,
     "predict": predicting.PREDICT,
+    "export": predicting.EXPORT,
     "sweep": training.SWEEP,
     "compare": describing.COMPARE,
     "report": describing.REPORT,

@@ -1,16 +1,18 @@
 """What all encoders share: the revision, the cache, and the split into frozen and tuned blocks."""
 
 import abc
+import copy
 import dataclasses
 import functools
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
 
+from metaprox.core.paths import by_path, with_leaves
 from metaprox.core.types import Model, Output, PyTree
 from metaprox.encoders.cache import ArrayCache
 from metaprox.encoders.files import ModelFiles
@@ -28,17 +30,20 @@ class Encoder(abc.ABC):
         revision: Its commit, or a hash of the folder's files.
         reads: `images` or `text`.
         recipe: How it prepares an input and pools the result, as a dataclass that a run stores.
+        factors: What fine-tuning changed, as `changed` takes it.
     """
 
     reads: ClassVar[str]
     recipe: Any
+    token_ids: Any = None
+    """For text, the function from a text to its ids, with the prompt and the special tokens."""
     _chunk: ClassVar[int]
     """How many inputs are held at once, and so the most work that an interruption loses."""
 
     def __init__(self, files: ModelFiles, stored: Mapping[str, Any] | None = None) -> None:
         """`stored` is the recipe of a run, which is empty if the run has none."""
         self.name, self.revision, self._files = files.name, files.revision, files
-        self.recipe = self._read_recipe(stored)
+        self.recipe, self.factors = self._read_recipe(stored), dict[str, np.ndarray]()
 
     def embed(self, inputs: Any, *, cache: bool = True) -> np.ndarray:
         """The vector of each input, as float32 `[n, width]`.
@@ -63,7 +68,7 @@ class Encoder(abc.ABC):
         from tqdm import tqdm
 
         name = f"{self.revision}-{self._recipe_key().hex()[:16]}-{stop_before}"
-        store = ArrayCache(name) if cache else None
+        store = ArrayCache(name) if cache and not self.factors else None
         with tqdm(desc="Embedding", total=len(items), leave=False, delay=1, disable=None) as bar:
             for start in range(0, len(items), self._chunk):
                 done = self._embed_chunk(items[start : start + self._chunk], store, stop_before)
@@ -126,6 +131,23 @@ class Encoder(abc.ABC):
         weights = [stage.weights for stage in stages]
         return Model(init=lambda *_: weights, apply=apply), weights
 
+    def changed(self, factors: Mapping[str, np.ndarray]) -> Self:
+        """A copy whose weight W at `PATH` is W + AB, for `factors` at `PATH/a` and `PATH/b`."""
+        weights = [stage.weights for stage in self._stages]
+        leaves = [
+            x + factors[f"{path}/a"] @ factors[f"{path}/b"] if f"{path}/a" in factors else x
+            for path, x in by_path(weights).items()
+        ]
+        pairs = zip(self._stages, with_leaves(weights, leaves), strict=True)
+        other = copy.copy(self)
+        other.factors = dict(factors)
+        other._stages = [dataclasses.replace(stage, weights=own) for stage, own in pairs]
+        return other
+
+    @abc.abstractmethod
+    def name_vectors(self, names: Sequence[str], examples: np.ndarray) -> np.ndarray | None:
+        """Vectors that stand for classes' `names` among those of their `examples`, if any can."""
+
     @abc.abstractmethod
     def prepare(self, inputs: Any) -> PyTree:
         """What `embed` takes, as the arrays that `as_model` takes."""
@@ -175,6 +197,12 @@ class Encoder(abc.ABC):
     @abc.abstractmethod
     def _compute(self, read: list[tuple[Any, Any]], stop_before: int) -> list[Any]:
         """The result for each pair of an item and its content."""
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Rows of length 1, in JAX, or in NumPy and float64."""
+    vectors = vectors.astype(float)
+    return vectors / (vectors**2).sum(-1, keepdims=True).clip(1e-24) ** 0.5
 
 
 def _key(content: Content) -> bytes:

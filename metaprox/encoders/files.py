@@ -81,6 +81,21 @@ class ModelFiles:
         """The architecture and its sizes."""
         return self.read("config.json")
 
+    @property
+    def architecture(self) -> str | None:
+        """transformers' name for it, or `timm` for any model in that library's format."""
+        return "timm" if "pretrained_cfg" in self.config else self.config.get("model_type")
+
+    def tokenizer(self, *, limit: int | None = None) -> Any:
+        """A `tokenizers.Tokenizer` that never pads, and cuts a text only at a given `limit`."""
+        import tokenizers
+
+        cut = {"direction": "Right", "max_length": limit, "strategy": "LongestFirst", "stride": 0}
+        settings = self.read("tokenizer.json") | {"truncation": limit and cut, "padding": None}
+        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
+        # Version 1 added this step, and transformers keeps its users on the one before.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
     def tensors(self) -> Fields:
         """The weights as float32, named as in a model without a task's head."""
         import safetensors.numpy
@@ -195,5 +210,5 @@ def _matching(folder: Path, patterns: list[str]) -> list[Path]:
 
 
 def _plain(name: str) -> str:
-    name = re.sub(r"^(bert|roberta|distilbert|mpnet|vit|dinov2|resnet)\.", "", name)
+    name = re.sub(r"^(bert|roberta|distilbert|mpnet|vit|dinov2|resnet|timm_model)\.", "", name)
     return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")

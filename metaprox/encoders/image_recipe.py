@@ -35,8 +35,10 @@ _PROCESSORS: dict[str, dict[str, Any]] = {
     "DeiT": _HALVES | {"size": 256, "do_center_crop": True, "crop_size": 224},
     "ConvNext": _HALVES | {"size": 384, "default_to_square": False, "crop_pct": 0.875},
     **dict.fromkeys(("Bit", "CLIP"), _CLIP | _CLIP_COLOURS),
+    "Siglip": _HALVES,
 }
 _USUAL_PROCESSORS = {"dinov2": "Bit", "vit": "ViT", "resnet": "ConvNext"}
+_USUAL_PROCESSORS |= {"clip": "CLIP", "siglip": "Siglip"}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -63,12 +65,18 @@ class ImageRecipe:
         short = min(image.size)
         if max(image.size) > _MAX_ASPECT * short:
             raise ValueError(f"one side is over {_MAX_ASPECT} times as long as the other")
-        width, height = (
-            self.resized if self.squash else self.resized * x // short for x in image.size
-        )
-        top, left = (height - self.side) // 2, (width - self.side) // 2
+        width, height = (self.length(x, short) for x in image.size)
+        top, left = self.margin(height), self.margin(width)
         resized = image.convert("RGB").resize((width, height), self.filter)
         return np.asarray(resized.crop((left, top, left + self.side, top + self.side)))
+
+    def length(self, old: Any, shorter: Any) -> Any:
+        """That of a side after resizing."""
+        return self.resized if self.squash else self.resized * old // shorter
+
+    def margin(self, length: Any) -> Any:
+        """What is cut from the start of a resized side."""
+        return (length - self.side) // 2
 
 
 def read_recipe(files: ModelFiles) -> ImageRecipe:

@@ -14,18 +14,22 @@ from PIL import Image
 from metaprox.datasets.images.decoding import Shaping, try_shaping
 from metaprox.datasets.images.examples import as_pictures
 from metaprox.datasets.images.types import Picture
-from metaprox.encoders import resnet, vit
-from metaprox.encoders.encoder import Content, Encoder
+from metaprox.encoders import clip, resnet, timm, vit
+from metaprox.encoders.encoder import Content, Encoder, unit
 from metaprox.encoders.image_recipe import ImageRecipe, first_recipe, read_recipe
 from metaprox.encoders.network import Stage, Weights, run
 from metaprox.errors import InputError, checked
 
-ARCHITECTURES = {"dinov2": vit, "vit": vit, "resnet": resnet}
+ARCHITECTURES = {"dinov2": vit, "vit": vit, "resnet": resnet, "timm": timm}
+ARCHITECTURES |= {"clip": clip, "siglip": clip}
+# How far from the photos' centre a class's name lies, over how far they do. docs/predicting.md
+# says on which data this was chosen.
+NAME_REACH = 1.0
 _THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 class ImageEncoder(Encoder):
-    """DINOv2, ViT or ResNet."""
+    """One of the `ARCHITECTURES`."""
 
     reads = "images"
     recipe: ImageRecipe
@@ -34,6 +38,18 @@ class ImageEncoder(Encoder):
     def listed(self, inputs: Any) -> list[Picture]:
         """Images that are not read yet."""
         return as_pictures(inputs, "input")
+
+    def name_vectors(self, names: Sequence[str], examples: np.ndarray) -> np.ndarray | None:
+        """For CLIP and SigLIP, the captions "a photo of NAME.", moved in among the `examples`.
+
+        All captions lie far from all photos, so only a caption's direction from their mean counts.
+        """
+        if ARCHITECTURES[self._files.architecture or ""] is not clip or len(names) < 2:
+            return None
+        captions = unit(clip.embed_captions(self._files, [f"a photo of {x}." for x in names]))
+        centre = (photos := unit(examples)).mean(0)
+        reach = NAME_REACH * np.linalg.norm(photos - centre, axis=1).mean()
+        return centre + reach * unit(captions - captions.mean(0))
 
     def finish(self, stages: Sequence[Stage], states: jax.Array) -> jax.Array:
         """The last block pools."""
@@ -54,6 +70,8 @@ class ImageEncoder(Encoder):
         return Stage(_standardize, {"gain": self.recipe.scale / std, "shift": -mean / std})
 
     def _read_recipe(self, stored: Mapping[str, Any] | None) -> ImageRecipe:
+        if self._files.architecture == "timm":
+            return timm.TimmRecipe(**stored) if stored else timm.read_recipe(self._files.config)
         if stored is None:
             return read_recipe(self._files)
         return ImageRecipe(**stored) if stored else first_recipe(self._files)
@@ -76,7 +94,7 @@ class ImageEncoder(Encoder):
 
     def _read_stages(self) -> list[Stage]:
         files = self._files
-        return ARCHITECTURES[files.config["model_type"]].stages(
+        return ARCHITECTURES[files.architecture or ""].stages(
             files.config, files.tensors(), self.recipe.side
         )
 

@@ -43,12 +43,11 @@ def load_encoder(name: str | os.PathLike[str], *, revision: str | None = None) -
 def open_with_recipe(name: str, revision: str | None, recipe: Mapping[str, Any] | None) -> Encoder:
     """Opens a model with the recipe that a run stored, or, given `None`, with its own."""
     files = find_model(name, revision)
-    architecture = files.config.get("model_type") or files.config.get("architecture")
-    if architecture not in _ENCODERS:
+    if (architecture := files.architecture) not in _ENCODERS:
         raise InputError(
             f"{name} has the architecture {architecture!r}, which metaprox does not run. It runs "
-            f"{', '.join(_ENCODERS)}, in the format of the transformers library. Try "
-            "facebook/dinov2-small for photos, or sentence-transformers/all-MiniLM-L6-v2 for text."
+            f"{', '.join(_ENCODERS)}. Try facebook/dinov2-small for photos, or "
+            "sentence-transformers/all-MiniLM-L6-v2 for text."
         )
     encoder, supported = _ENCODERS[architecture]
     files.config.require(**supported)

@@ -11,6 +11,12 @@ import numpy as np
 from metaprox.encoders.files import Fields
 
 Weights = dict[str, Any]
+# By transformers' names: the exact GELU, and two approximations of it.
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
+    "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu_pytorch_tanh": jax.nn.gelu,
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+}
 
 
 @jax.tree_util.register_dataclass
@@ -77,7 +83,6 @@ def attention(
     return dense(weights["output"], read.swapaxes(1, 2).reshape(asking.shape))
 
 
-def feed_forward(weights: Weights, x: jax.Array) -> jax.Array:
-    """Two dense layers with an exact GELU between them."""
-    x = dense(weights["up"], x)
-    return dense(weights["down"], 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)))
+def feed_forward(weights: Weights, x: jax.Array, activation: str = "gelu") -> jax.Array:
+    """Two dense layers with one of the `ACTIVATIONS` between them."""
+    return dense(weights["down"], ACTIVATIONS[activation](dense(weights["up"], x)))

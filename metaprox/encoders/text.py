@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import json
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -39,6 +38,14 @@ class TextEncoder(Encoder):
         if not texts or not all(isinstance(text, str) for text in texts):
             raise InputError(f"{self.name} reads text: give it a sequence of one or more strings.")
         return texts
+
+    def name_vectors(self, names: Sequence[str], examples: np.ndarray) -> np.ndarray:
+        """A name is a text like any other."""
+        return self.embed(names)
+
+    def token_ids(self, text: str) -> list[int]:
+        """However long the text is."""
+        return self._tokens([text.strip().encode(errors="replace")])[0]
 
     def common_shape(self, results: Iterable[np.ndarray], tuned: int) -> tuple[int, ...]:
         """To fine-tune, a row for each token of the longest window, and one more."""
@@ -148,12 +155,7 @@ class TextEncoder(Encoder):
 
     @functools.cached_property
     def _tokenizer(self) -> Any:
-        import tokenizers
-
-        settings = self._files.read("tokenizer.json") | {"truncation": None, "padding": None}
-        tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
-        # Version 1 added this step, and transformers keeps its users on the one before.
-        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        return self._files.tokenizer()
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         written = [text.lower() for text in texts] if self.recipe.lower else texts

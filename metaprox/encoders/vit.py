@@ -1,6 +1,7 @@
 """Vision transformers: ViT and DINOv2. An image's vector is its class token."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -44,12 +45,12 @@ def stages(config: Fields, tensors: Fields, side: int) -> list[Stage]:
         }
 
     *inner, last = map(read_block, range(config["num_hidden_layers"]))
-    block = functools.partial(_block, **sizes)
+    whole = functools.partial(block, **sizes)
     last["final_norm"] = read_layer(tensors, "layernorm")
     return [
-        Stage(_embed_patches, _read_stem(tensors, side // config["patch_size"])),
-        *(Stage(block, weights) for weights in inner),
-        Stage(functools.partial(_last_block, **sizes), last),
+        Stage(embed_patches, _read_stem(tensors, side // config["patch_size"])),
+        *(Stage(whole, weights) for weights in inner),
+        Stage(functools.partial(last_block, **sizes), last),
     ]
 
 
@@ -79,25 +80,36 @@ def _bicubic(old: int, new: int) -> np.ndarray:
     )
 
 
-def _embed_patches(weights: Weights, pixels: jax.Array) -> jax.Array:
+def embed_patches(weights: Weights, pixels: jax.Array) -> jax.Array:
+    """Tokens `[n, t, width]`: any class token, and then one for each patch."""
     patch, _, _, width = weights["kernel"].shape
     count, grid = len(pixels), pixels.shape[1] // patch
     patches = pixels[:, : grid * patch, : grid * patch].reshape(count, grid, patch, grid, -1)
     patches = patches.swapaxes(2, 3).reshape(count, grid**2, -1)
     tokens = dense({"weight": weights["kernel"].reshape(-1, width), "bias": 0}, patches)
-    first = jnp.broadcast_to(weights["class_token"], (count, 1, width))
-    return jnp.concatenate([first, tokens + weights["positions"]], axis=1)
+    tokens += weights["positions"]
+    if "class_token" not in weights:
+        return tokens
+    return jnp.concatenate([jnp.broadcast_to(weights["class_token"], (count, 1, width)), tokens], 1)
 
 
-def _block(
-    weights: Weights, x: jax.Array, *, heads: int, epsilon: float, kept: int | None = None
+def block(
+    weights: Weights,
+    x: jax.Array,
+    bias: jax.Array | None = None,
+    *,
+    heads: int,
+    epsilon: float,
+    activation: str = "gelu",
+    kept: int | None = None,
 ) -> jax.Array:
+    """A transformer's block that normalises first. It gives only the first `kept` tokens."""
     normed = layer_norm(weights["first_norm"], x, epsilon)
-    x = x[:, :kept] + attention(weights, normed[:, :kept], normed, heads)
-    return x + feed_forward(weights, layer_norm(weights["second_norm"], x, epsilon))
+    x = x[:, :kept] + attention(weights, normed[:, :kept], normed, heads, bias)
+    return x + feed_forward(weights, layer_norm(weights["second_norm"], x, epsilon), activation)
 
 
-def _last_block(weights: Weights, x: jax.Array, *, heads: int, epsilon: float) -> jax.Array:
+def last_block(weights: Weights, x: jax.Array, **sizes: Any) -> jax.Array:
     """Only the class token is wanted, so the others are read but not updated."""
-    token = _block(weights, x, heads=heads, epsilon=epsilon, kept=1)[:, 0]
-    return layer_norm(weights["final_norm"], token, epsilon)
+    token = block(weights, x, kept=1, **sizes)[:, 0]
+    return layer_norm(weights["final_norm"], token, sizes["epsilon"])

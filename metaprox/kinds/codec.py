@@ -38,6 +38,7 @@ class Support:
         spare_columns: If a table has no task column, the cells of those that could name tasks.
         new_categories: By task, marks the features in which it has one that training lacked.
         items: For photos or texts in one task, the item of each of its batch's rows.
+        examples: The photos or texts, as they were given.
     """
 
     tasks: dict[str | None, Batch]
@@ -46,6 +47,7 @@ class Support:
     spare_columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     new_categories: dict[str | None, np.ndarray] = dataclasses.field(default_factory=dict)
     items: Sequence[Any] = ()
+    examples: Examples | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import abc
 import collections
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -17,7 +18,7 @@ from PIL import Image
 
 from metaprox.datasets.images.decoding import Shaping, try_shaping
 from metaprox.datasets.images.examples import as_labelled, as_pictures
-from metaprox.datasets.images.files import existing, is_folder_or_zip, single_file
+from metaprox.datasets.images.files import IMAGE_SUFFIXES, existing, is_folder_or_zip, list_files, single_file
 from metaprox.datasets.images.types import Picture
 from metaprox.errors import InputError, checked
 
@@ -36,6 +37,8 @@ class Examples:
         items: What `Encoding.stream` takes. Each is hashable or has a `name`, which tells repeats.
         names: What messages call each.
         labels: The class of each, if they are labelled.
+        label_sets: In their place, if some have several labels or none.
+        label_columns: If each label has a column of the table, their names.
         tasks: The task of each, if a table names them.
         spare_columns: If it should have and does not, the cells of columns that could name tasks.
     """
@@ -44,15 +47,18 @@ class Examples:
     items: Sequence[Any]
     names: Sequence[str]
     labels: Sequence[str] = ()
+    label_sets: Sequence[tuple[str, ...]] = ()
+    label_columns: Sequence[str] = ()
     tasks: np.ndarray | None = None
     spare_columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def classes(self) -> list[str]:
         """The labels, once each and sorted. There must be two."""
-        if len(classes := sorted(set(self.labels))) < 2:
+        if len(classes := sorted(set(self.labels).union(*self.label_sets))) < 2:
+            has = f"only the class {classes[0]!r}" if classes else "no class"
             raise InputError(
-                f"The support set has only the class {classes[0]!r}. Give examples of at least "
-                "two; a folder has one subfolder per class."
+                f"The support set has {has}. Give examples of at least two; a folder has one "
+                "subfolder per class."
             )
         return classes
 
@@ -63,9 +69,10 @@ class Reader(abc.ABC):
 
     label_column: str = "label"
     task_column: str = ""
+    several_labels: bool = False
 
     @classmethod
-    def of(cls, columns: Mapping[str, str] | ConfigDict) -> Self:
+    def of(cls, columns: Mapping[str, Any] | ConfigDict) -> Self:
         """With those of the `columns` that it has a field for."""
         names = (field.name for field in dataclasses.fields(cls))
         return cls(**{name: columns[name] for name in names if columns.get(name)})
@@ -74,9 +81,14 @@ class Reader(abc.ABC):
     def read(self, source: Any, *, labelled: bool) -> Examples:
         """From a file, a folder, a DataFrame, a sequence, or `(items, labels)`."""
 
-    def name_examples(self, classes: Sequence[str]) -> dict[str, Any]:
-        """By class, an example that its name gives for free."""
-        return {}
+    @property
+    @abc.abstractmethod
+    def column(self) -> str:
+        """The one in which a table has these examples."""
+
+    @abc.abstractmethod
+    def cell(self, item: Any) -> str | None:
+        """What stands for an item in that column, wherever the table is saved, if anything can."""
 
     def texts(self, items: Sequence[Any]) -> Sequence[str] | None:
         """The wording of `items`, where they have one."""
@@ -86,17 +98,25 @@ class Reader(abc.ABC):
         """`[n, side, side]`: how they look, whatever their size and brightness, if they do."""
         return None
 
-    def _from_table(self, source: Any, column: str, *, labelled: bool) -> Examples:
-        """Its items are the cells of `column`."""
+    def _from_table(self, source: Any, *, labelled: bool) -> Examples:
+        """Its items are the cells of its `column`."""
         from metaprox.datasets.tables.texts import read_texts  # Training may do without pandas.
 
         label_column = self.label_column if labelled else None
-        table = read_texts(source, column, label_column, task_column=self.task_column)
+        table = read_texts(
+            source,
+            self.column,
+            label_column,
+            task_column=self.task_column,
+            several_labels=self.several_labels,
+        )
         return Examples(
             frame=table.frame,
             items=table.texts,
             names=[f"row {n}: {x[:80]}" for n, x in zip(table.rows, table.texts, strict=True)],
             labels=table.labels,
+            label_sets=table.label_sets,
+            label_columns=table.label_columns,
             tasks=table.tasks,
             spare_columns=table.spare_columns,
         )
@@ -110,14 +130,16 @@ class TextReader(Reader):
 
     def read(self, source: Any, *, labelled: bool) -> Examples:
         """From a table, a sequence of texts, or `(texts, labels)`."""
-        return self._from_table(source, self.text_column, labelled=labelled)
+        return self._from_table(source, labelled=labelled)
 
-    def name_examples(self, classes: Sequence[str]) -> dict[str, Any]:
-        """`lost_card` and `LostCard` read as "lost card". `7`, `B` and `class_2` say nothing."""
-        spaced = {name: re.sub(r"(?<=[a-z])(?=[A-Z])|[_/]", " ", name).lower() for name in classes}
-        words = {name: tuple(re.findall(r"[^\W\d]{2,}", text)) for name, text in spaced.items()}
-        uses = collections.Counter(words.values())
-        return {name: spaced[name] for name, own in words.items() if own and uses[own] == 1}
+    @property
+    def column(self) -> str:
+        """`text_column`."""
+        return self.text_column
+
+    def cell(self, item: str) -> str:
+        """The text itself."""
+        return item
 
     def texts(self, items: Sequence[Any]) -> Sequence[str]:
         """They are their own wording."""
@@ -132,9 +154,14 @@ class PhotoReader(Reader):
         import pandas as pd
 
         if isinstance(source, pd.DataFrame) or lists_photos(source):
-            listed = self._from_table(source, "file", labelled=labelled)
+            listed = self._from_table(source, labelled=labelled)
             folder = Path() if isinstance(source, pd.DataFrame) else existing(source).parent
-            pictures = [Picture(str(folder / x), _reading(folder, x)) for x in listed.items]
+            zipped = functools.cache(lambda path: {x.location: x for x in list_files(path)})
+            pictures = [Picture(str(folder / x), _reading(folder, x, zipped)) for x in listed.items]
+            return dataclasses.replace(listed, items=pictures, names=[x.name for x in pictures])
+        if labelled and isinstance(source, tuple) and _lists_labels(source[-1]):
+            pictures = as_pictures(source[0], "support")
+            listed = self._from_table(([x.name for x in pictures], source[1]), labelled=True)
             return dataclasses.replace(listed, items=pictures, names=[x.name for x in pictures])
         known = as_labelled(source) if labelled else None
         pictures = list(known.pictures) if known else as_pictures(source, "query")
@@ -145,9 +172,45 @@ class PhotoReader(Reader):
             frame=frame, items=pictures, names=names, labels=known.labels if known else ()
         )
 
+    @property
+    def column(self) -> str:
+        """Paths are always under `file`."""
+        return "file"
+
+    def cell(self, item: Picture) -> str | None:
+        """The whole path, which may lead into a zip. An array has none."""
+        path = Path(item.name).expanduser().absolute()
+        return str(path) if any(x.is_file() for x in (path, *path.parents)) else None
+
     def thumbnails(self, items: Sequence[Any]) -> np.ndarray:
         """Grey, less their mean."""
         return np.stack([checked(x) for x in try_shaping(items, Shaping(_SIDE, _thumbnail))])
+
+
+def spoken_names(classes: Sequence[str]) -> dict[int, str]:
+    """By position: `lost_card` and `LostCard` read as "lost card". `7` and `class_2` are left out."""
+    spaced = [re.sub(r"(?<=[a-z])(?=[A-Z])|[_/]", " ", name).lower() for name in classes]
+    words = [tuple(re.findall(r"[^\W\d]{2,}", text)) for text in spaced]
+    uses = collections.Counter(words)
+    return {place: spaced[place] for place, own in enumerate(words) if own and uses[own] == 1}
+
+
+def sort_of_examples(support: Any, text_column: str) -> str:
+    """`images` or `text`. A table has images if it has the column `file` and none of texts."""
+    import pandas as pd
+
+    from metaprox.datasets.tables.reading import read_table, table_from_frame
+
+    if isinstance(support, pd.DataFrame) or lists_photos(support):
+        read: Any = functools.partial(read_table, expected=[text_column, "file"])
+        table = (table_from_frame if isinstance(support, pd.DataFrame) else read)(support)
+        return "images" if table.has("file") and not table.has(text_column) else "text"
+    if isinstance(support, str | os.PathLike):
+        return "images"
+    items = next(iter(support), ()) if isinstance(support, tuple | list) else ()
+    first = next(iter(items), "") if isinstance(items, Iterable) else ""
+    is_text = isinstance(first, str) and not first.lower().endswith(IMAGE_SUFFIXES)
+    return "text" if is_text else "images"
 
 
 def lists_photos(source: Any) -> bool:
@@ -157,11 +220,19 @@ def lists_photos(source: Any) -> bool:
     return not (is_folder_or_zip(path := existing(source)) or single_file(path).is_image)
 
 
-def _reading(folder: Path, cell: str) -> Callable[[], Any]:
+def _lists_labels(labels: Any) -> bool:
+    is_listed = isinstance(labels, list | tuple) and len(labels) > 0
+    return is_listed and all(isinstance(own, list | tuple | set) for own in labels)
+
+
+def _reading(folder: Path, cell: str, zipped: Callable[[Path], Any]) -> Callable[[], Any]:
     """A missing file is its row's error, so it is looked for only when it is read."""
 
     def read() -> Any:
         if not (path := folder / Path(cell).expanduser()).is_file():
+            archives = (x for x in path.parents if x.is_file() and is_folder_or_zip(x))
+            if (archive := next(archives, None)) and str(path) in zipped(archive):
+                return zipped(archive)[str(path)].picture().read()
             raise InputError(f"{path} is not a file." if cell else "The row names no file.")
         return single_file(path).picture().read()
 

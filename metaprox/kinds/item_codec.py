@@ -33,12 +33,12 @@ class ItemCodec:
     def __init__(
         self,
         encoding: Encoding,
-        columns: Mapping[str, str],
+        columns: Mapping[str, Any],
         classes: Sequence[str] = (),
         shape: Sequence[int] = (),
     ) -> None:
         self.reader = encoding.reader.of(columns)
-        self._encoding, self._classes, self._shape = encoding, classes, shape
+        self.encoding, self._classes, self._shape = encoding, classes, shape
 
     @classmethod
     def of_run(cls, encoding: Encoding, card: DataCard) -> Self:
@@ -74,10 +74,10 @@ class ItemCodec:
         return calibrated_columns(answers, support.classes, calibration, level=level)
 
     def _stream(self, items: Sequence[Any], rows: np.ndarray) -> Any:
-        return self._encoding.stream([items[row] for row in rows])
+        return self.encoding.stream([items[row] for row in rows])
 
     def _inputs(self, items: Sequence[Any]) -> np.ndarray:
-        return np.array(list(map(checked, self._encoding.stream(items))))
+        return np.array(list(map(checked, self.encoding.stream(items))))
 
     def _of_classes(self, source: Any) -> Support:
         examples = self.reader.read(source, labelled=True)
@@ -88,9 +88,8 @@ class ItemCodec:
         rows = _balanced([np.flatnonzero(labels == name) for name in classes], limit)
         inputs, targets = self._inputs(examples.items)[rows], labels[rows, None] == classes
         batch = host_batch(inputs, targets, rows=len(rows))
-        return Support(
-            tasks={None: batch}, classes=classes, items=[examples.items[i] for i in rows]
-        )
+        items = [examples.items[i] for i in rows]
+        return Support(tasks={None: batch}, classes=classes, items=items, examples=examples)
 
     def _of_groups(self, source: Any) -> Support:
         from metaprox.datasets.tables.labels import match_labels  # Imports pandas.
@@ -99,7 +98,7 @@ class ItemCodec:
         labels = np.array(match_labels(known.labels, self._classes) if known else [], object)
         classes = [*self._classes, *sorted(set(labels) - set(self._classes))]
         targets = labels[:, None] == np.array(classes, object)
-        no_inputs = np.zeros((0, *self._shape), self._encoding.dtype)
+        no_inputs = np.zeros((0, *self._shape), self.encoding.dtype)
         blank = host_batch(no_inputs, targets[:0], rows=padded_size(0))
         if not known:
             return Support(tasks={}, classes=classes, blank=blank)
@@ -108,7 +107,8 @@ class ItemCodec:
             task: host_batch(inputs[rows], targets[rows], rows=padded_size(len(rows)))
             for task, rows in rows_by_task(known.tasks, first_copies(known, inputs)).items()
         }
-        return Support(tasks=tasks, classes=classes, blank=blank, spare_columns=known.spare_columns)
+        spare = known.spare_columns
+        return Support(tasks=tasks, classes=classes, blank=blank, spare_columns=spare, examples=known)
 
 
 def _balanced(by_class: list[np.ndarray], limit: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Predicting from new labelled examples, with a finished run or with a pretrained encoder."""
 
-from metaprox.prediction.classifier import Classifier, fit_classifier
+from metaprox.prediction.classifier import Classifier, fit_classifier, load_classifier
 from metaprox.prediction.confidence import Accuracy
 from metaprox.prediction.predictor import AdaptedPredictor
 from metaprox.prediction.trained import AdaptedRun, Predictor, load_predictor
@@ -12,5 +12,6 @@ __all__ = [
     "Classifier",
     "Predictor",
     "fit_classifier",
+    "load_classifier",
     "load_predictor",
 ]

@@ -7,9 +7,11 @@ from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import f1_score
 
 from metaprox.datasets.tables.cells import header_key
-from metaprox.datasets.tables.labels import match_labels
+from metaprox.datasets.tables.label_sets import read_label_sets
+from metaprox.datasets.tables.labels import match_labels, spelling_key
 from metaprox.datasets.tables.measurements import Measurements
 from metaprox.datasets.tables.reading import table_from_frame
 from metaprox.errors import InputError, list_some
@@ -18,7 +20,7 @@ _MOST_CLASSES_NAMED = 200
 
 
 def describe_scores(
-    frame: pd.DataFrame, *, label_column: str = "label", decimal: str | None = None
+    frame: pd.DataFrame, *, label_column: str = "label", several: bool = False, decimal: str | None = None
 ) -> list[str]:
     """Sentences on the score of each target in `frame`, which `predict` gave.
 
@@ -32,9 +34,10 @@ def describe_scores(
             # The query's own columns, which may have any names, come before the answers.
             columns = map(str, frame.columns[frame.columns.get_loc(name) :])
             classes = [x[len(prefix) + 2 :] for x in columns if x.startswith(f"{prefix}p_")]
-            if truth := _true_labels(
-                frame, by_key.get(header_key(prefix or label_column)), classes
-            ):
+            column = by_key.get(header_key(prefix or label_column))
+            if several:
+                lines += _label_scores(frame, column, by_key, classes)
+            elif truth := _true_labels(frame, column, classes):
                 lines += _class_scores(frame, prefix, truth, classes)
         elif f"{target}_lower" in frame and target != name and header_key(target) in by_key:
             lines += _value_scores(frame, target, by_key[header_key(target)], decimal)
@@ -87,6 +90,31 @@ def _class_scores(
     if strangers := sorted(set(rows.truth) - set(classes)):
         count = len(rows) - len(known)
         yield f"Not scored: {count:,} of classes that it does not know, {list_some(strangers)}."
+
+
+def _label_scores(
+    frame: pd.DataFrame, column: object, by_key: Mapping[str, object], labels: Sequence[str]
+) -> Iterator[str]:
+    """Where each query may have several `labels`: listed in its `column`, or in a column each."""
+    names = [column] if column is not None else [by_key.get(header_key(x)) for x in labels]
+    if None in names:
+        return
+    try:
+        table = table_from_frame(frame[names].reset_index(drop=True))
+        sets = read_label_sets(table, ",".join(table.columns), "", several=True)[0]
+    except InputError as error:
+        yield f"The queries are not scored. {error}"
+        return
+    chances = frame[[f"p_{label}" for label in labels]].to_numpy(float)
+    rows = [i for i, own in enumerate(sets) if own is not None and np.isfinite(chances[i]).all()]
+    keys = [set(map(spelling_key, sets[i] or ())) for i in rows]
+    truth = np.array([[spelling_key(label) in own for label in labels] for own in keys])
+    if truth.any():
+        guesses = chances[rows] > 0.5
+        yield (
+            f"On the {len(rows):,} queries with true labels: {(guesses == truth).all(1).mean():.1%} "
+            f"have every label right, and F1 is {f1_score(truth.ravel(), guesses.ravel()):.1%}."
+        )
 
 
 def _value_scores(

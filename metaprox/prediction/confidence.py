@@ -8,7 +8,7 @@ import scipy.optimize
 import scipy.special
 
 from metaprox.evaluation.calibration import least_plausible
-from metaprox.prediction.folds import hold_out
+from metaprox.prediction.folds import TUNING_FOLDS, HeldOut, hold_out
 from metaprox.prediction.kernel_head import KernelHead
 from metaprox.prediction.similarity import Points
 
@@ -25,7 +25,7 @@ _BELOW_STRANGERS = 0.7
 # The share of labels that the fit allows to be wrong, so that a few do not flatten it.
 _LABEL_NOISE = 0.01
 # How much likelier than its label another class must be, for an example to look mislabelled.
-_SUSPICIOUS_ODDS = 50
+SUSPICIOUS_ODDS = 50
 # Left-out examples share their teachers, so this many are worth one independent test.
 _DEPENDENCE = 1.2
 # A middling score on few examples is partly luck: it is drawn towards chance as by so many more.
@@ -60,16 +60,28 @@ class Confidence:
         head: Fitted to the examples, and then to the free ones.
         labels: `[n]`, the examples' classes.
         free_examples: `[classes]`, how many more each class has, such as its name.
+        held: As for `Judge`.
 
     Attributes:
         accuracy: `None` if no class has two examples.
         recalls: `[classes]`, the share of each class that it should find, or NaN.
+        log_loss: Of the left-out examples, in nats for each, or NaN.
     """
 
-    def __init__(self, head: KernelHead, labels: np.ndarray, free_examples: np.ndarray) -> None:
+    def __init__(
+        self,
+        head: KernelHead,
+        labels: np.ndarray,
+        free_examples: np.ndarray,
+        held: np.ndarray | None = None,
+    ) -> None:
         self._head, counts = head, np.bincount(labels)
         sizes, checked = counts + free_examples, counts > 1
-        familiar = hold_out(head, labels, sizes)
+        if held is None:
+            familiar, short = hold_out(head, labels, sizes), np.ones(len(counts))
+        else:
+            familiar = HeldOut(rows=np.arange(len(held)), labels=labels, scores=held).of(checked)
+            short = (counts / TUNING_FOLDS).clip(1)
         self._held = familiar.of(checked)
         if familiar.size:
             self._least_score = familiar.floor(familiar.scores.max(-1), FALSE_ALARMS)
@@ -78,19 +90,21 @@ class Confidence:
 
         self._scale = USUAL_SCALE * math.log2(len(counts)) ** 0.7
         self.accuracy: Accuracy | None = None
-        self._trust = _UNCHECKED_TRUST
+        self._trust, self.log_loss = _UNCHECKED_TRUST, math.nan
         self.recalls = np.full(len(counts), np.nan)
         if checked.any():
-            growth = sizes[checked] / (sizes[checked] - 1)
+            growth = sizes[checked] / (sizes - short)[checked]
             self._held_scale = self._fit_scale()
             self._held_chances = self._held.own(self._held_probabilities())
+            self.log_loss = float(-self._held.weights @ np.log(self._held_chances.clip(1e-4)))
             # The smallest class sets the size of all scores.
             self._scale = self._held_scale * growth.max() ** (SCALE_GROWTH * (sizes.min() > 1))
             self._estimate(checked, growth)
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """`[m, classes]`, given that the class is a known one."""
-        return scipy.special.softmax(self._scale * scores, axis=-1)
+        """`[m, classes]`, given that the class is a known one, in NumPy or in JAX."""
+        odds = scores.__array_namespace__().exp(self._scale * (scores - scores.max(-1)[:, None]))
+        return odds / odds.sum(-1, keepdims=True)
 
     def learn_from(self, queries: Points) -> np.ndarray:
         """The `probabilities` of queries that are examples for each other.
@@ -138,7 +152,7 @@ class Confidence:
         return [
             (int(rows[i]), int(mean[i].argmax()), float(best[i]))
             for i in np.argsort(doubt)
-            if doubt[i] < 1 / _SUSPICIOUS_ODDS and best[i] > 0.5
+            if doubt[i] < 1 / SUSPICIOUS_ODDS and best[i] > 0.5
         ]
 
     def _held_probabilities(self) -> np.ndarray:

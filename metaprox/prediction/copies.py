@@ -6,7 +6,8 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from metaprox.prediction.similarity import Points, cosines, spread, unit, wording
+from metaprox.encoders.encoder import unit
+from metaprox.prediction.similarity import Points, cosines, spread, wording
 
 # docs/predicting.md says on which data these were chosen.
 _NEAR = 0.06

@@ -7,6 +7,8 @@ import numpy as np
 
 from metaprox.prediction.kernel_head import KernelHead
 
+# Fine-tuning has no closed form for leaving examples out, so it is repeated this many times.
+TUNING_FOLDS = 3
 _ROUNDS = 20
 _MOST_SCORES = 20_000_000
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from metaprox.prediction.confidence import Confidence
-from metaprox.prediction.copies import merge_copies
 from metaprox.prediction.kernel_head import KernelHead
-from metaprox.prediction.similarity import Points
+from metaprox.prediction.several_labels import LabelConfidence
+from metaprox.prediction.similarity import Points, Terms
 
 _CANDIDATES = 500
 
@@ -17,32 +17,30 @@ class Judge:
     """The kernel head on labelled `points`, with the confidence that leaving them out gives it.
 
     Args:
-        points: `n` examples.
-        labels: `[n]`, their classes, counted from 0. Each class has an example.
-        thumbnails: As for `merge_copies`.
-        names: Further examples that are never left out, and their classes.
-
-    Attributes:
-        rows: The examples that count, since they are no copies.
-        head: Fitted to those.
-        confidence: What its scores mean.
+        points: `n` examples, of which none is a copy of another.
+        labels: As for `KernelHead`, and so are the `terms`.
+        named: So many of the last are classes' names, and are never left out.
+        held: If the encoder has learned from the others, their scores `[n − named, classes]` from
+            an encoder and a head that both did without them.
     """
 
     def __init__(
         self,
         points: Points,
         labels: np.ndarray,
-        thumbnails: np.ndarray | None = None,
-        names: tuple[Points, np.ndarray] | None = None,
+        *,
+        named: int = 0,
+        terms: Terms | None = None,
+        held: np.ndarray | None = None,
     ) -> None:
-        points, self.rows = merge_copies(points, labels, thumbnails)
-        labels, named = labels[self.rows], names[1] if names else np.zeros(0, int)
-        self.head = KernelHead(
-            points.joined(names[0]) if names else points, np.append(labels, named)
-        )
-        self.confidence = Confidence(
-            self.head, labels, np.bincount(named, minlength=labels.max() + 1)
-        )
+        self.head, count = KernelHead(points, labels, terms), len(labels) - named
+        self.confidence: Confidence | LabelConfidence
+        if labels.ndim == 1:
+            free = np.bincount(labels[count:], minlength=labels.max() + 1)
+            self.confidence = Confidence(self.head, labels[:count], free, held)
+        else:
+            held = self.head.each_left_out()[:count] if held is None else held
+            self.confidence = LabelConfidence(held, labels[:count])
 
 
 class Review:

@@ -1,11 +1,12 @@
 """`prox_head` with its rbf kernel on the host, and what the closed form gives for free."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from metaprox.core.ridge import Ridge
-from metaprox.prediction.similarity import Kernel, Points
+from metaprox.prediction.similarity import Kernel, Points, Terms
 
 # docs/predicting.md says on which data these were chosen.
 STRENGTH = 0.05
@@ -21,15 +22,28 @@ class KernelHead:
 
     Args:
         support: `n` examples.
-        labels: `[n]`, their classes, counted from 0. Each class has an example.
+        labels: `[n]`, their classes, counted from 0. Each class has an example. Or booleans
+            `[n, labels]` where an example may have several, whose sizes are then left to count.
+        terms: As for `Kernel`.
     """
 
-    def __init__(self, support: Points, labels: np.ndarray) -> None:
-        self._kernel = Kernel(support)
-        targets = np.eye(labels.max() + 1)[labels]
+    def __init__(self, support: Points, labels: np.ndarray, terms: Terms | None = None) -> None:
+        self._kernel = Kernel(support, terms)
+        targets = np.eye(labels.max() + 1)[labels] if labels.ndim == 1 else labels.astype(float)
         self._ridge = ridge = Ridge.fit(self._kernel.among(support), targets, STRENGTH)
-        self._noise = ridge.class_noise()
-        self._weights = ridge.evened(ridge.weights, self._noise)
+        self._weights = ridge.weights
+        if labels.ndim == 1:
+            self._noise = ridge.class_noise()
+            self._weights = ridge.evened(ridge.weights, self._noise)
+
+    def in_jax(self) -> Callable[[Any, Any, Any], Any]:
+        """`scores`, as `Kernel.weighted` gives them."""
+        return self._kernel.weighted(self._weights)
+
+    def each_left_out(self) -> np.ndarray:
+        """`[n, classes]`: each example's scores from all the others, with nothing evened."""
+        inverse, targets, weights = self._ridge
+        return targets - weights / inverse.diagonal()[:, None]
 
     def scores(self, queries: Points) -> np.ndarray:
         """`[m, classes]`. Each row depends on that query alone."""
@@ -45,9 +59,8 @@ class KernelHead:
 
     def stranger_scores(self) -> np.ndarray:
         """The best score of each class's only example, when that class is left out."""
-        inverse, targets, weights = self._ridge
-        left_out = targets - weights / inverse.diagonal()[:, None]
-        return self._ridge.evened(left_out[targets @ targets.sum(0) == 1], self._noise).max(-1)
+        is_only = self._ridge.targets @ self._ridge.targets.sum(0) == 1
+        return self._ridge.evened(self.each_left_out()[is_only], self._noise).max(-1)
 
     def transductive_scores(
         self, queries: Points, probabilities: Callable[[np.ndarray], np.ndarray], trust: float

@@ -15,7 +15,7 @@ from metaprox.datasets.tables.writing import csv_bytes
 from metaprox.errors import InputError, RunError
 from metaprox.kinds.codec import Codec, Columns, Queries
 from metaprox.kinds.item_codec import ItemCodec
-from metaprox.prediction.gallery import gallery
+from metaprox.prediction.gallery import Labelled, gallery
 from metaprox.prediction.judge import Judge, Review
 from metaprox.prediction.similarity import Points
 from metaprox.store.folder import FilePath
@@ -66,11 +66,15 @@ class AdaptedPredictor(abc.ABC):
     Attributes:
         classes: The names of the classes, if it classifies.
         has_page: Whether its queries are photos or texts, which a page can show.
+        truth: How queries would hold their true labels, as `describe_scores` takes it.
     """
 
-    def __init__(self, codec: Codec, classes: Sequence[str]) -> None:
-        self._codec, self.classes = codec, list(classes)
-        self.has_page = isinstance(codec, ItemCodec)
+    def __init__(self, codec: Codec, classes: Sequence[str], known: Labelled | None) -> None:
+        self._codec, self.classes, self._known = codec, list(classes), known
+        self.has_page, self.truth = isinstance(codec, ItemCodec), dict[str, Any]()
+        if isinstance(codec, ItemCodec):
+            several = bool(known and known.several)
+            self.truth = {"label_column": codec.reader.label_column, "several": several}
 
     def predict(
         self,
@@ -93,7 +97,7 @@ class AdaptedPredictor(abc.ABC):
             transductive: For a classifier on a bare encoder, learn from the queries too.
             decimal: The decimal mark, `.` or `,`, for a file whose numbers are ambiguous.
             output: A CSV file to write.
-            page: For photos and texts, an HTML file to write, with the queries under their classes.
+            page: For photos and texts, an HTML file to write, on which a person can check them.
 
         Returns:
             A row for each query, in order: its own columns, and then its answer. For a class that
@@ -115,10 +119,16 @@ class AdaptedPredictor(abc.ABC):
         answers = self._answers(asked, options)
         frame = _beside(asked.frame, answers)
         files = {Path(output): csv_bytes(frame)} if output else {}
-        if page and asked.examples:
-            files[Path(page)] = gallery(asked.examples, answers, self.describe(suspects=200))
+        if page and asked.examples and isinstance(self._codec, ItemCodec):
+            notes, reader = self.describe(suspects=200), self._codec.reader
+            shown = gallery(asked.examples, answers, notes, reader, self.classes, self._known)
+            files[Path(page)] = shown
         write_outputs(files)
         return frame
+
+    @abc.abstractmethod
+    def export(self, path: FilePath) -> None:
+        """Writes it as a file that runs without metaprox, and `PATH.json`, which describes that."""
 
     def describe(self, *, suspects: int = 10) -> list[str]:
         """Sentences on what it knows of itself, and of up to so many mislabelled examples."""

@@ -1,17 +1,20 @@
 """How alike two examples are: the kernel of a classifier that needs no training."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from metaprox.core.ridge import mean_distance, rbf
+from metaprox.encoders.encoder import unit
 
 # docs/predicting.md says on which data these were chosen.
 WORDING_WEIGHT = 0.05
 _GRAM = 4
 _BLOCK = 128  # Rows of a kernel matrix at a time, so that it is the only array of its size.
+Terms = Callable[[str], Sequence[Any]]
 
 
 class Points(NamedTuple):
@@ -33,14 +36,37 @@ class Points(NamedTuple):
 class Kernel:
     """k(x, y) = `rbf`(x, y) + β · wording(x, y).
 
-    Wording is the cosine between TF-IDF counts of character 4-grams, which keeps the names and
-    codes that an encoder blurs.
+    Wording is the cosine between TF-IDF counts of a text's `terms`, which keeps the names and codes
+    that an encoder blurs. With token ids for terms, an exported model can compute it too.
     """
 
-    def __init__(self, support: Points) -> None:
+    def __init__(self, support: Points, terms: Terms | None = None) -> None:
         self._spread = spread(unit(support.vectors))
-        self._wording = wording().fit(support.texts) if support.texts else None
+        self._wording = wording(terms).fit(support.texts) if support.texts else None
         self._support = self._features(support)
+
+    def weighted(self, weights: np.ndarray) -> Callable[[Any, Any, Any], Any]:
+        """`to_support` times `weights` in JAX, from vectors and, for text, ids and their mask."""
+        vectors, words = self._support
+        if self._wording:
+            known = np.array(list(self._wording.vocabulary_))
+            places = np.full(known.max() + 2, len(known), np.int32)  # The last is for all others.
+            places[known] = list(self._wording.vocabulary_.values())
+            rarity = np.append(self._wording.idf_, 0)
+            effects = np.pad(WORDING_WEIGHT * (words.T @ weights), [(0, 1), (0, 0)])
+
+        def scores(queries: Any, ids: Any, mask: Any) -> Any:
+            found = rbf(unit(queries), vectors, self._spread) @ weights
+            if not self._wording:
+                return found
+            term = jnp.asarray(places)[jnp.where(mask, ids, len(places)).clip(0, len(places) - 1)]
+            # A term that occurs c times has the weight (1 + log c) · idf, and each place 1/c of it.
+            counts = (term[:, :, None] == term[:, None]).astype(float).sum(-1)
+            value = (1 + jnp.log(counts)) * jnp.asarray(rarity)[term]
+            length = (value**2 / counts).sum(-1, keepdims=True).clip(1e-24) ** 0.5
+            return found + ((value / counts / length)[..., None] * jnp.asarray(effects)[term]).sum(1)
+
+        return scores
 
     def to_support(self, points: Points) -> np.ndarray:
         """`[m, n]`."""
@@ -64,9 +90,9 @@ class Kernel:
         return unit(points.vectors), self._wording and self._wording.transform(points.texts)
 
 
-def wording() -> TfidfVectorizer:
-    """What turns texts into sparse unit rows over their character 4-grams."""
-    return TfidfVectorizer(analyzer=_grams, sublinear_tf=True)
+def wording(terms: Terms | None = None) -> TfidfVectorizer:
+    """What turns texts into sparse unit rows over their `terms`, or their character 4-grams."""
+    return TfidfVectorizer(analyzer=terms or _grams, sublinear_tf=True)
 
 
 def cosines(left: Any, right: Any) -> np.ndarray:
@@ -76,12 +102,6 @@ def cosines(left: Any, right: Any) -> np.ndarray:
     # Most pairs share a 4-gram, so a sparse result would be both slower and larger.
     blocks = (left[at : at + _BLOCK].T.toarray("C") for at in range(0, left.shape[0], _BLOCK))
     return np.concatenate([(right @ block).T for block in blocks])
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Rows of length 1, in float64."""
-    vectors = vectors.astype(np.float64)
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-12)
 
 
 def spread(rows: Any) -> float:

@@ -17,13 +17,16 @@ from metaprox.kinds.item_codec import ItemCodec
 from metaprox.kinds.loading import kind_of
 from metaprox.kinds.row_codec import RowCodec
 from metaprox.prediction.adaptation import AdaptedTask, answer_together
+from metaprox.prediction.copies import merge_copies
 from metaprox.prediction.export import export_task
+from metaprox.prediction.gallery import Labelled
 from metaprox.prediction.judge import Judge
 from metaprox.prediction.misfit import misfits
 from metaprox.prediction.predictor import AdaptedPredictor, Chunk, Options, Solved
 from metaprox.prediction.similarity import Points
 from metaprox.prediction.task_rows import TaskRows
 from metaprox.runs import Run, load_run
+from metaprox.store.classifier_folder import holds_classifier
 from metaprox.store.folder import FilePath
 
 _MOST_JUDGED = 2000
@@ -43,6 +46,8 @@ def load_predictor(workdir: FilePath) -> "Predictor":
         >>> predictor = metaprox.load_predictor("runs/omniglot")
         >>> predictor.predict("labelled", "unlabelled")[["file", "prediction", "probability"]]
     """
+    if holds_classifier(workdir):
+        raise InputError(f"{workdir} holds a classifier. Open it with metaprox.load_classifier.")
     return Predictor(load_run(workdir))
 
 
@@ -98,7 +103,10 @@ class AdaptedRun(AdaptedPredictor):
     """A run with its support set. Each task is adapted to when its first query comes."""
 
     def __init__(self, run: Run, codec: Codec, support: Support, further: Queries | None) -> None:
-        super().__init__(codec, support.classes)
+        known = None
+        if isinstance(codec, ItemCodec) and support.examples:
+            known = Labelled.of(support.examples, codec.reader)
+        super().__init__(codec, support.classes, known)
         self._run, self._support, self._rows = run, support, TaskRows(run, support)
         self._unlabelled: dict[str | None, list[np.ndarray]] = {}
         if further:
@@ -219,7 +227,9 @@ class AdaptedRun(AdaptedPredictor):
         inputs = np.concatenate([own for own, _ in parts])[rows]
         items = [self._support.items[row] for row in rows] if self._support.items else []
         thumbnails = self._codec.reader.thumbnails(items) if items else None
-        return Judge(self._points(inputs, items), pd.factorize(labels[rows])[0], thumbnails)
+        classes = pd.factorize(labels[rows])[0]
+        points, kept = merge_copies(self._points(inputs, items), classes, thumbnails)
+        return Judge(points, classes[kept])
 
     def _points(self, inputs: np.ndarray, items: Sequence[Any]) -> Points:
         """An encoder's vectors as they are, and other inputs as any features of the body."""

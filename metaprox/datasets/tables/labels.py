@@ -90,7 +90,7 @@ def refuse_lists(
     """Refuses a label such as `billing, shipping`, all of whose parts are labels themselves."""
 
     def key(label: str) -> str:
-        return _spelling_key(label.strip(" []{}()'\""))
+        return spelling_key(label.strip(" []{}()'\""))
 
     classes = {key(label) for label in (*labels.categories, *known)}
     for label in labels.categories.difference(list(known)):
@@ -109,7 +109,7 @@ def refuse_respellings(table: Table, name: str, labels: pd.Categorical, otherwis
     """Refuses two labels such as Asia and asia, pointing at the rarer one."""
     commonest: dict[str, str] = {}
     for label in labels.value_counts().sort_values(ascending=False, kind="stable").index:
-        usual = commonest.setdefault(_spelling_key(label), label)
+        usual = commonest.setdefault(spelling_key(label), label)
         if usual != label:
             advice = f"Other rows have {usual!r}. Use one spelling{otherwise}."
             table.refuse(name, labels == label, advice)
@@ -117,10 +117,10 @@ def refuse_respellings(table: Table, name: str, labels: pd.Categorical, otherwis
 
 def respell(labels: pd.Categorical, known: Sequence[str]) -> pd.Categorical:
     """Gives labels their `known` spelling, unless the known ones differ by spelling alone."""
-    by_key = {_spelling_key(label): label for label in known}
+    by_key = {spelling_key(label): label for label in known}
     if len(by_key) < len(known):
         return labels
-    spellings = [by_key.get(_spelling_key(label), label) for label in labels.categories]
+    spellings = [by_key.get(spelling_key(label), label) for label in labels.categories]
     return _relabelled(labels.codes, spellings)
 
 
@@ -140,7 +140,7 @@ def _relabelled(codes: np.ndarray, spellings: Sequence[str]) -> pd.Categorical:
     return pd.Categorical.from_codes(merged.codes[codes], merged.categories)
 
 
-def _spelling_key(label: str) -> str:
+def spelling_key(label: str) -> str:
     """Ignores letter case, full-width forms, _ for a space, a closing period and a closing .0."""
     folded = unicodedata.normalize("NFKC", label).casefold().replace("_", " ")
     return re.sub(r"(?<=\w)\.0*$", "", " ".join(folded.split()))

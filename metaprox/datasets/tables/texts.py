@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from metaprox.datasets.tables.cells import matches
-from metaprox.datasets.tables.labels import read_classes, read_labels, refuse_respellings
+from metaprox.datasets.tables.label_sets import LabelSet, read_label_sets
+from metaprox.datasets.tables.labels import read_labels, refuse_respellings
 from metaprox.datasets.tables.reading import read_table, table_from_frame
 from metaprox.datasets.tables.rows import spare_columns
 from metaprox.errors import InputError
@@ -31,6 +32,8 @@ class Texts:
         rows: The number of each row as a spreadsheet shows it.
         texts: Without padding. Only an unlabelled one may be empty.
         labels: The class of each, if they were asked for.
+        label_sets: In their place, if some row has several labels or none.
+        label_columns: If each label has a column, their names.
         tasks: The task of each, if they were asked for and the table has their column.
         spare_columns: If it lacks that column, the cells of those that could name tasks.
     """
@@ -39,16 +42,24 @@ class Texts:
     rows: np.ndarray
     texts: list[str]
     labels: list[str]
+    label_sets: list[LabelSet]
+    label_columns: list[str]
     tasks: np.ndarray | None
     spare_columns: dict[str, np.ndarray]
 
 
 def read_texts(
-    source: Any, text_column: str, label_column: str | None = None, *, task_column: str = ""
+    source: Any,
+    text_column: str,
+    label_column: str | None = None,
+    *,
+    task_column: str = "",
+    several_labels: bool = False,
 ) -> Texts:
     """From a file or a DataFrame; or from `(texts, labels)`, or without a `label_column`, texts.
 
     Without a `label_column`, a string that is no path and does not look like one is a single text.
+    A row may have `several_labels` only if that is allowed.
     """
     columns = [text_column, *filter(None, [label_column])]
     if isinstance(source, str) and not label_column and not _is_path(source):
@@ -59,14 +70,11 @@ def read_texts(
     else:
         frame = source if isinstance(source, pd.DataFrame) else _as_frame(source, columns)
         table = table_from_frame(frame)
-    text_column, labels = table.find(text_column), []
+    text_column, sets, each = table.find(text_column), list[LabelSet](), list[str]()
     if label_column:
-        if table.find(label_column) == text_column:
-            raise InputError(f"The column {text_column!r} cannot hold both texts and labels.")
-        classes = read_classes(table, label_column)
-        refuse_respellings(table, label_column, classes, "")
-        kept = classes.notna()
-        table, frame, labels = table.where(kept), frame[kept], list(classes[kept])
+        found, each = read_label_sets(table, label_column, text_column, several=several_labels)
+        kept = np.array([own is not None for own in found])
+        table, frame, sets = table.where(kept), frame[kept], [x for x in found if x is not None]
         advice = "Every labelled row needs one: fill it in or delete the row."
         table.refuse(text_column, matches(table.text(text_column), ""), advice)
     texts = table.text(text_column).to_pylist()
@@ -78,8 +86,16 @@ def read_texts(
         tasks = np.asarray(names, object)
     elif task_column:
         spare = spare_columns(table, columns)
+    is_single = all(len(own) == 1 for own in sets)
     return Texts(
-        frame=frame, rows=table.rows, texts=texts, labels=labels, tasks=tasks, spare_columns=spare
+        frame=frame,
+        rows=table.rows,
+        texts=texts,
+        labels=[own[0] for own in sets] if is_single else [],
+        label_sets=[] if is_single else sets,
+        label_columns=each,
+        tasks=tasks,
+        spare_columns=spare,
     )
 
 

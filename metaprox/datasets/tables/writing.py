@@ -6,8 +6,8 @@ import pandas as pd
 
 from metaprox.datasets.tables.measurements import ANY_NUMBER
 
-_FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
-_NUMBER = re.compile(rf"\s*(?:{ANY_NUMBER})%?\s*")
+FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠]")
+NUMBER = re.compile(rf"\s*(?:{ANY_NUMBER})%?\s*")
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
@@ -28,4 +28,4 @@ def csv_bytes(frame: pd.DataFrame) -> bytes:
 
 def _as_text(cell: object) -> str:
     text = str(cell)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+    return f"'{text}" if FORMULA.match(text) and not NUMBER.fullmatch(text) else text
