@@ -24,7 +24,7 @@ ARCHITECTURES = {"dinov2": vit, "vit": vit, "resnet": resnet, "timm": timm}
 ARCHITECTURES |= {"clip": clip, "siglip": clip}
 # How far from the photos' centre a class's name lies, over how far they do. docs/predicting.md
 # says on which data this was chosen.
-NAME_REACH = 1.0
+NAME_REACH = 0.5
 _THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 

@@ -28,7 +28,7 @@ from metaprox.store.folder import FilePath
 
 MAX_JOINT_ROWS = 12_000
 """The most examples, or transductive queries: their kernel matrix must fit in memory."""
-DEFAULT_ENCODERS = {"text": "intfloat/e5-small-v2", "images": "facebook/dinov2-small"}
+DEFAULT_ENCODERS = {"text": "intfloat/e5-small-v2", "images": "google/siglip-base-patch16-224"}
 """docs/predicting.md has the comparison that chose them."""
 Named = str | os.PathLike[str] | Encoder
 

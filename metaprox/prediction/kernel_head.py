@@ -10,6 +10,8 @@ from metaprox.prediction.similarity import Kernel, Points, Terms
 
 # docs/predicting.md says on which data these were chosen.
 STRENGTH = 0.05
+# One of several labels often rests on a word or two, which a text's vector blurs.
+WORDING_WEIGHT, WORDING_WEIGHT_FOR_SEVERAL = 0.05, 0.2
 GUESS_NOISE = 0.3
 DRIFT_REMOVED = 0.75
 ROUNDS = 3
@@ -28,7 +30,8 @@ class KernelHead:
     """
 
     def __init__(self, support: Points, labels: np.ndarray, terms: Terms | None = None) -> None:
-        self._kernel = Kernel(support, terms)
+        weight = WORDING_WEIGHT if labels.ndim == 1 else WORDING_WEIGHT_FOR_SEVERAL
+        self._kernel = Kernel(support, weight, terms)
         targets = np.eye(labels.max() + 1)[labels] if labels.ndim == 1 else labels.astype(float)
         self._ridge = ridge = Ridge.fit(self._kernel.among(support), targets, STRENGTH)
         self._weights = ridge.weights

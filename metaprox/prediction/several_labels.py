@@ -12,7 +12,7 @@ from metaprox.prediction.confidence import FALSE_ALARMS, SUSPICIOUS_ODDS, Accura
 
 # docs/predicting.md says on which data these were chosen. Before any example is seen: the mean and
 # the spread of the shared (a, b, c) below, and the spread of one label's departure from them.
-USUAL, SPREAD, OWN_SPREAD = (8.0, 0.0, -3.0), (4.0, 2.0, 2.0), (2.0, 1.0, 0.5)
+USUAL, SPREAD, OWN_SPREAD = (8.0, 0.0, -3.0), (4.0, 2.0, 2.0), (3.0, 1.5, 1.0)
 
 
 class LabelConfidence:

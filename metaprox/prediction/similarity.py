@@ -10,8 +10,6 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from metaprox.core.ridge import mean_distance, rbf
 from metaprox.encoders.encoder import unit
 
-# docs/predicting.md says on which data these were chosen.
-WORDING_WEIGHT = 0.05
 _GRAM = 4
 _BLOCK = 128  # Rows of a kernel matrix at a time, so that it is the only array of its size.
 Terms = Callable[[str], Sequence[Any]]
@@ -34,14 +32,14 @@ class Points(NamedTuple):
 
 
 class Kernel:
-    """k(x, y) = `rbf`(x, y) + β · wording(x, y).
+    """k(x, y) = `rbf`(x, y) + `weight` · wording(x, y).
 
     Wording is the cosine between TF-IDF counts of a text's `terms`, which keeps the names and codes
     that an encoder blurs. With token ids for terms, an exported model can compute it too.
     """
 
-    def __init__(self, support: Points, terms: Terms | None = None) -> None:
-        self._spread = spread(unit(support.vectors))
+    def __init__(self, support: Points, weight: float, terms: Terms | None = None) -> None:
+        self._spread, self._weight = spread(unit(support.vectors)), weight
         self._wording = wording(terms).fit(support.texts) if support.texts else None
         self._support = self._features(support)
 
@@ -53,7 +51,7 @@ class Kernel:
             places = np.full(known.max() + 2, len(known), np.int32)  # The last is for all others.
             places[known] = list(self._wording.vocabulary_.values())
             rarity = np.append(self._wording.idf_, 0)
-            effects = np.pad(WORDING_WEIGHT * (words.T @ weights), [(0, 1), (0, 0)])
+            effects = np.pad(self._weight * (words.T @ weights), [(0, 1), (0, 0)])
 
         def scores(queries: Any, ids: Any, mask: Any) -> Any:
             found = rbf(unit(queries), vectors, self._spread) @ weights
@@ -83,7 +81,7 @@ class Kernel:
             rows = slice(start, start + _BLOCK)
             values[rows] = rbf(left[0][rows], right[0], self._spread)
             if self._wording:
-                values[rows] += WORDING_WEIGHT * cosines(left[1][rows], right[1])
+                values[rows] += self._weight * cosines(left[1][rows], right[1])
         return values
 
     def _features(self, points: Points) -> tuple[np.ndarray, Any]:
