@@ -96,9 +96,10 @@ def _block(
     return layer_norm(weights["second_norm"], x + feed_forward(weights, x), epsilon)
 
 
-def _distance_buckets(tokens: int) -> np.ndarray:
+def _distance_buckets(tokens: int) -> jax.Array:
     """MPNet's 16 buckets in each direction: exact below 8 tokens, then logarithmic up to 128."""
-    ahead = np.arange(tokens) - np.arange(tokens)[:, None]
-    distance = np.abs(ahead)
+    distance = np.abs(ahead := np.arange(-128, 129))
     far = 2 + (2 * np.log2(np.maximum(distance, 8))).astype(int)
-    return np.where(distance < 8, distance, np.minimum(far, 15)) + 16 * (ahead > 0)
+    buckets = np.where(distance < 8, distance, np.minimum(far, 15)) + 16 * (ahead > 0)
+    places = jax.lax.iota(int, tokens)
+    return jnp.asarray(buckets)[(places - places[:, None]).clip(-128, 128) + 128]

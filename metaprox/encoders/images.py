@@ -61,6 +61,10 @@ class ImageEncoder(Encoder):
         pixels = np.stack([checked(x) for x in try_shaping(self.listed(inputs), shaping)])
         return pixels / np.float32(255)
 
+    def of_pixels(self, pixels: Any, stop_before: int) -> jax.Array:
+        """What `stream` yields, from cropped pixels `[n, side, side, 3]` that run from 0 to 255."""
+        return run([self._standardizing, *self.split(stop_before)[0]], pixels)
+
     def _vectors(self, stages: Sequence[Stage], prepared: jax.Array) -> jax.Array:
         return run([self._standardizing, *stages], 255 * prepared)
 
@@ -105,7 +109,7 @@ class ImageEncoder(Encoder):
             return error
 
     def _compute(self, read: list[tuple[Picture, Content]], stop_before: int) -> list[Any]:
-        recipe, stages = self.recipe, [self._standardizing, *self.split(stop_before)[0]]
+        recipe, _ = self.recipe, self._stages  # They are read once, before the threads start.
         pictures = [_holding(item, content) for item, content in read]
         results = list(try_shaping(pictures, Shaping(recipe.resized, recipe.crop)))
         sound = [i for i, result in enumerate(results) if isinstance(result, np.ndarray)]
@@ -115,7 +119,7 @@ class ImageEncoder(Encoder):
         pixels = [np.stack([results[i] for i in np.resize(batch, size)]) for batch in batches]
         # A core for each image is half again as fast as XLA's sharing of one image among them.
         with ThreadPoolExecutor(_THREADS) as pool:
-            outputs = list(pool.map(lambda batch: np.asarray(run(stages, batch)), pixels))
+            outputs = list(pool.map(lambda batch: np.asarray(self.of_pixels(batch, stop_before)), pixels))
         for batch, output in zip(batches, outputs, strict=True):
             for i, row in zip(batch, output, strict=False):
                 results[i] = row

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.core import min_dim
 
 from metaprox.encoders import bert
 from metaprox.encoders.encoder import Encoder
@@ -89,6 +91,40 @@ class TextEncoder(Encoder):
         ids = np.zeros(mask.shape, np.int32)
         ids[mask] = np.concatenate(windows)
         return {"ids": ids, "mask": mask}
+
+    def of_tokens(self, ids: jax.Array, mask: jax.Array) -> jax.Array:
+        """The vectors of whole texts, from `[n, T]` tokens that are padded on the right.
+
+        It cuts them into windows itself, in a way that an exported function can.
+        """
+        (before, after), (rows, most) = self._margins, ids.shape
+        room, own = self.recipe.limit - before - after, mask.sum(-1)[:, None, None] - before - after
+        count = 1 if self.recipe.cut else most // room + 1
+        starts = room * jax.lax.iota(int, count)[:, None]
+        place, sizes = jax.lax.iota(int, min_dim(most, self.recipe.limit)), (own - starts).clip(0, room)
+        skipped = jnp.where(place < before, 0, jnp.where(place < before + sizes, starts, own - sizes))
+        real = place < before + sizes + after
+        windows = jnp.take_along_axis(ids, ((place + skipped) * real).reshape(rows, -1), axis=1)
+        windows, real = (x.reshape(rows * count, -1) for x in (windows, real))
+        pooled = self._pool(run(self._stages, windows, real), real).reshape(rows, count, -1)
+        shares = (sizes + 1e-9) / (sizes + 1e-9).sum(1, keepdims=True)
+        return self._scaled((shares * pooled).sum(1))
+
+    def tokenizer_settings(self) -> dict[str, Any]:
+        """A `tokenizer.json` that gives `token_ids` of each text, and pads a batch of them."""
+        settings, recipe = dict(self._files.read("tokenizer.json")), self.recipe
+        steps = [
+            {"type": "Strip", "strip_left": True, "strip_right": True},
+            recipe.prompt and {"type": "Prepend", "prepend": recipe.prompt},
+            recipe.lower and {"type": "Lowercase"},
+            settings.get("normalizer"),
+        ]
+        padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
+        return settings | {
+            "normalizer": {"type": "Sequence", "normalizers": list(filter(None, steps))},
+            "padding": padding | {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"},
+            "truncation": None,
+        }
 
     def _vectors(self, stages: Sequence[Stage], prepared: Any) -> jax.Array:
         real = prepared["mask"]

@@ -65,25 +65,25 @@ class AdaptedTask:
         self._size = np.clip(len(support.mask), *_CHUNK_ROWS)
 
     @functools.cached_property
-    def predict_chunk(self) -> Callable[[Any], tuple[Any, Any]]:
+    def adapted(self) -> PyTree:
+        """What the learner makes of the support set, and of any unlabelled inputs."""
+        further, targets = self._further, self.support.targets
+        adapted = _adapt(self.learner, self.meta, self.seed, _as_trees(self.support))
+        if not len(further):
+            return adapted
+        no_labels = np.zeros((len(further), targets.shape[1]), targets.dtype)
+        batch = host_batch(further, no_labels, rows=len(further))
+        return _refine(self.learner, adapted, self.seed, _as_trees(batch))
+
+    def predict_from(self, adapted: PyTree, inputs: Any) -> tuple[Any, Any]:
         """From inputs like `example` to what `pool_samples` gives, as a pure function."""
-        learner, seed, further, targets = (
-            self.learner,
-            self.seed,
-            self._further,
-            self.support.targets,
-        )
-        adapted = _adapt(learner, self.meta, seed, _as_trees(self.support))
-        if len(further):
-            no_labels = np.zeros((len(further), targets.shape[1]), targets.dtype)
-            batch = host_batch(further, no_labels, rows=len(further))
-            adapted = _refine(learner, adapted, seed, _as_trees(batch))
         has_logits = self.support.categorical or self.support.sequential
-        return lambda inputs: _predict(learner, adapted, seed, has_logits, unpacked(inputs))
+        return _predict(self.learner, adapted, self.seed, has_logits, unpacked(inputs))
 
     def answer(self, inputs: np.ndarray) -> Answers:
         """The answers for `inputs` `[n, ...]`, none of which depends on the others."""
-        return self.answers(*self._in_chunks(self.predict_chunk, inputs))
+        predict = functools.partial(self.predict_from, self.adapted)
+        return self.answers(*self._in_chunks(predict, inputs))
 
     def small_rows(self, inputs: np.ndarray) -> int | None:
         """The rows that hold the support set and, on a device, these `inputs`, if that is few."""
@@ -103,12 +103,15 @@ class AdaptedTask:
         parts = [function(padded(inputs[at : at + self._size], self._size)) for at in starts]
         return [np.concatenate(x, dtype=float)[: len(inputs)] for x in zip(*parts, strict=True)]
 
-    def answers(self, outputs: np.ndarray, spread: np.ndarray) -> Answers:
-        """What `predict_chunk` gave, with what the support set says of it."""
+    def doubts(self) -> tuple[bool, np.ndarray]:
+        """From the support set, `Answers.blind` for every query, and `Answers.least`."""
         targets = np.asarray(self.support.targets, float)[self.support.mask]
-        blind = np.full(len(outputs), not (len(targets) or self.knows_noise))
-        least = targets.min(0, initial=np.inf)
-        return Answers(outputs=outputs, spread=spread, blind=blind, least=least)
+        return not (len(targets) or self.knows_noise), targets.min(0, initial=np.inf)
+
+    def answers(self, outputs: np.ndarray, spread: np.ndarray) -> Answers:
+        """What `predict_from` gave, with what the support set says of it."""
+        blind, least = self.doubts()
+        return Answers(outputs=outputs, spread=spread, blind=np.full(len(outputs), blind), least=least)
 
 
 Asked = tuple[AdaptedTask, np.ndarray]

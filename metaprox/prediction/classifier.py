@@ -18,6 +18,7 @@ from metaprox.prediction import tuning
 from metaprox.prediction.candidates import Lesson, choose
 from metaprox.prediction.checking import by_class
 from metaprox.prediction.confidence import Confidence
+from metaprox.prediction.export.classifier import export_classifier
 from metaprox.prediction.gallery import Labelled
 from metaprox.prediction.judge import Judge
 from metaprox.prediction.predictor import AdaptedPredictor, Chunk, Options, Solved
@@ -137,8 +138,6 @@ class Classifier(AdaptedPredictor):
         It takes uint8 photos `[n, height, width, 3]`, or token ids and their mask `[n, tokens]`
         from the tokenizer in `PATH.tokenizer.json`.
         """
-        from metaprox.prediction.export.classifier import export_classifier
-
         export_classifier(self._fit, path)
 
     def describe(self, *, suspects: int = 10) -> list[str]:

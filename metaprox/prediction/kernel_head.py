@@ -39,7 +39,7 @@ class KernelHead:
             self._noise = ridge.class_noise()
             self._weights = ridge.evened(ridge.weights, self._noise)
 
-    def in_jax(self) -> Callable[[Any, Any, Any], Any]:
+    def in_jax(self) -> Callable[..., Any]:
         """`scores`, as `Kernel.weighted` gives them."""
         return self._kernel.weighted(self._weights)
 

@@ -43,7 +43,7 @@ class Kernel:
         self._wording = wording(terms).fit(support.texts) if support.texts else None
         self._support = self._features(support)
 
-    def weighted(self, weights: np.ndarray) -> Callable[[Any, Any, Any], Any]:
+    def weighted(self, weights: np.ndarray) -> Callable[..., Any]:
         """`to_support` times `weights` in JAX, from vectors and, for text, ids and their mask."""
         vectors, words = self._support
         if self._wording:
@@ -53,7 +53,7 @@ class Kernel:
             rarity = np.append(self._wording.idf_, 0)
             effects = np.pad(self._weight * (words.T @ weights), [(0, 1), (0, 0)])
 
-        def scores(queries: Any, ids: Any, mask: Any) -> Any:
+        def scores(queries: Any, ids: Any, mask: Any = None) -> Any:
             found = rbf(unit(queries), vectors, self._spread) @ weights
             if not self._wording:
                 return found

@@ -44,6 +44,23 @@ class TaskRows:
             raise InputError(f"The support set has {len(self._given):,} tasks. Name one of them.")
         return next(iter(self._given), None)
 
+    def every_task(self, *, with_stored: bool) -> list[str]:
+        """The names in the support set and, `with_stored`, those of training. It may have none."""
+        if None in self._given:
+            return []
+        names = [name for name in self._names if with_stored or name in self._given]
+        if self._stored and not names:
+            raise InputError(
+                "An export holds the rows that it is adapted on, and without a support set those "
+                "are training rows. Give a support set, or allow them with --training_rows "
+                "(training_rows=True)."
+            )
+        if others := [name for name in self._stored if not (with_stored or name in self._given)]:
+            logging.getLogger(__name__).warning(
+                f"Leaving out {listing(others, most=5)}, which have only training rows."
+            )
+        return names
+
     def named(self, names: Collection[str]) -> list[str]:
         """Each name as training or the support set spells it."""
         return _respelled(names, self._names)

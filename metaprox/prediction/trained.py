@@ -12,13 +12,13 @@ import pandas as pd
 
 from metaprox.core import Meta
 from metaprox.errors import InputError, checked
-from metaprox.kinds.codec import Answers, Codec, Columns, Queries, Support
+from metaprox.kinds.codec import Answers, Codec, Columns, Queries, Support, padded
 from metaprox.kinds.item_codec import ItemCodec
 from metaprox.kinds.loading import kind_of
-from metaprox.kinds.row_codec import RowCodec
 from metaprox.prediction.adaptation import AdaptedTask, answer_together
 from metaprox.prediction.copies import merge_copies
-from metaprox.prediction.export import export_task
+from metaprox.prediction.export.files import checked_path
+from metaprox.prediction.export.run import export_tasks
 from metaprox.prediction.gallery import Labelled
 from metaprox.prediction.judge import Judge
 from metaprox.prediction.misfit import misfits
@@ -127,43 +127,58 @@ class AdaptedRun(AdaptedPredictor):
         level: float = 0.9,
         training_rows: bool = False,
     ) -> None:
-        """Writes a `jax.export` file, and beside it `PATH.json`, which describes its inputs.
+        """Writes an ONNX or a `jax.export` file, and beside it `PATH.json`, which describes it.
 
         The function takes any number of rows, a table's in their own units, and gives their
         calibrated `probabilities`, or their `mean`, `lower` and `upper` in the targets' units.
 
         Args:
-            path: Ends in `.jax`.
-            task: Which task, unless the support set has only one.
+            path: Ends in `.onnx` or `.jax`.
+            task: The one to write. By default an ONNX file has every task of the support set, and
+                takes each row's `task` if there are several.
             level: The fraction of targets that the intervals should hold.
-            training_rows: Also adapt on the rows that the task had in training, as `predict` does.
-                The file then holds them.
+            training_rows: Also adapt on the rows that tasks had in training, as `predict` does, and
+                include the tasks that have no others. The file then holds those rows.
         """
-        level, run = Options(level).level, self._run
+        level, run, rows = Options(level).level, self._run, self._rows
+        path = checked_path(path, [".onnx", ".jax"])
         if run.card.input_parts or run.card.positions:
             raise InputError(
                 "An export takes one array and gives a row one answer, unlike this run."
             )
-        task = self._rows.only_task() if task is None else self._rows.named([str(task)])[0]
-        if not training_rows and self._rows.has_only_stored(task):
-            raise InputError(
-                f"An export holds the rows that it is adapted on, and those of {task!r} are "
-                "training rows. Give it support rows, or allow these with training_rows=True."
-            )
-        self._rows.announce([task], with_stored=training_rows)
-        adapted = checked(self._adapt([task], with_stored=training_rows)[task])
-        about = kind_of(run.config, run.card).preprocessing(run.card)
-        about = about | {"classes": self.classes, "task": task}
-        table = self._codec if isinstance(self._codec, RowCodec) else None
-        new = self._rows.new_categories(task)
-        export_task(adapted, run.calibration, table, about, path, level=level, new_categories=new)
+        about = kind_of(run.config, run.card).preprocessing(run.card) | {"classes": self.classes}
+        names: list[str | None] = []
+        if path.suffix == ".onnx":
+            about.pop("pixels", None)  # Such a file prepares them itself.
+            names += [] if task is not None else rows.every_task(with_stored=training_rows)
+        if len(names) > 1:
+            about["tasks"] = names
+        else:
+            task = next(iter(names), rows.only_task()) if task is None else rows.named([str(task)])[0]
+            names, about["task"] = [task], task
+            if not training_rows and rows.has_only_stored(task):
+                raise InputError(
+                    f"An export holds the rows that it is adapted on, and those of {task!r} are "
+                    "training rows. Give it support rows, or allow these with --training_rows "
+                    "(training_rows=True)."
+                )
+        rows.announce(names, with_stored=training_rows)
+        names = [*names, None] if len(names) > 1 else names
+        adapted = self._adapt(names, with_stored=training_rows, alike=len(names) > 1)
+        tasks = [(checked(adapted[name]), rows.new_categories(name)) for name in names]
+        export_tasks(path, tasks, self._codec, run.calibration, about, level=level)
 
-    def _adapt(self, names: Iterable[str | None], *, with_stored: bool = True) -> Tasks:
-        """Each adapted task, or why its answers could not hold."""
+    def _adapt(self, names: Iterable[str | None], *, with_stored: bool = True, alike: bool = False) -> Tasks:
+        """Each adapted task, or why its answers could not hold. If `alike`, they have one shape."""
         run, learner = self._run, self._run.learner_for(len(self.classes) or self._run.card.outputs)
+        batches = {name: self._rows.batch(name, with_stored=with_stored) for name in names}
+        if alike:
+            most = max(int(batch.mask.sum()) for batch in batches.values())
+            for name, batch in batches.items():
+                batches[name] = jax.tree.map(lambda x: padded(x[:most], most), batch)
 
         def adapted(name: str | None, meta: Meta) -> AdaptedTask:
-            batch = self._rows.batch(name, with_stored=with_stored)
+            batch = batches[name]
             unlabelled = self._unlabelled.get(name) or self._unlabelled.get(None, [])
             return AdaptedTask(
                 learner, meta, batch, unlabelled, seed=run.config.eval.seed, task=name
@@ -182,7 +197,7 @@ class AdaptedRun(AdaptedPredictor):
             vague = learner.init(jax.random.key(0), task.support).params
             return adapted(name, dataclasses.replace(run.final_meta, params=vague))
 
-        tasks = {name: adapted(name, run.final_meta) for name in names}
+        tasks = {name: adapted(name, run.final_meta) for name in batches}
         # Tasks of new classes have no prior over their labels to be at odds with.
         judged = list(tasks.values()) if self._support.blank else []
         odd = set(misfits(judged, self._codec, run.calibration))

@@ -1,0 +1,131 @@
+"""A function of a task and of rows, split into what the task alone decides and what is left.
+
+The first part runs when a file is written. So that file holds no random numbers to draw, no linear
+system to solve and none of metaprox's own operations, all of which other runtimes lack.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal
+
+from metaprox.core.types import PyTree
+from metaprox.errors import InputError
+
+_MOST_BYTES = 1_900_000_000  # ONNX is a protocol buffer, which ends at 2 GiB.
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
+
+
+def folded(
+    function: Callable[..., PyTree], tasks: Sequence[PyTree], *rows: jax.ShapeDtypeStruct
+) -> Callable[..., PyTree]:
+    """From `function(task, *rows)` to one that takes a position among `tasks` for the task."""
+    whole, shapes = jax.make_jaxpr(function, return_shape=True)(tasks[0], *rows)
+    flat = jax.make_jaxpr(functools.partial(_unrolled, whole))(*jax.tree.leaves((tasks[0], rows)))
+    program, early, late = flat.jaxpr, list[Any](), list[Any]()
+    of_task, of_rows = program.invars[: -len(rows)], program.invars[-len(rows) :]
+    varying = set(of_rows)
+    for equation in _needed(program.eqns, program.outvars):
+        if varying.isdisjoint(_variables(equation.invars)):
+            early.append(equation)
+        else:
+            late.append(equation)
+            varying.update(equation.outvars)
+    read = _variables([*(x for equation in late for x in equation.invars), *program.outvars])
+    border = [x for x in dict.fromkeys(read) if x not in varying]
+
+    @jax.jit
+    def prepare(constants: Sequence[Any], task: PyTree) -> list[Any]:
+        given = zip([*program.constvars, *of_task], [*constants, *jax.tree.leaves(task)], strict=True)
+        return _evaluate(early, dict(given), border, _bind)
+
+    first, own, size = jax.device_get(prepare(flat.consts, tasks[0])), dict[int, Any](), 0
+    for position, task in enumerate(tasks):
+        found = jax.device_get(prepare(flat.consts, task)) if position else first
+        for index, (x, usual) in enumerate(zip(found, first, strict=True)):
+            if index not in own and not np.array_equal(x, usual, equal_nan=True):
+                own[index] = np.broadcast_to(usual, (len(tasks), *usual.shape))
+                if (size := size + own[index].nbytes) > _MOST_BYTES:
+                    raise InputError(f"{len(tasks):,} tasks pass ONNX's 2 GB. Export fewer.")
+                own[index] = own[index].copy()
+            if index in own:
+                own[index][position] = x
+
+    def rest(position: Any, *rows: Any) -> PyTree:
+        take = functools.partial(jax.lax.dynamic_index_in_dim, index=position, keepdims=False)
+        parts = [take(own[index]) if index in own else x for index, x in enumerate(first)]
+        given = dict(zip([*border, *of_rows], [*parts, *rows], strict=True))
+        return jax.tree.structure(shapes).unflatten(_evaluate(late, given, program.outvars, _bind))
+
+    return rest
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def _needed(equations: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+    wanted, kept = set(_variables(results)), []
+    for equation in reversed(equations):
+        if not wanted.isdisjoint(equation.outvars):
+            kept.append(equation)
+            wanted.update(_variables(equation.invars))
+    return kept[::-1]
+
+
+def _evaluate(equations: Any, values: dict[Any, Any], results: Any, apply: Any) -> list[Any]:
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+    for equation in equations:
+        values.update(zip(equation.outvars, apply(equation, *read(equation.invars)), strict=True))
+    return read(results)
+
+
+def _bind(equation: Any, *operands: Any) -> Sequence[Any]:
+    results = equation.primitive.bind(*operands, **equation.params)
+    return results if equation.primitive.multiple_results else [results]
+
+
+def _unrolled(program: ClosedJaxpr, *arguments: Any) -> list[Any]:
+    """Runs it with no calls and no loops of a fixed length, inside which nothing could be split."""
+    body = program.jaxpr
+    given = zip([*body.constvars, *body.invars], [*program.consts, *arguments], strict=True)
+    return _evaluate(body.eqns, dict(given), body.outvars, _opened)
+
+
+def _opened(equation: Any, *operands: Any) -> Sequence[Any]:
+    name, params = equation.primitive.name, equation.params
+    if name in _CALLS:
+        return _unrolled(next(x for x in params.values() if type(x) is ClosedJaxpr), *operands)
+    if name in ("checkpoint", "remat2"):
+        return _unrolled(ClosedJaxpr(params["jaxpr"], []), *operands)
+    if name in ("materialize", "convolution_product"):
+        return [equation.primitive.impl(*operands, **params)]
+    if name != "scan" or params["reverse"]:
+        return _bind(equation, *operands)
+    start, count = params["num_consts"], params["num_carry"]
+    carried, each = operands[start : start + count], []
+    for step in range(params["length"]):
+        own = [x[step] for x in operands[start + count :]]
+        found = _unrolled(params["jaxpr"], *operands[:start], *carried, *own)
+        carried = found[:count]
+        each.append(found[count:])
+    return [*carried, *map(jnp.stack, zip(*each, strict=True))]
+
+
+def in_chunks(function: Callable[..., PyTree], size: int, *arrays: jax.Array) -> PyTree:
+    """Networks are written for static shapes, so they get chunks, and only their number varies."""
+    if size == 1:
+        found = jax.lax.map(lambda row: function(*(x[None] for x in row)), arrays)
+        return jax.tree.map(lambda x: x[:, 0], found)
+    rows = arrays[0].shape[0]
+    places = jnp.arange((rows + size - 1) // size * size).reshape(-1, size)
+    chunks = [jnp.take(x, places, axis=0, mode="clip") for x in arrays]
+    found = jax.lax.map(lambda chunk: function(*chunk), chunks)
+    chunk, place = jnp.divmod(jnp.arange(rows), size)
+    return jax.tree.map(lambda x: x[chunk, place], found)
