@@ -18,6 +18,7 @@ _RUNS = r"resnet(?:18|34|50|101|152)|vit_(tiny|small|base|large)_patch\d+_(?:224
 _HEADS = {"tiny": 3, "small": 6, "base": 12, "large": 16}
 # The arguments that change only sizes, which the weights show.
 _SIZES = {"img_size", "patch_size", "embed_dim", "depth", "num_heads", "layers", "channels"}
+_SIZES |= {"num_classes"}
 _RESNET_NAMES = {
     r"^conv1": "embedder.embedder.convolution",
     r"^bn1": "embedder.embedder.normalization",
@@ -50,13 +51,15 @@ class TimmRecipe(ImageRecipe):
 def read_recipe(config: Fields) -> TimmRecipe:
     """As `timm.data.create_transform` reads the config. It refuses a network that cannot run."""
     name, arguments = config["architecture"], config.get("model_args") or {}
-    if not re.fullmatch(_RUNS, name) or set(arguments) - _SIZES:
+    usual = {"in_chans": 3, "global_pool": "token" if name.startswith("vit") else "avg"}
+    unusual = {k: x for k, x in arguments.items() if k not in _SIZES and usual.get(k) != x}
+    if not re.fullmatch(_RUNS, name) or unusual:
         raise InputError(
-            f"{config.source} describes timm's {name}{f' with {arguments}' * bool(arguments)}. Of "
+            f"{config.source} describes timm's {name}{f' with {unusual}' * bool(unusual)}. Of "
             "timm's models, metaprox runs resnet18 to resnet152 and the plain vit_tiny to "
             "vit_large, such as timm/resnet50.a1_in1k."
         )
-    config.require(global_pool="token" if name.startswith("vit") else "avg")
+    config.require(global_pool=usual["global_pool"])
     settings = Fields(config.source, config["pretrained_cfg"])
     settings.require(crop_mode="center")
     channels, side, width = settings["input_size"]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-from metaprox.core.ridge import mean_distance, rbf
+from metaprox.core.ridge import SHARPNESS, mean_distance, rbf
 from metaprox.encoders.encoder import unit
 
 _GRAM = 4
@@ -54,7 +54,10 @@ class Kernel:
             effects = np.pad(self._weight * (words.T @ weights), [(0, 1), (0, 0)])
 
         def scores(queries: Any, ids: Any, mask: Any = None) -> Any:
-            found = rbf(unit(queries), vectors, self._spread) @ weights
+            # This is `rbf`. Vectors that crowd would lose their differences in a float32 cosine.
+            own, known = unit(queries) - vectors.mean(0), vectors - vectors.mean(0)
+            gaps = ((own**2).sum(-1, keepdims=True) + (known**2).sum(-1)) / 2 - own @ known.T
+            found = jnp.exp(-SHARPNESS / self._spread * gaps) @ weights
             if not self._wording:
                 return found
             term = jnp.asarray(places)[jnp.where(mask, ids, len(places)).clip(0, len(places) - 1)]

@@ -21,3 +21,15 @@ def run_exported(tmp_path):
         return dict(np.load(tmp_path / "outputs.npz"))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def texts():
+    """Made of the letters that the tiny encoders know: `a` favours a and b, and so on."""
+
+    def make(labels, length=20, seed=0):
+        rng, pools = np.random.default_rng(seed), {"a": "aabb ", "c": "ccdd ", "e": "eeff "}
+        pools = [list("abcdef" + 2 * "".join(pools[x] for x in own)) for own in labels]
+        return ["f" + "".join(rng.choice(pool, length)) + "f" for pool in pools]
+
+    return make

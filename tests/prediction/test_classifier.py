@@ -9,7 +9,7 @@ from PIL import Image
 from metaprox import InputError, fit_classifier, load_config, train
 from metaprox.cli.main import main
 from metaprox.encoders import load_encoder
-from metaprox.kinds.examples import TextReader
+from metaprox.kinds.examples import spoken_names
 from metaprox.prediction import classifier as module
 
 COLOURS = {"<b>red": (220, 30, 30), "green": (30, 220, 30), "=blue": (30, 30, 220)}
@@ -193,8 +193,7 @@ def test_texts_keep_their_rows_and_names_count_as_examples(tmp_path, monkeypatch
 
 def test_names_that_say_nothing_are_not_examples():
     names = ["7", "B", "class_1", "class_2", "lost_card", "TopUp"]
-    found = TextReader().name_examples(names)
-    assert found == {"lost_card": "lost card", "TopUp": "top up"}
+    assert spoken_names(names) == {4: "lost card", 5: "top up"}
 
 
 @pytest.mark.parametrize(

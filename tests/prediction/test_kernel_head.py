@@ -38,7 +38,7 @@ def posterior_mean(gram, noise, targets, known, asked):
 
 def test_equal_classes_get_kernel_ridge_regression():
     (support, labels), (queries, _) = draw([3, 3, 3], 1), draw([2, 1, 1], 2)
-    gram = Kernel(support).among(support.joined(queries))
+    gram = Kernel(support, WORDING_WEIGHT).among(support.joined(queries))
     noise = np.full(13, kernel_head.STRENGTH)
     wanted = [posterior_mean(gram, noise, np.eye(3)[labels], np.arange(9), i) for i in range(9, 13)]
     np.testing.assert_allclose(KernelHead(support, labels).scores(queries), wanted, atol=1e-10)
@@ -62,7 +62,7 @@ def test_the_head_is_prox_head_with_the_rbf_kernel_and_ignores_padding():
 
 def test_held_out_scores_are_those_of_refitting_without_the_examples():
     (points, labels), out = draw([3, 3, 3], 1), np.array([0, 4, 8])
-    gram, kept = Kernel(points).among(points), np.delete(np.arange(9), out)
+    gram, kept = Kernel(points, WORDING_WEIGHT).among(points), np.delete(np.arange(9), out)
     noise, targets = np.full(9, kernel_head.STRENGTH), np.eye(3)[labels]
     refitted = [posterior_mean(gram, noise, targets, kept, i) for i in out]
     np.testing.assert_allclose(KernelHead(points, labels).held_out(out), refitted, atol=1e-10)
@@ -72,7 +72,7 @@ def test_transductive_scores_are_those_of_refitting_with_the_other_queries(monke
     monkeypatch.setattr(kernel_head, "DRIFT_REMOVED", 0)
     (support, labels), (queries, _) = draw([2, 2, 2], 1), draw([4, 1, 0], 2)
     guesses = np.random.default_rng(3).dirichlet(np.ones(3), 5)
-    gram = Kernel(support).among(support.joined(queries))
+    gram = Kernel(support, WORDING_WEIGHT).among(support.joined(queries))
     noise = np.repeat([kernel_head.STRENGTH, kernel_head.GUESS_NOISE], [6, 5])
     targets, rows = np.concatenate([np.eye(3)[labels], guesses]), np.arange(11)
     refitted = [posterior_mean(gram, noise, targets, np.delete(rows, i), i) for i in rows[6:]]

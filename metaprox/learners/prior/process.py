@@ -195,11 +195,13 @@ class Nystrom:
         backend = backend_of(x)
         xp, count = backend.xp, len(landmarks)
         self.points = xp.concatenate([landmarks, x])
-        self.distance = r = xp.sqrt(5 * backend.squares(self.points, landmarks) + 1e-12)
-        self.decay = xp.exp(-r.clip(max=60))  # Subnormal numbers are slow.
-        matern = (1 + r * (1 + r / 3)) * self.decay
-        self.whitener = backend.whitener(matern[:count] + 1e-4 * xp.eye(count))
-        self.features = matern[count:] @ self.whitener.T
+        # Apart, so that an export can see that the whitener does not depend on x.
+        parts = [xp.sqrt(5 * backend.squares(own, landmarks) + 1e-12) for own in (landmarks, x)]
+        decays = [xp.exp(-r.clip(max=60)) for r in parts]  # Subnormal numbers are slow.
+        self.distance, self.decay = xp.concatenate(parts), xp.concatenate(decays)
+        among, across = ((1 + r * (1 + r / 3)) * e for r, e in zip(parts, decays, strict=True))
+        self.whitener = backend.whitener(among + 1e-4 * xp.eye(count))
+        self.features = across @ self.whitener.T
 
 
 def local_kernels(first: Rows, second: Rows) -> tuple[Array, Array, Array]:

@@ -23,4 +23,5 @@ def export_classifier(fit: Fit, path: FilePath) -> None:
         }
 
     about = {"classes": fit.classes, "several_labels": fit.known.several}
-    write_onnx(path, predict, front, ["probabilities", "novelty", "none_of_these"], about)
+    outputs = ["probabilities", "novelty", "none_of_these"]
+    write_onnx(path, predict, front, outputs, about, row_by_row=encoding.kind == "images")

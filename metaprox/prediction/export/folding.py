@@ -18,6 +18,8 @@ from metaprox.errors import InputError
 
 _MOST_BYTES = 1_900_000_000  # ONNX is a protocol buffer, which ends at 2 GiB.
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
+_SOLVES = {"cholesky", "custom_linear_solve", "eigh", "lu", "qr", "svd", "triangular_solve"}
+_POOLS = {"reduce_window_max": (jnp.maximum, -np.inf), "reduce_window_sum": (jnp.add, 0.0)}
 
 
 def folded(
@@ -35,6 +37,8 @@ def folded(
         else:
             late.append(equation)
             varying.update(equation.outvars)
+    if solves := _SOLVES.intersection(equation.primitive.name for equation in late):
+        raise InputError(f"This network takes a {min(solves)} for each query, which ONNX lacks.")
     read = _variables([*(x for equation in late for x in equation.invars), *program.outvars])
     border = [x for x in dict.fromkeys(read) if x not in varying]
 
@@ -106,6 +110,10 @@ def _opened(equation: Any, *operands: Any) -> Sequence[Any]:
         return _unrolled(ClosedJaxpr(params["jaxpr"], []), *operands)
     if name in ("materialize", "convolution_product"):
         return [equation.primitive.impl(*operands, **params)]
+    if name in ("lt_to", "le_to"):  # They differ from these only in how NaN is ordered.
+        return [(jnp.less if name == "lt_to" else jnp.less_equal)(*operands)]
+    if name in _POOLS and {*params["base_dilation"], *params["window_dilation"]} == {1}:
+        return [_pooled(*operands, *_POOLS[name], params)]
     if name != "scan" or params["reverse"]:
         return _bind(equation, *operands)
     start, count = params["num_consts"], params["num_carry"]
@@ -118,14 +126,9 @@ def _opened(equation: Any, *operands: Any) -> Sequence[Any]:
     return [*carried, *map(jnp.stack, zip(*each, strict=True))]
 
 
-def in_chunks(function: Callable[..., PyTree], size: int, *arrays: jax.Array) -> PyTree:
-    """Networks are written for static shapes, so they get chunks, and only their number varies."""
-    if size == 1:
-        found = jax.lax.map(lambda row: function(*(x[None] for x in row)), arrays)
-        return jax.tree.map(lambda x: x[:, 0], found)
-    rows = arrays[0].shape[0]
-    places = jnp.arange((rows + size - 1) // size * size).reshape(-1, size)
-    chunks = [jnp.take(x, places, axis=0, mode="clip") for x in arrays]
-    found = jax.lax.map(lambda chunk: function(*chunk), chunks)
-    chunk, place = jnp.divmod(jnp.arange(rows), size)
-    return jax.tree.map(lambda x: x[chunk, place], found)
+def _pooled(x: jax.Array, combine: Any, blank: float, params: Any) -> jax.Array:
+    """As slices, since ONNX pools only with the channels first."""
+    x, window = jnp.pad(x, params["padding"], constant_values=blank), params["window_dimensions"]
+    ends = np.array(x.shape) - window + 1
+    slices = (jax.lax.slice(x, at, ends + at, params["window_strides"]) for at in np.ndindex(window))
+    return functools.reduce(combine, slices)

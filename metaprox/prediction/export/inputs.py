@@ -1,6 +1,5 @@
 """From raw pixels or token ids to a network's inputs, as part of an exported function."""
 
-import functools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -16,7 +15,7 @@ from metaprox.encoders.image_recipe import ImageRecipe
 from metaprox.encoders.images import ImageEncoder
 from metaprox.encoders.text import TextEncoder
 from metaprox.errors import InputError
-from metaprox.prediction.export.folding import folded, in_chunks
+from metaprox.prediction.export.folding import folded
 
 # Pillow's filters, as functions of the distance.
 _FILTERS: dict[int, Callable[[jax.Array], jax.Array]] = {
@@ -66,7 +65,7 @@ def of_pixels(shaping: Preprocessing) -> Front:
 
 
 def of_encoders(encoders: Sequence[Encoder], stop_before: int = 0) -> Front:
-    """It gives a list of what each one's `stream` would."""
+    """It gives a list of what each one's `stream` would. Photos must come one at a time."""
     if photos := [x for x in encoders if isinstance(x, ImageEncoder)]:
         each = [_of_photos(encoder, stop_before) for encoder in photos]
         return Front([_PIXELS], lambda pixels: [f(pixels.astype(float)) for f in each], {})
@@ -91,7 +90,7 @@ def of_encoders(encoders: Sequence[Encoder], stop_before: int = 0) -> Front:
 def _of_photos(encoder: ImageEncoder, stop_before: int) -> Callable[[jax.Array], jax.Array]:
     one = jax.ShapeDtypeStruct((1, encoder.recipe.side, encoder.recipe.side, 3), np.float32)
     network = folded(lambda _, pixels: encoder.of_pixels(pixels, stop_before), [None], one)
-    return lambda x: in_chunks(functools.partial(network, 0), 1, _cropped(encoder.recipe, x))
+    return lambda x: network(0, _cropped(encoder.recipe, x))
 
 
 def _cropped(recipe: ImageRecipe, pixels: jax.Array) -> jax.Array:

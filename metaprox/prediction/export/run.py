@@ -18,11 +18,10 @@ from metaprox.kinds.row_codec import RowCodec
 from metaprox.kinds.vectors import Vectors
 from metaprox.prediction.adaptation import AdaptedTask
 from metaprox.prediction.export.files import write_jax, write_onnx
-from metaprox.prediction.export.folding import folded, in_chunks
+from metaprox.prediction.export.folding import folded
 from metaprox.prediction.export.inputs import Front, Input, of_encoders, of_pixels
 from metaprox.store.folder import Json
 
-_CHUNK_ROWS = 32
 _TASK = Input("task", ("rows",), "int64", "its position among `tasks`, or -1 for the prior")
 
 
@@ -61,25 +60,18 @@ def export_tasks(
     is_class = isinstance(calibration, Temperature)
     about = about if is_class else {"level": level} | about
     if path.suffix == ".jax":
-        one = functools.partial(predict_chunk, states[0])
-        write_jax(path, functools.partial(in_chunks, one, _CHUNK_ROWS), given, about)
+        write_jax(path, functools.partial(predict_chunk, states[0]), given, about)
         return
-    # A support set passes through the network with every chunk, but each row may have its own.
-    size, front = _CHUNK_ROWS if len(tasks) == 1 else 1, _front(codec, given)
-    rest = folded(predict_chunk, states, jax.ShapeDtypeStruct((size, *example.shape), example.dtype))
+    front, prior = _front(codec, given), len(tasks) - 1
+    rest = folded(predict_chunk, states, jax.ShapeDtypeStruct((1, *example.shape), example.dtype))
 
-    def of_one(*arrays: jax.Array) -> dict[str, jax.Array]:
-        return in_chunks(functools.partial(rest, 0), size, front.encode(*arrays))
+    def predict_row(*arrays: jax.Array) -> dict[str, jax.Array]:
+        task = prior and jnp.where(arrays[-1] < 0, prior, arrays[-1].clip(max=prior))[0]
+        return rest(task, front.encode(*arrays[: len(front.inputs)]))
 
-    def of_each(*arrays: jax.Array) -> dict[str, jax.Array]:
-        task = jnp.where((arrays[-1] < 0) | (arrays[-1] >= len(tasks)), len(tasks) - 1, arrays[-1])
-        return in_chunks(lambda own, rows: rest(own[0], rows), 1, task, front.encode(*arrays[:-1]))
-
+    whole = front._replace(inputs=[*front.inputs, *[_TASK] * bool(prior)])
     outputs = ["probabilities"] if is_class else ["mean", "lower", "upper"]
-    if len(tasks) == 1:
-        write_onnx(path, of_one, front, outputs, about)
-    else:
-        write_onnx(path, of_each, front._replace(inputs=[*front.inputs, _TASK]), outputs, about)
+    write_onnx(path, predict_row, whole, outputs, about)
 
 
 def _front(codec: Codec, given: Input) -> Front:
