@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 
 from metaprox.core import Batch, Episode, Learner, Meta, Model, Output
 from metaprox.core.heads import apply_head, feature_count, pooled_rows, unit_length, zero_head
@@ -15,6 +16,8 @@ from metaprox.errors import InputError
 from metaprox.learners.running_statistics import averaged
 from metaprox.learners.stepwise import Adapted
 
+OF_SUPPORT = "of_support"
+"""Names values that share a pass with the queries but do not depend on them, for an export."""
 InitHead = Callable[[jax.Array, int, Batch], PyTree]
 Readout = Callable[[PyTree, Batch, jax.Array], jax.Array]
 CrossValidate = Callable[[PyTree, Batch, int], jax.Array | None]
@@ -124,6 +127,8 @@ def embedding_learner(
 
         def one_pass(key: jax.Array) -> jax.Array:
             known, asked = embed(fixed, weights, key, support, inputs, train=False, context=context)
+            if context is None:
+                known = dataclasses.replace(known, inputs=checkpoint_name(known.inputs, OF_SUPPORT))
             return readout(params["head"], known, asked.value)
 
         return jax.lax.collapse(jax.vmap(one_pass)(jax.random.split(key, samples)), 0, 2)

@@ -1,12 +1,17 @@
 """Against the vectors that experiments/encoders/reference.py got from transformers on PyTorch."""
 
+import json
+
 import numpy as np
 import pytest
 
-from metaprox.encoders import load_encoder
+from metaprox.encoders import clip, load_encoder
+from metaprox.encoders.files import find_model
 from metaprox.encoders.loading import open_with_recipe
 
 TINY = "dinov2 vit resnet resnet.basic bert roberta xlm-roberta mpnet distilbert".split()  # noqa: SIM905
+FORMATS = ["clip", "siglip", "resnet18", "vit_tiny_patch16_224", "vit_small_patch14_dinov2"]
+FORMATS += ["timm/resnet18.a1_in1k"]
 PUBLISHED = ["facebook/dinov2-small", "sentence-transformers/all-MiniLM-L6-v2"]
 
 
@@ -24,6 +29,16 @@ def test_vectors_agree_with_transformers(name, tiny_encoders, reference):
         cutting = open_with_recipe(encoder.name, encoder.revision, {})
         vectors = cutting.embed(reference["texts"][-1:])
         np.testing.assert_allclose(vectors, reference["vectors"][name][-1:], atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_other_formats_agree_with_their_own_libraries(name, tiny_encoders):
+    reference = json.loads((tiny_encoders / "formats.json").read_bytes())
+    encoder, wanted = load_encoder(name if "/" in name else tiny_encoders / name), reference["vectors"][name]
+    np.testing.assert_allclose(encoder.embed(tiny_encoders / "images"), wanted["images"], atol=1e-4)
+    if "captions" in wanted:
+        found = clip.embed_captions(find_model(encoder.name, None), reference["captions"])
+        np.testing.assert_allclose(found, wanted["captions"], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["dinov2", "resnet", "mpnet"])

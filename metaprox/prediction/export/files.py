@@ -61,10 +61,12 @@ def write_onnx(
     about: Json,
     *,
     row_by_row: bool = True,
+    original: Function | None = None,
 ) -> None:
     """The function takes the `front`'s inputs. The file has the JSON too, in its metadata.
 
     Most networks are written for static shapes, so they are run `row_by_row`, in ONNX's `Scan`.
+    The file must answer as the function does, or as the `original` that it was made from.
     """
     import jax2onnx
     from onnx import helper
@@ -108,7 +110,7 @@ def write_onnx(
     takes = [given._asdict() for given in front.inputs]
     text = _json({"format_version": _ONNX_VERSION, "takes": takes, "outputs": outputs} | about)
     helper.set_model_props(model, {"metaprox": text.decode()})
-    _check(packed := model.SerializeToString(), function, front.inputs, outputs[0])
+    _check(packed := model.SerializeToString(), original or function, front.inputs, outputs[0])
     files = {Path(f"{path}.{name}"): x for name, x in (front.files | {"json": text}).items()}
     write_outputs(files | {path: packed})
 

@@ -13,8 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
+from metaprox.core.linear_systems import solve_symmetric
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
+from metaprox.learners.embedding import OF_SUPPORT
 
 _MOST_BYTES = 1_900_000_000  # ONNX is a protocol buffer, which ends at 2 GiB.
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
@@ -28,15 +30,14 @@ def folded(
     """From `function(task, *rows)` to one that takes a position among `tasks` for the task."""
     whole, shapes = jax.make_jaxpr(function, return_shape=True)(tasks[0], *rows)
     flat = jax.make_jaxpr(functools.partial(_unrolled, whole))(*jax.tree.leaves((tasks[0], rows)))
-    program, early, late = flat.jaxpr, list[Any](), list[Any]()
-    of_task, of_rows = program.invars[: -len(rows)], program.invars[-len(rows) :]
-    varying = set(of_rows)
-    for equation in _needed(program.eqns, program.outvars):
-        if varying.isdisjoint(_variables(equation.invars)):
-            early.append(equation)
-        else:
+    program, late = flat.jaxpr, list[Any]()
+    varying = set(of_rows := program.invars[-len(rows) :])
+    for equation in program.eqns:
+        is_named = equation.primitive.name == "name" and equation.params["name"] == OF_SUPPORT
+        if not (is_named or varying.isdisjoint(_variables(equation.invars))):
             late.append(equation)
             varying.update(equation.outvars)
+    late = _needed(late, program.outvars)
     if solves := _SOLVES.intersection(equation.primitive.name for equation in late):
         raise InputError(f"This network takes a {min(solves)} for each query, which ONNX lacks.")
     read = _variables([*(x for equation in late for x in equation.invars), *program.outvars])
@@ -44,8 +45,9 @@ def folded(
 
     @jax.jit
     def prepare(constants: Sequence[Any], task: PyTree) -> list[Any]:
-        given = zip([*program.constvars, *of_task], [*constants, *jax.tree.leaves(task)], strict=True)
-        return _evaluate(early, dict(given), border, _bind)
+        values = [*constants, *jax.tree.leaves(task), *map(jnp.zeros_like, rows)]
+        given = dict(zip([*program.constvars, *program.invars], values, strict=True))
+        return _evaluate(_needed(program.eqns, border), given, border, _bind)
 
     first, own, size = jax.device_get(prepare(flat.consts, tasks[0])), dict[int, Any](), 0
     for position, task in enumerate(tasks):
@@ -110,6 +112,12 @@ def _opened(equation: Any, *operands: Any) -> Sequence[Any]:
         return _unrolled(ClosedJaxpr(params["jaxpr"], []), *operands)
     if name in ("materialize", "convolution_product"):
         return [equation.primitive.impl(*operands, **params)]
+    if name == "custom_linear_solve" and params["const_lengths"].matvec == 1:
+        matrix, targets = operands[0], operands[-1]
+        if min(matrix.ndim, targets.ndim) > 1 and {*matrix.shape[-2:]} == {targets.shape[-2]}:
+            # The queries may be in the targets, and the matrix can still be inverted beforehand.
+            solve = functools.partial(solve_symmetric, targets=jnp.eye(matrix.shape[-1]))
+            return [jnp.vectorize(solve, signature="(n,n)->(n,n)")(matrix) @ targets]
     if name in ("lt_to", "le_to"):  # They differ from these only in how NaN is ordered.
         return [(jnp.less if name == "lt_to" else jnp.less_equal)(*operands)]
     if name in _POOLS and {*params["base_dilation"], *params["window_dilation"]} == {1}:

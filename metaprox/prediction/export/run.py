@@ -69,9 +69,13 @@ def export_tasks(
         task = prior and jnp.where(arrays[-1] < 0, prior, arrays[-1].clip(max=prior))[0]
         return rest(task, front.encode(*arrays[: len(front.inputs)]))
 
+    def original(*arrays: jax.Array) -> dict[str, jax.Array]:
+        state = states[prior and int(arrays[-1][0])]
+        return predict_chunk(state, front.encode(*arrays[: len(front.inputs)]))
+
     whole = front._replace(inputs=[*front.inputs, *[_TASK] * bool(prior)])
     outputs = ["probabilities"] if is_class else ["mean", "lower", "upper"]
-    write_onnx(path, predict_row, whole, outputs, about)
+    write_onnx(path, predict_row, whole, outputs, about, original=original)
 
 
 def _front(codec: Codec, given: Input) -> Front:
