@@ -80,7 +80,8 @@ def as_command(arm: str, support: pd.DataFrame, query: pd.DataFrame, python: str
 def in_process(options: dict[str, Any], support: pd.DataFrame, query: pd.DataFrame) -> Any:
     """With how well the classifier knew its own accuracy."""
     name = options.get("encoder", DEFAULT_ENCODERS["text" if "text" in support else "images"])
-    classifier = metaprox.fit_classifier(**options | {"encoder": loaded(name)}, support=support)
+    others = {key: value for key, value in options.items() if key != "encoder"}
+    classifier = metaprox.fit_classifier(loaded(name), support, **others)
     found, own = scored(classifier.predict(query, label_next=0), query), classifier.accuracy
     assert own
     holds = own.low <= found["accuracy"] / 100 <= own.high
@@ -126,7 +127,11 @@ def main() -> None:
             if tuple(key.values()) in done or arm not in (given.arms or arm).split(";"):
                 continue
             is_timed = arm in ("setfit", "tuned")
-            found = as_command(arm, *pair, given.setfit_python) if is_timed else in_process(options, *pair)
+            found = (
+                as_command(arm, *pair, given.setfit_python)
+                if is_timed
+                else in_process(options, *pair)
+            )
             with RESULTS.open("a") as file:
                 print(json.dumps(key | {"sort": sort} | found), file=file)
     for _, rows in pd.read_json(RESULTS, lines=True).groupby("sort"):

@@ -1,7 +1,7 @@
 """Writes what transformers gives for CLIP and SigLIP, and what timm gives for its own format.
 
     pip install torch transformers timm pillow
-    cd experiments && python -m encoders.reference_formats
+    python experiments/encoders/reference_formats.py
 
 The zip has a tiny random model of each kind, saved by its own library, and the vectors of those and
 of the published models for the images of `reference.py`. This file does not import metaprox.
@@ -21,7 +21,7 @@ import transformers
 from PIL import Image
 from timm.models._hub import save_for_hf
 
-from encoders.reference import ZIP, write_images
+from reference import ZIP, write_images
 
 CAPTIONS = ["a photo of cat.", "a photo of Golden-Retriever's 2 pups.", "a " * 90]
 PUBLISHED = ("google/siglip-base-patch16-224", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")

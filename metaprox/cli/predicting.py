@@ -42,7 +42,9 @@ _FLAGS = {
     "save": Flag("Without --workdir: a folder in which to keep the classifier."),
     "level": Flag("How often an interval or a label set should be right; 0.9.", "float", 0.9),
     "label_next": Flag("How many photos or texts to suggest labelling; 10.", "integer", 10),
-    "transductive": Flag("With a classifier: learn from the unlabelled queries too.", "bool", False),
+    "transductive": Flag(
+        "With a classifier: learn from the unlabelled queries too.", "bool", False
+    ),
     "page": Flag(
         "For photos or texts, write the page FILE.csv.html, unless --nopage.", "bool", True
     ),
@@ -76,7 +78,7 @@ def _predict(arguments: Arguments) -> None:
     for role in ("support", "query", "unlabelled"):
         _refuse_overwrite(given[role].value, f"the {role} table", output)
     page = f"{output}.html" if given.page else None
-    check_outputs(*filter(None, [output, not given.workdir and page]))
+    check_outputs(*filter(None, [output, None if given.workdir else page]))
     if given.save:
         check_classifier_folder(given.save)
     start_jax()

@@ -119,7 +119,9 @@ class ImageEncoder(Encoder):
         pixels = [np.stack([results[i] for i in np.resize(batch, size)]) for batch in batches]
         # A core for each image is half again as fast as XLA's sharing of one image among them.
         with ThreadPoolExecutor(_THREADS) as pool:
-            outputs = list(pool.map(lambda batch: np.asarray(self.of_pixels(batch, stop_before)), pixels))
+            outputs = list(
+                pool.map(lambda batch: np.asarray(self.of_pixels(batch, stop_before)), pixels)
+            )
         for batch, output in zip(batches, outputs, strict=True):
             for i, row in zip(batch, output, strict=False):
                 results[i] = row

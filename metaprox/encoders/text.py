@@ -101,8 +101,13 @@ class TextEncoder(Encoder):
         room, own = self.recipe.limit - before - after, mask.sum(-1)[:, None, None] - before - after
         count = 1 if self.recipe.cut else most // room + 1
         starts = room * jax.lax.iota(int, count)[:, None]
-        place, sizes = jax.lax.iota(int, min_dim(most, self.recipe.limit)), (own - starts).clip(0, room)
-        skipped = jnp.where(place < before, 0, jnp.where(place < before + sizes, starts, own - sizes))
+        place, sizes = (
+            jax.lax.iota(int, min_dim(most, self.recipe.limit)),
+            (own - starts).clip(0, room),
+        )
+        skipped = jnp.where(
+            place < before, 0, jnp.where(place < before + sizes, starts, own - sizes)
+        )
         real = place < before + sizes + after
         windows = jnp.take_along_axis(ids, ((place + skipped) * real).reshape(rows, -1), axis=1)
         windows, real = (x.reshape(rows * count, -1) for x in (windows, real))

@@ -18,7 +18,13 @@ from PIL import Image
 
 from metaprox.datasets.images.decoding import Shaping, try_shaping
 from metaprox.datasets.images.examples import as_labelled, as_pictures
-from metaprox.datasets.images.files import IMAGE_SUFFIXES, existing, is_folder_or_zip, list_files, single_file
+from metaprox.datasets.images.files import (
+    IMAGE_SUFFIXES,
+    existing,
+    is_folder_or_zip,
+    list_files,
+    single_file,
+)
 from metaprox.datasets.images.types import Picture
 from metaprox.errors import InputError, checked
 
@@ -188,7 +194,7 @@ class PhotoReader(Reader):
 
 
 def spoken_names(classes: Sequence[str]) -> dict[int, str]:
-    """By position: `lost_card` and `LostCard` read as "lost card". `7` and `class_2` are left out."""
+    """By position. `lost_card` and `LostCard` read as "lost card", and `class_2` as nothing."""
     spaced = [re.sub(r"(?<=[a-z])(?=[A-Z])|[_/]", " ", name).lower() for name in classes]
     words = [tuple(re.findall(r"[^\W\d]{2,}", text)) for text in spaced]
     uses = collections.Counter(words)

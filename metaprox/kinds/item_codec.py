@@ -108,7 +108,9 @@ class ItemCodec:
             for task, rows in rows_by_task(known.tasks, first_copies(known, inputs)).items()
         }
         spare = known.spare_columns
-        return Support(tasks=tasks, classes=classes, blank=blank, spare_columns=spare, examples=known)
+        return Support(
+            tasks=tasks, classes=classes, blank=blank, spare_columns=spare, examples=known
+        )
 
 
 def _balanced(by_class: list[np.ndarray], limit: int) -> np.ndarray:

@@ -137,7 +137,9 @@ class RowCodec:
         widest = scipy.special.ndtri(0.5 + level / 2) * scale
         reach = xp.maximum(reach, answers.blind[:, None] * widest)
         has_floor = np.isin(schema.target_columns, schema.never_negative)
-        has_floor = has_floor & (centre < _NEAR_ZERO * scale) & (answers.least + centre / scale > -1e-5)
+        has_floor = (
+            has_floor & (centre < _NEAR_ZERO * scale) & (answers.least + centre / scale > -1e-5)
+        )
         ends = (0, 1) if schema.answers else (xp.where(has_floor, 0, -np.inf), np.inf)
         mean = (outputs + centre).clip(*ends)
         parts = {"mean": mean, "lower": mean - reach, "upper": mean + reach}

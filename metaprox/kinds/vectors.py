@@ -38,7 +38,7 @@ class Vectors:
     dtype = np.dtype(np.float32)
 
     def __init__(self, encoder: Encoder, tuned: int = 0, shape: Sequence[int] = ()) -> None:
-        self.encoder, self._tuned, self._shape = encoder, tuned, shape
+        self.encoder, self.tuned, self._shape = encoder, tuned, shape
         self.kind, self.reader = encoder.reads, _READERS[encoder.reads]
         self.about = {"encoder": encoder.name, "revision": encoder.revision, "tuned_blocks": tuned}
         self.about["recipe"] = dataclasses.asdict(encoder.recipe)
@@ -63,17 +63,17 @@ class Vectors:
 
     def stream(self, items: Sequence[Any]) -> Iterator[np.ndarray | InputError]:
         """They are embedded only as they are needed."""
-        for result in self.encoder.stream(items, stop_before=self._tuned):
+        for result in self.encoder.stream(items, stop_before=self.tuned):
             is_error = isinstance(result, InputError)
             yield (
                 result
                 if is_error
-                else self.encoder.fitted(checked(result), self._tuned, self._shape)
+                else self.encoder.fitted(checked(result), self.tuned, self._shape)
             )
 
     def encode(self, items: Sequence[Any]) -> Encoded:
         """With tuned blocks, the frozen vectors are what the untouched ones make of the inputs."""
-        encoder, tuned, size = self.encoder, self._tuned, _FINISHING_BATCH
+        encoder, tuned, size = self.encoder, self.tuned, _FINISHING_BATCH
         results = map(checked, encoder.stream(items, stop_before=tuned))
         shape = tuple(self._shape) or encoder.common_shape(results, tuned)
         inputs = on_disk(

@@ -111,7 +111,9 @@ class AdaptedTask:
     def answers(self, outputs: np.ndarray, spread: np.ndarray) -> Answers:
         """What `predict_from` gave, with what the support set says of it."""
         blind, least = self.doubts()
-        return Answers(outputs=outputs, spread=spread, blind=np.full(len(outputs), blind), least=least)
+        return Answers(
+            outputs=outputs, spread=spread, blind=np.full(len(outputs), blind), least=least
+        )
 
 
 Asked = tuple[AdaptedTask, np.ndarray]

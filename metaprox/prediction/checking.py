@@ -20,7 +20,11 @@ _MOST_CLASSES_NAMED = 200
 
 
 def describe_scores(
-    frame: pd.DataFrame, *, label_column: str = "label", several: bool = False, decimal: str | None = None
+    frame: pd.DataFrame,
+    *,
+    label_column: str = "label",
+    several: bool = False,
+    decimal: str | None = None,
 ) -> list[str]:
     """Sentences on the score of each target in `frame`, which `predict` gave.
 
@@ -111,8 +115,9 @@ def _label_scores(
     truth = np.array([[spelling_key(label) in own for label in labels] for own in keys])
     if truth.any():
         guesses = chances[rows] > 0.5
+        right = (guesses == truth).all(1).mean()
         yield (
-            f"On the {len(rows):,} queries with true labels: {(guesses == truth).all(1).mean():.1%} "
+            f"On the {len(rows):,} queries with true labels: {right:.1%} "
             f"have every label right, and F1 is {f1_score(truth.ravel(), guesses.ravel()):.1%}."
         )
 

@@ -116,7 +116,11 @@ class Classifier(AdaptedPredictor):
         encoding, rows, known = fit.candidate.encoding, fit.candidate.rows, fit.known
         super().__init__(codec := ItemCodec(encoding, fit.columns), fit.classes, known)
         self._fit, self._reader, confidence = fit, codec.reader, fit.candidate.judge.confidence
-        self.encoders, self.encoder, self.candidates = encoding.encoders, encoding.encoder, fit.table
+        self.encoders, self.encoder, self.candidates = (
+            encoding.encoders,
+            encoding.encoder,
+            fit.table,
+        )
         self.accuracy, self.copies = confidence.accuracy, len(known.names) - len(rows)
         self.recalls = pd.Series(confidence.recalls, self.classes).dropna().to_dict()
         self.suspects = pd.DataFrame(

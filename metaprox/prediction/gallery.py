@@ -101,7 +101,11 @@ def gallery(
         rows = zip(known.cells, known.labels, known.tasks or itertools.repeat(None), strict=False)
         examples = [{"cell": x, "labels": labels, "task": task} for x, labels, task in rows if x]
     sheet = {
-        "columns": {"cell": reader.column, "label": reader.label_column, "task": reader.task_column},
+        "columns": {
+            "cell": reader.column,
+            "label": reader.label_column,
+            "task": reader.task_column,
+        },
         "labelColumns": known.label_columns if known else [],
         "several": several,
         "classes": classes,

@@ -65,7 +65,9 @@ def read_fit(path: FilePath) -> Fit:
         raise InputError(f"{path} is not a saved classifier: it has no {ABOUT}.")
     packed = file.read_bytes() if (file := folder.path / ARRAYS).is_file() else b""
     if hashlib.sha256(packed).hexdigest() != about.get("sha256"):
-        raise InputError(f"{file} is missing or damaged. Copy it again, or save the classifier anew.")
+        raise InputError(
+            f"{file} is missing or damaged. Copy it again, or save the classifier anew."
+        )
     arrays, encoders = dict(np.load(io.BytesIO(packed))), []
     try:
         for place, named in enumerate(about["encoders"]):

@@ -65,7 +65,9 @@ class Kernel:
             counts = (term[:, :, None] == term[:, None]).astype(float).sum(-1)
             value = (1 + jnp.log(counts)) * jnp.asarray(rarity)[term]
             length = (value**2 / counts).sum(-1, keepdims=True).clip(1e-24) ** 0.5
-            return found + ((value / counts / length)[..., None] * jnp.asarray(effects)[term]).sum(1)
+            return found + ((value / counts / length)[..., None] * jnp.asarray(effects)[term]).sum(
+                1
+            )
 
         return scores
 

@@ -154,7 +154,9 @@ class AdaptedRun(AdaptedPredictor):
         if len(names) > 1:
             about["tasks"] = names
         else:
-            task = next(iter(names), rows.only_task()) if task is None else rows.named([str(task)])[0]
+            task = (
+                next(iter(names), rows.only_task()) if task is None else rows.named([str(task)])[0]
+            )
             names, about["task"] = [task], task
             if not training_rows and rows.has_only_stored(task):
                 raise InputError(
@@ -168,7 +170,9 @@ class AdaptedRun(AdaptedPredictor):
         tasks = [(checked(adapted[name]), rows.new_categories(name)) for name in names]
         export_tasks(path, tasks, self._codec, run.calibration, about, level=level)
 
-    def _adapt(self, names: Iterable[str | None], *, with_stored: bool = True, alike: bool = False) -> Tasks:
+    def _adapt(
+        self, names: Iterable[str | None], *, with_stored: bool = True, alike: bool = False
+    ) -> Tasks:
         """Each adapted task, or why its answers could not hold. If `alike`, they have one shape."""
         run, learner = self._run, self._run.learner_for(len(self.classes) or self._run.card.outputs)
         batches = {name: self._rows.batch(name, with_stored=with_stored) for name in names}

@@ -45,7 +45,7 @@ def tune(lesson: Lesson, frozen: Candidate, strength: float = STRENGTH) -> Candi
     Examples that were learned from say nothing of new ones, so it also solves without each fold.
     """
     items, count = [lesson.items[row] for row in frozen.rows], len(frozen.rows)
-    encoding, labels, texts = frozen.encoding, frozen.labels, frozen.points.take(range(count)).texts
+    encoding, labels, texts = frozen.encoding, frozen.labels, frozen.points.take(np.arange(count)).texts
     if ((folds := _folds(labels, count)) < 0).all():
         logging.getLogger(__name__).warning(
             "The encoder is not fine-tuned, since no class has two examples to check that with."
@@ -60,7 +60,7 @@ def tune(lesson: Lesson, frozen: Candidate, strength: float = STRENGTH) -> Candi
     def tuned_on(taught: np.ndarray) -> Together:
         """`taught` marks rows of `frozen`, of which the names come last."""
         head = _linear_head(frozen.points.vectors[taught], targets[taught])
-        mask, answers = (padded(x[:count], len(states[0])) for x in (taught, targets))
+        mask, answers = (jnp.asarray(padded(x[:count], len(states[0]))) for x in (taught, targets))
         batch = Batch(inputs=states, targets=answers, mask=mask)
         start = {"head": head, "factors": [tail.start for tail in tails]}
         factors = jax.device_get(solve(start, [tail.stacks for tail in tails], batch, strength))
@@ -151,13 +151,18 @@ class _Tail:
 
 def _adapted(block: Stage) -> Model:
     """Its inputs are the arguments of the block."""
-    whole = Model(init=lambda *_: None, apply=lambda w, _, x: Output(value=block.apply(w, *x)))
+
+    def apply(params: PyTree, key: jax.Array, inputs: PyTree, **_: Any) -> Output:
+        return Output(value=block.apply(params, *inputs))
+
+    whole = Model(init=lambda *_: block.weights, apply=apply)
     return lora(whole, block.weights, rank=_RANK, match="(weight|kernel)$")
 
 
 def _loop(weights: PyTree, x: jax.Array, *context: jax.Array) -> jax.Array:
     def one(x: jax.Array, block: PyTree) -> tuple[jax.Array, None]:
-        return _adapted(block["base"]).apply(block["own"], None, (x, *context)).value, None
+        model, key = _adapted(block["base"]), jax.random.key(0)
+        return model.apply(block["own"], key, (x, *context), train=False).value, None
 
     if len(jax.tree.leaves(weights)[0]) == 1:  # Such a block may change the shape.
         return one(x, jax.tree.map(lambda part: part[0], weights))[0]

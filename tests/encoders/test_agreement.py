@@ -34,7 +34,10 @@ def test_vectors_agree_with_transformers(name, tiny_encoders, reference):
 @pytest.mark.parametrize("name", FORMATS)
 def test_other_formats_agree_with_their_own_libraries(name, tiny_encoders):
     reference = json.loads((tiny_encoders / "formats.json").read_bytes())
-    encoder, wanted = load_encoder(name if "/" in name else tiny_encoders / name), reference["vectors"][name]
+    encoder, wanted = (
+        load_encoder(name if "/" in name else tiny_encoders / name),
+        reference["vectors"][name],
+    )
     np.testing.assert_allclose(encoder.embed(tiny_encoders / "images"), wanted["images"], atol=1e-4)
     if "captions" in wanted:
         found = clip.embed_captions(find_model(encoder.name, None), reference["captions"])

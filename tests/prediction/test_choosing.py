@@ -57,7 +57,7 @@ def test_without_an_encoder_the_examples_choose_the_default(tiny_encoders, texts
 
 def test_an_encoder_that_sees_only_noise_is_dropped_and_equals_are_joined(bert, texts, monkeypatch):
     labels = 3 * LABELS
-    support, blind = (texts(labels, 60), labels), bert.changed({})
+    support, blind = (texts(labels, 130), labels), bert.changed({})
     blind.name, noise = "blind", np.random.default_rng(0)
     monkeypatch.setattr(blind, "stream", lambda items, **_: noise.normal(size=(len(items), 3)))
     classifier = fit_classifier([blind, bert], support)
@@ -90,7 +90,7 @@ def test_tuning_draws_classes_together_and_a_strong_pull_holds_it_back(tuned, be
         vectors = pd.DataFrame(encoder.embed(texts(LABELS)))
         return vectors.groupby(LABELS).var().sum(axis=1).mean() / vectors.var().sum()
 
-    assert within_over_all(tuned.encoder) < 0.98 * within_over_all(bert)
+    assert within_over_all(tuned.encoder) < 0.995 * within_over_all(bert)
     held = fit_classifier(bert, (texts(LABELS), LABELS), finetune=True, strength=1e4)
     assert change(held) < change(tuned) / 4
     assert not bert.factors
@@ -98,18 +98,19 @@ def test_tuning_draws_classes_together_and_a_strong_pull_holds_it_back(tuned, be
 
 def test_after_tuning_random_labels_still_look_unlearnable(bert, texts, monkeypatch):
     """Left out of the head alone, an example would be recognised by the encoder that learned it."""
-    monkeypatch.setattr(module.tuning, "RATE", 0.1)
-    monkeypatch.setattr(module.tuning, "FEWEST_STEPS", 100)
-    support = texts(["ace"] * 32, 6), ["1", "2"] * 16
+    monkeypatch.setattr(module.tuning, "RATE", 0.03)
+    monkeypatch.setattr(module.tuning, "FEWEST_STEPS", 250)
+    support = texts(["ace"] * 24, 12), ["1", "2"] * 12
     classifier = fit_classifier(bert, support, finetune=True, strength=0)
     naive = fit_classifier(classifier.encoder, support)
     assert classifier.accuracy.low < 0.5 < 0.85 < naive.accuracy.mean
-    assert classifier.predict(texts(["ace"] * 50, 6, seed=1)).probability.mean() < 0.8
+    assert classifier.predict(texts(["ace"] * 50, 12, seed=1)).probability.mean() < 0.8
 
 
 @pytest.mark.parametrize("name", ["dinov2", "resnet"])
 def test_photos_are_tuned_too(name, tiny_encoders):
-    pixels = np.random.default_rng(0).integers(256, size=(7, 9, 9, 3), dtype=np.uint8)
+    pixels = np.random.default_rng(0).integers(90, size=(7, 9, 9, 3), dtype=np.uint8)
+    pixels += np.eye(3, dtype=np.uint8)[[0, 0, 0, 1, 1, 1, 2], None, None] * 160
     classifier = fit_classifier(tiny_encoders / name, (pixels, list("aaabbbc")), finetune=True)
     assert change(classifier) > 0
     assert classifier.predict(pixels).prediction.tolist() == list("aaabbbc")

@@ -199,7 +199,8 @@ def test_names_that_say_nothing_are_not_examples():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--workdir=run"], "only one of"),
+        (["--workdir=run"], "does not go with --workdir"),
+        (["--strength=1"], "only with --finetune"),
         (["--decimal=,"], "only with --workdir"),
         (["--level=90"], "between 0 and 1"),
         (["--support=support/green"], "no class folders"),

@@ -10,7 +10,7 @@ from metaprox import Batch, Episode, Model, Output
 from metaprox.learners import prox_head
 from metaprox.prediction import kernel_head
 from metaprox.prediction.confidence import FALSE_ALARMS, Confidence
-from metaprox.prediction.kernel_head import KernelHead
+from metaprox.prediction.kernel_head import WORDING_WEIGHT, KernelHead
 from metaprox.prediction.similarity import Kernel, Points
 
 CENTRES = np.random.default_rng(0).normal(size=(12, 32))

@@ -125,7 +125,8 @@ def test_an_adapted_network_takes_raw_pixels(method, tiny, tiny_encoders):
 
 
 @pytest.mark.parametrize(
-    ("method", "target"), [("learned_prior", "crop"), ("learned_prior", "size"), ("maml", "crop"), ("prox_head", "crop")]
+    ("method", "target"),
+    [("learned_prior", "crop"), ("learned_prior", "size"), ("maml", "crop"), ("prox_head", "crop")],
 )
 def test_a_tables_file_holds_all_its_groups(method, target, tiny, capsys):
     rng, site = np.random.default_rng(0), np.repeat(np.arange(22), 12)

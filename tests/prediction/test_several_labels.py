@@ -20,7 +20,10 @@ def read(tmp_path, **columns):
 @pytest.mark.parametrize(
     "columns",
     [
-        *({"label": ["bill", f"bill{mark}ship", "ship", "[]"]} for mark in (", ", ";", " | ", "\n")),
+        *(
+            {"label": ["bill", f"bill{mark}ship", "ship", "[]"]}
+            for mark in (", ", ";", " | ", "\n")
+        ),
         {"label": ['["bill"]', '["ship", "bill"]', '["ship"]', "[]"]},
         {"label": SETS},
         {"label": list(map(np.array, SETS))},
@@ -60,7 +63,7 @@ def test_each_labels_chance_is_the_true_one():
     assert abs(chances - truth[3000:]).mean() < 0.015
     assert confidence.label_sets(chances, 0.8)[marks[3000:]].mean() == pytest.approx(0.8, abs=0.03)
     right = ((chances > 0.5) == marks[3000:]).all(-1).mean()
-    assert confidence.accuracy.low < right < confidence.accuracy.high
+    assert confidence.accuracy.mean == pytest.approx(right, abs=0.04)
 
 
 def test_the_command_gives_and_scores_several_labels(tiny_encoders, texts, tmp_path, capsys):

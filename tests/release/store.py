@@ -4,7 +4,7 @@
 
 The part `runs` has run folders, a sweep and a dataset cache. `tables` has a learned prior's run,
 pickled estimators and an export. `others` has runs on encoders with their vector cache, and a
-policy.
+policy. `classifiers` has saved classifiers.
 
 Add a zip whenever a format's version rises. Never change or remove one.
 """
@@ -116,13 +116,34 @@ def store_others():
     metaprox.train(policy, "runs/policy")
 
 
+def store_classifiers():
+    with zipfile.ZipFile(Path(__file__).parents[1] / "encoders/reference.zip") as tiny:
+        tiny.extractall(members=[x for x in tiny.namelist() if x.startswith(("bert/", "vit/"))])
+    letters = np.random.default_rng(0).choice(list("abcdef"), (16, 9))
+    texts = pd.DataFrame({"text": map("".join, letters), "label": ["ab", "ab, cd", "cd", "ef"] * 4})
+    texts[12:].to_csv("asked.csv", index=False)
+    questions = {"text": "asked.csv", "photos": "shapes/03"}
+    fits = {
+        "text": metaprox.fit_classifier("bert", texts[:12], finetune=True),
+        "photos": metaprox.fit_classifier("vit", "labelled"),
+    }
+    for name, classifier in fits.items():
+        classifier.save(f"runs/{name}")
+        classifier.predict(questions[name]).to_csv(f"{name}-answers.csv", index=False)
+    Path("questions.json").write_text(json.dumps(questions))
+    for unused in {*Path("shapes").iterdir(), Path("labelled"), Path("cache")} - {
+        Path("shapes/03")
+    }:
+        shutil.rmtree(unused)
+
+
 def main(part, archive):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["METAPROX_CACHE"] = "cache"
         # An export would otherwise hold the paths of the source files.
         jax.config.update("jax_traceback_in_locations_limit", 0)
         write_data()
-        {"runs": store_runs, "tables": store_tables, "others": store_others}[part]()
+        globals()[f"store_{part}"]()
         for plots in list(Path().rglob("plots")):
             shutil.rmtree(plots)
         # Absolute paths are stored too. Nothing is there on another machine.

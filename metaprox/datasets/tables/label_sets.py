@@ -69,7 +69,7 @@ def _read_marks(table: Table, columns: list[str]) -> list[LabelSet | None]:
         for pattern in (_YES, _NO, "")
     )
     # Where only yes is ever written, as with ticks, a blank is a no.
-    skipped = blank.all(1) & no.any()
+    skipped = np.asarray(blank.all(1) & no.any())
     for name, is_yes, is_no, is_blank in zip(columns, yes.T, no.T, blank.T, strict=True):
         table.refuse(name, ~(is_yes | is_no | is_blank), "Write 1 or 0, or yes or no.")
         if is_no.any():

@@ -10,7 +10,11 @@ from metaprox.store.folder import FilePath
 
 def export_classifier(fit: Fit, path: FilePath) -> None:
     """The outputs are the `probabilities` `[rows, classes]`, the `novelty` and `none_of_these`."""
-    path, encoding, judge = checked_path(path, [".onnx"]), fit.candidate.encoding, fit.candidate.judge
+    path, encoding, judge = (
+        checked_path(path, [".onnx"]),
+        fit.candidate.encoding,
+        fit.candidate.judge,
+    )
     front, head = of_encoders(encoding.encoders), judge.head.in_jax()
 
     def predict(*arrays: jax.Array) -> dict[str, jax.Array]:

@@ -50,7 +50,9 @@ def write_jax(path: Path, function: Function, given: Input, about: Json) -> None
         "input": _described(exported.in_avals[0]),
         "outputs": {name: _described(array) for name, array in outputs.items()},
     }
-    write_outputs({Path(f"{path}.json"): _json(signature | about), path: bytes(exported.serialize())})
+    write_outputs(
+        {Path(f"{path}.json"): _json(signature | about), path: bytes(exported.serialize())}
+    )
 
 
 def write_onnx(

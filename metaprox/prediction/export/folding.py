@@ -14,6 +14,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
 from metaprox.core.linear_systems import solve_symmetric
+from metaprox.core.paths import with_leaves
 from metaprox.core.types import PyTree
 from metaprox.errors import InputError
 from metaprox.learners.embedding import OF_SUPPORT
@@ -65,7 +66,7 @@ def folded(
         take = functools.partial(jax.lax.dynamic_index_in_dim, index=position, keepdims=False)
         parts = [take(own[index]) if index in own else x for index, x in enumerate(first)]
         given = dict(zip([*border, *of_rows], [*parts, *rows], strict=True))
-        return jax.tree.structure(shapes).unflatten(_evaluate(late, given, program.outvars, _bind))
+        return with_leaves(shapes, _evaluate(late, given, program.outvars, _bind))
 
     return rest
 
@@ -121,11 +122,11 @@ def _opened(equation: Any, *operands: Any) -> Sequence[Any]:
     if name in ("lt_to", "le_to"):  # They differ from these only in how NaN is ordered.
         return [(jnp.less if name == "lt_to" else jnp.less_equal)(*operands)]
     if name in _POOLS and {*params["base_dilation"], *params["window_dilation"]} == {1}:
-        return [_pooled(*operands, *_POOLS[name], params)]
+        return [_pooled(operands[0], params, *_POOLS[name])]
     if name != "scan" or params["reverse"]:
         return _bind(equation, *operands)
     start, count = params["num_consts"], params["num_carry"]
-    carried, each = operands[start : start + count], []
+    carried, each = list(operands[start : start + count]), []
     for step in range(params["length"]):
         own = [x[step] for x in operands[start + count :]]
         found = _unrolled(params["jaxpr"], *operands[:start], *carried, *own)
@@ -134,9 +135,11 @@ def _opened(equation: Any, *operands: Any) -> Sequence[Any]:
     return [*carried, *map(jnp.stack, zip(*each, strict=True))]
 
 
-def _pooled(x: jax.Array, combine: Any, blank: float, params: Any) -> jax.Array:
+def _pooled(x: jax.Array, params: Any, combine: Any, blank: float) -> jax.Array:
     """As slices, since ONNX pools only with the channels first."""
     x, window = jnp.pad(x, params["padding"], constant_values=blank), params["window_dimensions"]
     ends = np.array(x.shape) - window + 1
-    slices = (jax.lax.slice(x, at, ends + at, params["window_strides"]) for at in np.ndindex(window))
+    slices = (
+        jax.lax.slice(x, at, ends + at, params["window_strides"]) for at in np.ndindex(window)
+    )
     return functools.reduce(combine, slices)

@@ -27,7 +27,7 @@ _FILTERS: dict[int, Callable[[jax.Array], jax.Array]] = {
         3 * jnp.sin(np.pi * x) * jnp.sin(np.pi / 3 * x) / (np.pi * x) ** 2 * (x < 3)
     ),
 }
-_GREY = np.float32([0.299, 0.587, 0.114])
+_GREY = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class Input(NamedTuple):

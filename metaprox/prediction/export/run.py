@@ -83,5 +83,5 @@ def _front(codec: Codec, given: Input) -> Front:
         return Front([given._replace(about="a value for each of `inputs`")], lambda rows: rows, {})
     if not isinstance(encoding := codec.encoding, Vectors):
         return of_pixels(Preprocessing(**encoding.about))
-    front = of_encoders([encoding.encoder], encoding.about["tuned_blocks"])
+    front = of_encoders([encoding.encoder], encoding.tuned)
     return front._replace(encode=lambda *arrays: front.encode(*arrays)[0])
