@@ -31,6 +31,7 @@ nav:
       - concepts.md
   - Guides:
       - predicting.md
+      - exporting.md
       - encoders.md
       - tables.md
       - datasets.md

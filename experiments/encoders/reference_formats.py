@@ -55,7 +55,8 @@ def _write_joint(folder: Path) -> None:
     model.save_pretrained(folder)
     vocabulary = {word: index for index, word in enumerate(words)}
     letters = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], unk_token="<unk>"))
-    letters.post_processor = tokenizers.processors.TemplateProcessing(
+    template: Any = tokenizers.processors.TemplateProcessing  # Its arguments differ by version.
+    letters.post_processor = template(
         "<s> $A </s>", special_tokens=[(x, vocabulary[x]) for x in ("<s>", "</s>")]
     )
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=letters, pad_token="</s>")

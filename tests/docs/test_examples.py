@@ -1,6 +1,7 @@
 """Runs the examples of the README, the manual and the notebooks, with fewer and smaller steps."""
 
 import dataclasses
+import importlib.util
 import json
 import re
 import runpy
@@ -30,6 +31,7 @@ SMALL = {
 }
 SMALL_IMAGES = {"model.widths": (4,), "model.depths": (), "data.image_size": 8}
 ENCODERS = {"facebook/dinov2-small": "dinov2", "sentence-transformers/all-MiniLM-L6-v2": "bert"}
+ENCODERS |= {"google/siglip-base-patch16-224": "siglip", "intfloat/e5-small-v2": "distilbert"}
 TABLE = "--config.data.task_column=farm --config.data.target_columns=tonnes"
 # What a page may take for granted. Each is made when an example first mentions it.
 GIVEN = {
@@ -42,6 +44,7 @@ GIVEN = {
 }
 NEEDS_MORE = re.compile(
     r"://|clinc150|--slurm|--cluster|--coordinator|imagenet|tfds/|cifar|fc100|gapminder"
+    + "|onnx" * (not importlib.util.find_spec("jax2onnx"))
 )
 
 
