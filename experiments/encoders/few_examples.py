@@ -85,7 +85,7 @@ def in_process(options: dict[str, Any], support: pd.DataFrame, query: pd.DataFra
     found, own = scored(classifier.predict(query, label_next=0), query), classifier.accuracy
     assert own
     holds = own.low <= found["accuracy"] / 100 <= own.high
-    return found | {"estimate": round(100 * own.mean, 2), "interval holds": 100 * holds}
+    return found | {"estimate": round(100 * own.mean, 2), "interval holds": 100 * int(holds)}
 
 
 def scored(answers: pd.DataFrame, query: pd.DataFrame) -> dict[str, float]:
