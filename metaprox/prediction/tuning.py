@@ -45,7 +45,11 @@ def tune(lesson: Lesson, frozen: Candidate, strength: float = STRENGTH) -> Candi
     Examples that were learned from say nothing of new ones, so it also solves without each fold.
     """
     items, count = [lesson.items[row] for row in frozen.rows], len(frozen.rows)
-    encoding, labels, texts = frozen.encoding, frozen.labels, frozen.points.take(np.arange(count)).texts
+    encoding, labels, texts = (
+        frozen.encoding,
+        frozen.labels,
+        frozen.points.take(np.arange(count)).texts,
+    )
     if ((folds := _folds(labels, count)) < 0).all():
         logging.getLogger(__name__).warning(
             "The encoder is not fine-tuned, since no class has two examples to check that with."

@@ -46,6 +46,7 @@ def test_a_comma_within_one_class_does_not_part_it(tmp_path):
     [
         ({"label": ["bill", "bill, Ship", "ship", "ship"]}, "one spelling"),
         ({"bill": [1, "", 0, 0], "ship": [0, 1, 1, 0]}, "row 3.*Other rows say no"),
+        ({"a": [1, 0, 0, 1], "b": [0, 1, 1, 0], "c": [1, 0, "?", 0]}, "row 4, column 'c'"),
     ],
 )
 def test_what_is_ambiguous_is_refused(columns, message, tmp_path):

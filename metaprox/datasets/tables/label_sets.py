@@ -56,7 +56,9 @@ def _label_columns(table: Table, name: str, text_column: str) -> list[str]:
         if pa.types.is_nested(table.columns[column].type):
             return False
         is_yes = matches(cells := table.text(column), _YES)
-        return bool(is_yes.any() and (is_yes | matches(cells, f"{_NO}|")).all())
+        # Most cells are enough, so that a stray one is refused and does not hide the label.
+        marks = (is_yes | matches(cells, _NO)).sum()
+        return bool(is_yes.any() and marks > (~matches(cells, "")).sum() / 2)
 
     found = [x for x in table.columns if x != text_column and is_yes_or_no(x)]
     return found if len(found) > 1 else []
@@ -71,7 +73,8 @@ def _read_marks(table: Table, columns: list[str]) -> list[LabelSet | None]:
     # Where only yes is ever written, as with ticks, a blank is a no.
     skipped = np.asarray(blank.all(1) & no.any())
     for name, is_yes, is_no, is_blank in zip(columns, yes.T, no.T, blank.T, strict=True):
-        table.refuse(name, ~(is_yes | is_no | is_blank), "Write 1 or 0, or yes or no.")
+        advice = "Write 1 or 0, or yes or no. If this is no label, list those that are in"
+        table.refuse(name, ~(is_yes | is_no | is_blank), f"{advice} label_column.")
         if is_no.any():
             table.refuse(name, is_blank & ~skipped, "Other rows say no. Write 1 or 0 here too.")
         if not is_yes.any():
