@@ -19,9 +19,8 @@ import tokenizers
 import torch
 import transformers
 from PIL import Image
-from timm.models._hub import save_for_hf
-
 from reference import ZIP, write_images
+from timm.models._hub import save_for_hf
 
 CAPTIONS = ["a photo of cat.", "a photo of Golden-Retriever's 2 pups.", "a " * 90]
 PUBLISHED = ("google/siglip-base-patch16-224", "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k")
