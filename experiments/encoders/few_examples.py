@@ -23,11 +23,11 @@ import pandas as pd
 import metaprox
 from metaprox.encoders import load_encoder
 from metaprox.evaluation import estimate
-from metaprox.prediction.classifier import DEFAULT_ENCODERS
 
 RESULTS = Path(__file__).parents[1] / "results" / "few_examples.jsonl"
 SHOTS, DRAWS, MOST_QUERIES = 8, 5, {"text": 300, "images": 105}
 MINILM, TUNED = "sentence-transformers/all-MiniLM-L6-v2", {"finetune": True}
+E5, SIGLIP = {"encoder": "intfloat/e5-small-v2"}, {"encoder": "google/siglip-base-patch16-224"}
 # The first two are timed as whole commands, each in a new process with nothing cached.
 ARMS: dict[str, dict[str, dict[str, Any]]] = {
     "text": {
@@ -37,12 +37,12 @@ ARMS: dict[str, dict[str, dict[str, Any]]] = {
         "tuned, no names": {"encoder": MINILM, "class_names": False} | TUNED,
         "frozen": {"encoder": MINILM},
         "frozen, no names": {"encoder": MINILM, "class_names": False},
-        "default": {},
-        "default, tuned": TUNED,
+        "default": E5,
+        "default, tuned": E5 | TUNED,
     },
     "images": {
-        "default": {},
-        "default, tuned": TUNED,
+        "default": SIGLIP,
+        "default, tuned": SIGLIP | TUNED,
         "dinov2": {"encoder": "facebook/dinov2-small"},
     },
 }
@@ -79,9 +79,8 @@ def as_command(arm: str, support: pd.DataFrame, query: pd.DataFrame, python: str
 
 def in_process(options: dict[str, Any], support: pd.DataFrame, query: pd.DataFrame) -> Any:
     """With how well the classifier knew its own accuracy."""
-    name = options.get("encoder", DEFAULT_ENCODERS["text" if "text" in support else "images"])
     others = {key: value for key, value in options.items() if key != "encoder"}
-    classifier = metaprox.fit_classifier(loaded(name), support, **others)
+    classifier = metaprox.fit_classifier(loaded(options["encoder"]), support, **others)
     found, own = scored(classifier.predict(query, label_next=0), query), classifier.accuracy
     assert own
     holds = own.low <= found["accuracy"] / 100 <= own.high
