@@ -181,7 +181,8 @@ def test_one_image_alone_gets_the_same_answer_as_in_a_batch(model):
 
 
 @pytest.mark.parametrize("network", [mlp, conv4, resnet12])
-def test_bfloat16_is_internal_and_close_to_float32(network):
+def test_an_accelerators_bfloat16_is_internal_and_close_to_float32(network, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     full, half = (network((4,), activation="tanh", dtype=x) for x in (None, "bfloat16"))
     params = random_params(half, 6, 6, 1)
     expected, actual = (forward(model, params, IMAGES).value for model in (full, half))

@@ -266,9 +266,10 @@ def test_tasks_of_unequal_size_equal_each_alone_and_share_compilations(crops):
     rows = trial(30, 30, 2)
     support = rows[rows.index % 30 <= rows.index // 30].sample(frac=1, random_state=0)
     query = rows.sample(200, random_state=1)
-    compiled = adaptation._predict._cache_size()
+    programs = adaptation._predict._compiled, adaptation._adapt_and_predict._compiled
+    compiled = sum(x._cache_size() for x in programs)
     together = crops.predict(support, query)
-    assert adaptation._predict._cache_size() - compiled <= 2
+    assert sum(x._cache_size() for x in programs) - compiled <= 2
     pd.testing.assert_frame_equal(together[list(query)], query)
     for label in query.index[:6]:
         own = support[support.site == query.site[label]]
