@@ -117,7 +117,10 @@ _TRAIN = {
     "optimizer": Key("adam", "The outer optimiser.", one_of(*OPTIMIZERS, "muon")),
     "learning_rate": Key(1e-3, "Its rate. For `minibatch_prox` it is the product ηλ."),
     "weight_decay": Key(
-        0.0, "Its weight decay.", NOT_NEGATIVE, needs=("train.optimizer", one_of("adamw", "muon"))
+        0.0,
+        "Its weight decay, which spares a Gaussian's deviation.",
+        NOT_NEGATIVE,
+        needs=("train.optimizer", one_of("adamw", "muon")),
     ),
     "schedule": Key("cosine", "How the rate falls to 0.", one_of("cosine", "linear", "constant")),
     "clip_norm": Key(float, "Clip the meta-gradient to this length."),

@@ -11,7 +11,8 @@ from ml_collections import ConfigDict
 
 from metaprox.configs.methods import SOLVER
 from metaprox.core import Solver
-from metaprox.core.types import Scalar
+from metaprox.core.paths import by_path, with_leaves
+from metaprox.core.types import PyTree, Scalar
 from metaprox.layers import rows
 from metaprox.training import trust_region
 
@@ -27,7 +28,7 @@ def build_optimizer(config: ConfigDict) -> optax.GradientTransformation:
     clips = ((optax.clip, config.clip_value), (optax.clip_by_global_norm, config.clip_norm))
     return optax.chain(
         *(clip(limit) for clip, limit in clips if limit is not None),
-        _optimizer(config.optimizer, rate, config.weight_decay),
+        _sparing_deviations(_optimizer(config.optimizer, rate, config.weight_decay)),
         *([] if config.get("max_kl") is None else [trust_region(config.max_kl)]),
     )
 
@@ -91,6 +92,16 @@ def _optimizer(name: str, rate: Any, weight_decay: Scalar = 0.0) -> optax.Gradie
                 )
             )
     return optax.sgd(rate, momentum=0.9 if name == "momentum" else None)
+
+
+def _sparing_deviations(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Hides each Gaussian's ρ from weight decay, which would pull it to 0, and so σ up to 0.69."""
+
+    def update(gradient: PyTree, state: Any, params: PyTree, **extra: Any) -> Any:
+        shown = [0 * x if "rho" in path.split("/") else x for path, x in by_path(params).items()]
+        return optimizer.update(gradient, state, with_leaves(params, shown), **extra)
+
+    return optimizer._replace(update=update)
 
 
 def _as_matrix(weights: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:

@@ -6,7 +6,9 @@ import numpy as np
 import optax
 import pytest
 
-from metaprox import Learner, Meta, Solver, Trainer
+from metaprox import Learner, Meta, Solver, Trainer, load_config
+from metaprox.core.gaussians import Gaussian
+from metaprox.runs.optimizers import build_optimizer
 from metaprox.tasks import Sinusoids
 
 KEY, TASKS = jax.random.key(0), Sinusoids(shots=2, queries=2)
@@ -71,3 +73,14 @@ def test_the_outer_optimiser_gets_the_loss(metrics, expected):
     trainer = Trainer(learner=learner, optimizer=optimizer, tasks_per_step=2)
     state, _ = jax.jit(lambda: trainer.step(trainer.init(KEY, TASKS), KEY, TASKS))()
     assert state.optimizer_state[1].best_value == expected
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon"])
+def test_weight_decay_shrinks_a_gaussians_mean_and_leaves_its_deviation(name):
+    settings = {"train.optimizer": name, "train.learning_rate": 0.1, "train.weight_decay": 0.5}
+    optimizer = build_optimizer(load_config("sinusoid:stoch_lwta_ml", settings).train)
+    params = {"kernel": Gaussian.around(jnp.ones((2, 2)), std=0.01)}
+    no_gradient = jax.tree.map(jnp.zeros_like, params)
+    change, _ = optimizer.update(no_gradient, optimizer.init(params), params)
+    np.testing.assert_allclose(change["kernel"].mean, -0.05, rtol=1e-5)
+    np.testing.assert_array_equal(change["kernel"].rho, 0)
