@@ -38,6 +38,8 @@ def keep(run: Path, copy: Path) -> None:
         mark.write_text("")
     config = json.loads((copy / "config.json").read_text())
     config["data"]["path"] = None
+    if body := config["train"]["init_from"]:
+        config["train"]["init_from"] = f"experiments/trained/{Path(body).name}"
     (copy / "config.json").write_text(json.dumps(config, indent=2) + "\n")
     (copy / ANSWERS).write_text(json.dumps(answers_of(metaprox.load_run(copy)).tolist()) + "\n")
 

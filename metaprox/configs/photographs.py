@@ -146,8 +146,14 @@ _IMAGENET_RECORDS = {
 
 
 def _pretrained(name: str, ways: int, shots: int) -> Settings | None:
-    """A short meta-training of the record's body, which a checkout has ready."""
-    if name not in ("minibatch_prox", "reptile"):
+    """A short meta-training of a pre-trained body, which a checkout has ready."""
+    own = {
+        "reptile": {},
+        "minibatch_prox": learner(prox_strength=10.0),
+        "stoch_lwta_ml": model(kl="closed_form")
+        | train(init_from="experiments/trained/mini_imagenet-stochastic"),
+    }
+    if name not in own:
         return None
     return (
         dict(_imagenet(name, ways, shots))
@@ -155,10 +161,10 @@ def _pretrained(name: str, ways: int, shots: int) -> Settings | None:
         | model(feature_length=80.0)
         | learner(inner_learning_rate=max(ways, 20) / 2500, test_learning_rate=ways / 2400)
         | learner(test_steps=3)
-        | (learner(prox_strength=10.0) if name == "minibatch_prox" else {})
         | train(init_from="experiments/trained/mini_imagenet-record", learning_rate=5e-4)
         | train(steps=1000, validate_every=1000, checkpoint_every=250)
         | {"eval.curve_episodes": 0}
+        | own[name]
     )
 
 
