@@ -44,6 +44,17 @@ KEPT = (
         {(1, "support"): "48.51, MinibatchProx", (5, "support"): "64.15, MinibatchProx"},
         body="mini_imagenet-record",
     ),
+    Kept(
+        "mini_imagenet-stochastic",
+        "The record, with stochastic LWTA and Gaussian weights",
+        {(1, "support"): "54.11, StochLWTA-ML", (5, "support"): "66.70, StochLWTA-ML"},
+    ),
+    Kept(
+        "mini_imagenet-stoch_lwta_ml",
+        "StochLWTA-ML, on that pre-trained body",
+        {(1, "support"): "54.11, StochLWTA-ML", (5, "support"): "66.70, StochLWTA-ML"},
+        body="mini_imagenet-stochastic",
+    ),
 )
 
 

@@ -17,6 +17,7 @@ from trained.keep import keep
 PRESETS = {
     "mini_imagenet-record": "mini_imagenet:5w1s",
     "mini_imagenet-minibatch_prox": "mini_imagenet:minibatch_prox,5w1s,pretrained",
+    "mini_imagenet-stoch_lwta_ml": "mini_imagenet:stoch_lwta_ml,5w1s,pretrained",
 }
 RUNS = sorted(config.parent for config in TRAINED.glob("*/config.json"))
 
