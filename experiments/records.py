@@ -27,6 +27,7 @@ class Kept:
     body: str | None = None
 
 
+_STOCH_LWTA_ML = {(1, "support"): "54.11, StochLWTA-ML", (5, "support"): "66.70, StochLWTA-ML"}
 KEPT = (
     Kept(
         "mini_imagenet-poster",
@@ -36,7 +37,7 @@ KEPT = (
     Kept(
         "mini_imagenet-record",
         "`prox_head`, the preset `mini_imagenet:5w1s`",
-        {(1, "support"): "54.11, StochLWTA-ML", (5, "support"): "66.70, StochLWTA-ML"},
+        _STOCH_LWTA_ML,
     ),
     Kept(
         "mini_imagenet-minibatch_prox",
@@ -47,12 +48,12 @@ KEPT = (
     Kept(
         "mini_imagenet-stochastic",
         "The record, with stochastic LWTA and Gaussian weights",
-        {(1, "support"): "54.11, StochLWTA-ML", (5, "support"): "66.70, StochLWTA-ML"},
+        _STOCH_LWTA_ML,
     ),
     Kept(
         "mini_imagenet-stoch_lwta_ml",
         "StochLWTA-ML, on that pre-trained body",
-        {(1, "support"): "54.11, StochLWTA-ML", (5, "support"): "66.70, StochLWTA-ML"},
+        _STOCH_LWTA_ML,
         body="mini_imagenet-stochastic",
     ),
 )

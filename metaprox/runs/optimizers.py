@@ -95,7 +95,10 @@ def _optimizer(name: str, rate: Any, weight_decay: Scalar = 0.0) -> optax.Gradie
 
 
 def _sparing_deviations(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
-    """Hides each Gaussian's ρ from weight decay, which would pull it to 0, and so σ up to 0.69."""
+    """Hides each Gaussian's ρ from weight decay, which would pull it to 0, and so σ up to 0.69.
+
+    Optax's own mask would change the optimiser's state, which stored checkpoints hold.
+    """
 
     def update(gradient: PyTree, state: Any, params: PyTree, **extra: Any) -> Any:
         shown = [0 * x if "rho" in path.split("/") else x for path, x in by_path(params).items()]
