@@ -3,8 +3,7 @@
     cd experiments && taskset -c 0 python presets.py --workdir=~/runs sinusoid omniglot:maml,5w1s
 
 Each is one whole `metaprox train` command with an empty compilation cache. The time recorded is
-processor time, which on one core is the wall time of an idle machine. The studies reuse these runs
-if they are given the same `--workdir`.
+processor time, which on one core is the wall time of an idle machine.
 """
 
 import json
@@ -19,27 +18,23 @@ import filelock
 from absl import app, flags
 
 import metaprox
+from fingerprints import fingerprint
 from metaprox.cli import start_jax
 from metaprox.configs import config_digest
 from speed.machine import processor
-from study.fingerprints import claim_folder, fingerprint
-from study.ledger import PRESET_SCORES, write_preset_scores
 
-WORKDIR = flags.DEFINE_string("workdir", None, "Gets a run folder per preset.", required=True)
-DATA = flags.DEFINE_string("data", None, "The `data.path` of the presets that have one.")
-
+PRESET_SCORES = Path(__file__).parents[1] / "metaprox" / "configs" / "measured.json"
 KEPT = ("metric", "mean", "ci95", "episodes", "protocol", "parameters", "step")
 
 
-def measure(name: str, workdir: Path) -> dict[str, Any] | None:
+def measure(name: str, workdir: Path, data: str | None) -> dict[str, Any] | None:
     """Trains and tests a preset from scratch. `None` if that fails."""
     config = metaprox.preset(name)
     if (folder := workdir / config_digest(config)).exists():
         raise app.UsageError(f"Remove {folder}: a resumed run's time is not the preset's.")
-    claim_folder(workdir, config)
     command = [sys.executable, "-m", "metaprox", "train", f"--config={name}", f"--workdir={folder}"]
-    if DATA.value and "path" in config.data:
-        command.append(f"--config.data.path={DATA.value}")
+    if data and "path" in config.data:
+        command.append(f"--config.data.path={data}")
     with tempfile.TemporaryDirectory() as cache:
         process = subprocess.Popen(command, env=os.environ | {"JAX_COMPILATION_CACHE_DIR": cache})
         _, status, usage = os.wait4(process.pid, 0)
@@ -55,12 +50,18 @@ def measure(name: str, workdir: Path) -> dict[str, Any] | None:
     }
 
 
+def write_preset_scores(scores: dict[str, Any]) -> None:
+    """Replaces what `metaprox presets` shows, in this checkout."""
+    lines = (f" {json.dumps(n)}: {json.dumps(scores[n], sort_keys=True)}" for n in sorted(scores))
+    PRESET_SCORES.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
 def main(argv: list[str]) -> None:
     """Measures each preset named on the command line."""
     start_jax()
-    workdir = Path(WORKDIR.value).expanduser()
+    workdir = Path(flags.FLAGS.workdir).expanduser()
     for name in argv[1:]:
-        entry = measure(name, workdir)
+        entry = measure(name, workdir, flags.FLAGS.data)
         print(name, json.dumps(entry) if entry else "failed", flush=True)
         if entry:
             with filelock.FileLock(workdir / "record.lock"):
@@ -68,4 +69,6 @@ def main(argv: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    flags.DEFINE_string("workdir", None, "Gets a run folder per preset.", required=True)
+    flags.DEFINE_string("data", None, "The `data.path` of the presets that have one.")
     app.run(main)

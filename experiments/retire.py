@@ -1,80 +1,56 @@
-"""Removes the figures that the code or the presets have outdated, and rewrites the pages.
+"""Finds the figures that the code or the presets have outdated. Run it before a release.
 
     cd experiments && python retire.py && python ../docs/generate.py
 
-A figure is outdated when its preset no longer gives the config that was measured, or when the code
-gives that config another fingerprint. A preset's score that has no fingerprint gets today's.
+A figure is outdated when its study or preset no longer gives the config that was measured, or when
+the code gives that config another fingerprint. A preset then loses its score. A study is named, and
+has to be run again. A preset's score that has no fingerprint gets today's.
 """
 
 import importlib
 import json
+from collections.abc import Iterator
 
 from absl import app
+from ml_collections import ConfigDict
 
 import metaprox
+from fingerprints import fingerprint, is_current
 from metaprox.cli import start_jax
 from metaprox.configs import config_digest
-from study import binary
-from study.fingerprints import fingerprint, is_current
-from study.lab import Lab
-from study.ledger import PRESET_SCORES, RESULTS, Ledger, config_of, write_preset_scores
-from study.measurements import Record
-from study.page import Page
-
-_PAGES = ("records.md", "navigation.md", "stochlwta/*.md", "minibatchprox/*.md")
+from presets import PRESET_SCORES, write_preset_scores
+from study.rows import RESULTS, Record, kept
 
 
-def is_outdated(record: Record) -> bool:
-    """Whether today's code would give another result for this record."""
-    config = config_of(record)
-    if not record["key"].startswith(config_digest(config)):
-        return True
-    return "fingerprint" in record and not is_current(record["fingerprint"], config)
+def studies() -> list[str]:
+    """Those whose lines are kept."""
+    paths = [RESULTS / "navigation.jsonl", *sorted(RESULTS.glob("*/*.jsonl"))]
+    return [".".join(path.relative_to(RESULTS).with_suffix("").parts) for path in paths]
 
 
-def preset_records() -> list[Record]:
-    """The scores that `metaprox presets` shows, in the form of the ledger's records."""
-    scores = json.loads(PRESET_SCORES.read_text())
-    return [entry | {"preset": name, "key": entry["config"]} for name, entry in scores.items()]
+def measured(study: str) -> Iterator[tuple[Record, ConfigDict]]:
+    """A line of each of a study's rows, and the config that its file gives today."""
+    plans = importlib.import_module(study).get_comparison().plan()
+    return ((dict(row.first), plans[name][0]) for name, row in kept(study).items())
 
 
-def page_names() -> list[str]:
-    """The pages that are made from the ledger."""
-    paths = [path for pattern in _PAGES for path in RESULTS.glob(pattern)]
-    kept = [path for path in paths if not path.stem.startswith(binary.ONE_GO)]
-    return sorted(path.relative_to(RESULTS).with_suffix("").as_posix() for path in kept)
-
-
-def page_from_ledger(name: str) -> Page:
-    """The page `STUDY[-DATASET][-published]`, from what the ledger holds."""
-    study, *options = name.split("-")
-    lab = Lab(
-        dataset=next((option for option in options if option != "published"), "sinusoid"),
-        published="published" in options,
-        ledger=Ledger(RESULTS / "ledger.jsonl"),
-    )
-    return importlib.import_module(study.replace("/", ".")).study(lab)
+def is_outdated(line: Record, config: ConfigDict) -> bool:
+    """Whether today's code would give another result than this line's."""
+    return line["config"] != config_digest(config) or not is_current(line["fingerprint"], config)
 
 
 def main(_: list[str]) -> None:
-    """Names each figure that it removes."""
-
-    def retires(record: Record) -> bool:
-        if outdated := is_outdated(record):
-            print("Retired:", record["preset"], record.get("settings", ""), flush=True)
-        return outdated
-
+    """Names each outdated figure, and fails if a study has one."""
     start_jax()
-    retired = {record["preset"] for record in preset_records() if retires(record)}
     scores = json.loads(PRESET_SCORES.read_text())
-    kept = {name: entry for name, entry in scores.items() if name not in retired}
-    for name, entry in kept.items():
-        entry.setdefault("fingerprint", fingerprint(metaprox.preset(name)))
-    write_preset_scores(kept)
-    Ledger(RESULTS / "ledger.jsonl").remove(retires)
-    for name in page_names():
-        (binary.FIGURES / binary.picture_name(name)).unlink(missing_ok=True)
-        binary.write(page_from_ledger(name), name, RESULTS)
+    for name, score in list(scores.items()):
+        score.setdefault("fingerprint", fingerprint(config := metaprox.preset(name)))
+        if is_outdated(score, config):
+            print("Retired:", name, flush=True)
+            del scores[name]
+    write_preset_scores(scores)
+    if stale := [name for name in studies() if any(is_outdated(*row) for row in measured(name))]:
+        raise SystemExit(f"Run these studies again: {', '.join(stale)}.")
 
 
 if __name__ == "__main__":

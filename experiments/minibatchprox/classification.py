@@ -1,74 +1,56 @@
-"""Meta-MinibatchProx's central claim, and its two classification tables."""
+"""Meta-MinibatchProx's central claim: that it beats Reptile on mini-ImageNet."""
 
-from minibatchprox import arms
-from study import binary
-from study.claims import Claim
-from study.lab import Lab
-from study.measurements import best_on_validation
+from metaprox import Comparison, Entry
+from metaprox.runs import Run
+from minibatchprox import published
 from study.page import NAMES, Page, figures
+from study.rows import Record, Rows, tested
 
-# By method and protocol: 5-way at 1 and 5 shots, then many ways at 1 and 5 shots.
-MINI = {
-    "matching_nets": [(43.56, 55.31, 17.31, 22.69)],
-    "meta_lstm": [(43.33, 60.60, 16.70, 26.06)],
-    "maml": [(46.21, 61.12, 16.01, 18.34), (48.70, 63.11, 16.49, 19.29)],
-    "fomaml": [(45.53, 61.02, 15.21, 17.67), (48.07, 63.15, 15.80, 18.15)],
-    "reptile": [(47.07, 62.74, 18.27, 28.71), (49.97, 65.99, 18.76, 29.15)],
-    "minibatch_prox": [(48.51, 64.15, 20.50, 33.61), (50.77, 67.43, 21.17, 34.30)],
-}
-TIERED = {
-    "matching_nets": [(34.95, 43.95, 22.46, 31.19)],
-    "meta_lstm": [(33.71, 46.56, 22.09, 35.65)],
-    "maml": [(49.60, 66.58, 33.18, 49.05), (51.67, 70.30, 34.44, 53.32)],
-    "fomaml": [(48.01, 64.07, 30.31, 46.54), (50.12, 67.43, 31.53, 49.99)],
-    "reptile": [(49.12, 65.99, 31.79, 47.82), (51.06, 69.94, 33.79, 51.27)],
-    "minibatch_prox": [(50.14, 68.30, 33.68, 51.84), (54.37, 71.45, 35.56, 54.50)],
-}
+SHAPES = {f"{w}w{k}s": {"ways": w, "shots": k} for w in (5, 20) for k in (1, 5)}
+PUBLISHED = published.PUBLISHED["mini_imagenet"]
+SHORT = {"data.image_size": 32, "augment.shift": 4, "eval.flip": True, "eval.episodes": 600}
+SHORT |= {"train.steps": 4000, "train.validate_every": 4000, "train.validation_episodes": 600}
+METHOD = (
+    "Three seeds of the `mini_imagenet` records, cut to 32 pixels and 4,000 outer steps. They are "
+    "tested on 600 episodes of 5 queries per class, in two views: as they are, and mirrored."
+)
 
 
-def study(lab: Lab) -> Page:
-    """MinibatchProx against Reptile; at the published budget, all methods and both protocols."""
-    published, many = (TIERED, 10) if lab.dataset == "tiered_imagenet" else (MINI, 20)
-    shapes = [{"ways": ways, "shots": shots} for ways in (5, many) for shots in (1, 5)]
-    methods = list(published) if lab.published else ["reptile", "minibatch_prox"]
-    protocols = ("single_query", "transductive") if lab.published else ("support",)
-    page = Page(
-        lab,
-        f"Classification on `{lab.dataset}`",
-        f"{arms.describe(lab)} The published figures are at 84 pixels, and those beside a row that "
-        "is not `transductive` are the poster's without transduction.",
+def get_comparison() -> Comparison:
+    """Both at the inner rate of their record, which validation chose again."""
+    return Comparison(
+        config="mini_imagenet:reptile,5w1s,record",
+        entries={
+            "reptile": Entry("reptile", grid={}),
+            "minibatch_prox": Entry("minibatch_prox", {"learner.prox_strength": 3.33}, {}),
+        },
+        overrides=SHORT,
+        seeds=range(3),
     )
-    rows, scores = [], {}
-    for method in methods:
-        for protocol, paper in zip(protocols, published[method], strict=False):
-            scores[method, protocol] = [
-                lab.score(arms.classifier(lab, method, **shape), **shape, protocol=protocol)
-                for shape in shapes
-            ]
-            rows.append((NAMES[method], f"`{protocol}`", *scores[method, protocol], figures(paper)))
-    titles = ("{ways}w{shots}s".format(**shape) for shape in shapes)
-    page.table(("Method", "Protocol", *titles, "Published"), rows)
 
-    ours, reptile = (scores[method, protocols[0]] for method in ("minibatch_prox", "reptile"))
-    for ways, columns in ((5, (0, 1)), (many, (2, 3))):
+
+def measure(run: Run) -> Record:
+    """A test at each shape of episode."""
+    return {name: tested(run, **shape) for name, shape in SHAPES.items()}
+
+
+def page(rows: Rows) -> Page:
+    """One table, and a claim for each number of ways."""
+    scores = {method: [row.part(shape) for shape in SHAPES] for method, row in rows.items()}
+    page = Page(
+        "Classification on `mini_imagenet`",
+        f"{METHOD} One model serves every shape of episode. The published figures are the poster's "
+        "without transduction, at 84 pixels.",
+    )
+    page.table(
+        ("Method", *SHAPES, "Published"),
+        ((NAMES[method], *row, figures(PUBLISHED[method])) for method, row in scores.items()),
+    )
+    ours, reptile = scores["minibatch_prox"], scores["reptile"]
+    for ways, columns in ((5, (0, 1)), (20, (2, 3))):
         page.claim(
-            Claim(
-                text=f"MinibatchProx beats Reptile at {ways} ways, on average over 1 and 5 shots",
-                pairs=[(ours[column], reptile[column]) for column in columns],
-                baselines=[(reptile[c], published["reptile"][0][c]) for c in columns],
-            )
-        )
-    if lab.published:
-        rivals = {m: scores[m, protocols[0]][0] for m in methods if m != "minibatch_prox"}
-        page.claim(
-            Claim(
-                text="At 5w1s it beats the baseline that is best on validation",
-                pairs=[(ours[0], rivals[best_on_validation(rivals)])],
-                baselines=[(score, published[method][0][0]) for method, score in rivals.items()],
-            )
+            f"MinibatchProx beats Reptile at {ways} ways, on average over 1 and 5 shots",
+            *((ours[column], reptile[column]) for column in columns),
+            baselines=[(reptile[column], PUBLISHED["reptile"][column]) for column in columns],
         )
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study, datasets=arms.DATASETS)

@@ -4,8 +4,6 @@ import jax
 import numpy as np
 
 from minibatchprox.linear_tasks import ObservedTasks, exponent, iterates
-from study import binary
-from study.lab import Lab
 from study.page import Page
 
 STRENGTHS = (0.3, 1.0, 10.0, 30.0)
@@ -45,11 +43,10 @@ def error_and_bound(tasks: ObservedTasks, strength: float, steps: int) -> tuple[
     return np.square(paths[:, -1] - best).sum(-1).mean(), alpha / (strength**2 * steps)
 
 
-def study(lab: Lab) -> Page:
+def page() -> Page:
     """The error against S, for weak and strong λ."""
     tasks = ObservedTasks.draw()
     page = Page(
-        lab,
         "The convex rate",
         f"64 least-squares tasks in 5 dimensions, with curvature μ near 1; one task per step, "
         f"c = {C}, and the mean of {REPEATS} runs. w* is exact, and σ² is the greatest mean "
@@ -80,7 +77,3 @@ def study(lab: Lab) -> Page:
             holds,
         )
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study)

@@ -8,8 +8,6 @@ import optax
 from metaprox import Batch, Solver, learners
 from metaprox.evaluation import estimate
 from minibatchprox.linear_tasks import exponent, linear_model
-from study import binary
-from study.lab import Lab
 from study.page import Page
 
 SHOTS = (16, 128, 1024, 8192, 65536)
@@ -45,7 +43,7 @@ def excess_risk(key: jax.Array, distance: jax.Array, shots: int) -> jax.Array:
     return jnp.mean(logistic_loss(logits, chances) - logistic_loss(best, chances))
 
 
-def study(lab: Lab) -> Page:
+def page() -> Page:
     """The excess risk against K and D."""
     keys = jax.random.split(jax.random.key(0), TASKS)
     over_tasks = jax.vmap(excess_risk, (0, None, None))
@@ -55,7 +53,6 @@ def study(lab: Lab) -> Page:
     by_shots = [exponent(SHOTS[-2:], row[-2:]) for row in means]
 
     page = Page(
-        lab,
         "The excess risk",
         f"Logistic regression in {WIDTH} dimensions on inputs of length 1, so G = 1; {TASKS} tasks "
         "whose true weights lie at distance D from the prior. The poster leaves λ open; here it "
@@ -96,7 +93,3 @@ def study(lab: Lab) -> Page:
         (np.diff(means, axis=0) > 0).all(),
     )
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study)

@@ -5,27 +5,33 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from metaprox import Episode, FixedEpisodes
+from metaprox import Comparison, Entry, Episode, FixedEpisodes
 from metaprox.core import TaskSource
 from metaprox.evaluation import evaluate_steps
 from metaprox.runs import Run
 from metaprox.tasks import Sinusoids
-from study import binary
-from study.claims import SEEDS, Claim
-from study.lab import Arm, Lab, Settings, in_blocks
-from study.measurements import Measurement, Record
 from study.page import NAMES, Page, plot_scores
+from study.rows import NO_TEST, Record, Row, Rows, in_blocks
 
 STEPS = (1, 3, 10, 30, 100, 300, 1000)
 NOISES = {"clean": 0.0, "noisy": 1.0}
 EPISODES, QUERIES = 500, 25
-_LONG = {"learner.test_steps": STEPS[-1], "eval.checkpoint": "last"}
-_LONG |= {"train.validation_episodes": 2}
-ARMS = {
-    "minibatch_prox": Arm("sinusoid:minibatch_prox,paper", _LONG, seeds=SEEDS),
-    "reptile": Arm("sinusoid:reptile,paper", _LONG, seeds=SEEDS),
-    "maml": Arm("sinusoid:maml", _LONG, seeds=SEEDS),
+PRESETS = {
+    "minibatch_prox": "sinusoid:minibatch_prox,paper",
+    "reptile": "sinusoid:reptile,paper",
+    "maml": "sinusoid:maml",
 }
+
+
+def get_comparison() -> Comparison:
+    """Three methods on sinusoids, whose last checkpoints get their tests from `measure`."""
+    long = {"learner.test_steps": STEPS[-1], "eval.checkpoint": "last"}
+    return Comparison(
+        config="sinusoid:maml",
+        entries={method: Entry(config=preset, grid={}) for method, preset in PRESETS.items()},
+        overrides=NO_TEST | long | {"train.validation_episodes": 2},
+        seeds=range(3),
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -46,7 +52,7 @@ class Noisy:
         return dataclasses.replace(episode, support=support)
 
 
-def error_by_step(run: Run, test: Settings) -> Record:
+def measure(run: Run) -> Record:
     """For each noise, the test errors after each of `STEPS`, and the place of validation's best."""
     tasks = Sinusoids(shots=run.config.data.shots, queries=QUERIES, even_queries=True)
     record = {}
@@ -61,17 +67,15 @@ def error_by_step(run: Run, test: Settings) -> Record:
     return record
 
 
-def study(lab: Lab) -> Page:
-    """Three methods on sinusoids. It takes minutes, so both budgets are the same."""
-    found = {method: lab.measure(arm, error_by_step) for method, arm in ARMS.items()}
+def page(rows: Rows) -> Page:
+    """The errors as a table and as curves."""
 
-    def after(method: str, noise: str, place: int | None) -> Measurement:
-        return found[method].part(
+    def after(method: str, noise: str, place: int | None) -> Row:
+        return rows[method].part(
             lambda row: row[noise]["steps"][row[noise]["best"] if place is None else place]
         )
 
     page = Page(
-        lab,
         "Long adaptation",
         f"10-shot MSE on {EPISODES} test sinusoids, over three seeds, after up to {STEPS[-1]:,} "
         "steps of adaptation. Noisy labels have Gaussian noise of deviation 1, which training "
@@ -86,16 +90,15 @@ def study(lab: Lab) -> Page:
         (
             (noise, NAMES[method], *(after(method, noise, place) for place in shown))
             for noise in NOISES
-            for method in ARMS
+            for method in rows
         ),
     )
     for noise, axes in zip(NOISES, page.panels(len(NOISES)), strict=True):
-        for method in ARMS:
+        for method in rows:
             curve = {steps: after(method, noise, place) for place, steps in enumerate(STEPS)}
             plot_scores(axes, curve, NAMES[method])
-        if axes.lines:
-            axes.set(xscale="log", yscale="log")
-            axes.legend(fontsize="small")
+        axes.set(xscale="log", yscale="log")
+        axes.legend(fontsize="small")
         axes.set(title=f"{noise} labels", xlabel="steps of adaptation", ylabel="test MSE")
     for noise, rival, place in (
         ("clean", "Reptile", -1),
@@ -103,14 +106,7 @@ def study(lab: Lab) -> Page:
         ("noisy", "Reptile stopped early", None),
     ):
         page.claim(
-            Claim(
-                text=f"After {STEPS[-1]:,} steps on {noise} labels, MinibatchProx beats {rival}",
-                pairs=[(after("minibatch_prox", noise, -1), after("reptile", noise, place))],
-                baselines=[],
-            )
+            f"After {STEPS[-1]:,} steps on {noise} labels, MinibatchProx beats {rival}",
+            (after("minibatch_prox", noise, -1), after("reptile", noise, place)),
         )
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study)

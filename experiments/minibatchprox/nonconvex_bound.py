@@ -5,8 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from minibatchprox.linear_tasks import ObservedTasks, exponent, iterates
-from study import binary
-from study.lab import Lab
 from study.page import Page
 
 HORIZONS = (30, 300, 3000)
@@ -28,7 +26,7 @@ def solutions(tasks: ObservedTasks, priors: np.ndarray, strength: float) -> np.n
     return solved
 
 
-def study(lab: Lab) -> Page:
+def page() -> Page:
     """The least gradient norm against S, with the poster's step size and tolerance."""
     tasks = ObservedTasks.draw()
     smoothness = np.linalg.eigvalsh(tasks.curvatures).max()
@@ -60,7 +58,6 @@ def study(lab: Lab) -> Page:
         bounds.append((4 * (delta * gamma) ** 0.5 + 2 * C * strength**2 / gap**2) / steps**0.5)
 
     page = Page(
-        lab,
         "The non-convex bound",
         f"The same tasks under the loss 1 − cos(error), with L = {smoothness:.2f}, λ = 2L and "
         f"c = {C}; the mean of {REPEATS} runs. σ² is the greatest mean ‖w_T − w‖² at 200 random "
@@ -78,7 +75,3 @@ def study(lab: Lab) -> Page:
         slack >= 1,
     )
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study)

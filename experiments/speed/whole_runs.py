@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 import metaprox
+from fingerprints import made_up_images, rehearse_miniature
 from metaprox.cli import start_jax
-from study.fingerprints import made_up_images, rehearse_miniature
 
 PRESET = "omniglot:reptile,5w1s,paper"
 _STEPS_PER_ROW, _ROWS = 20, 5

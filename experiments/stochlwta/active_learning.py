@@ -1,24 +1,32 @@
 """StochLWTA-ML's active learning: label the input of greatest predictive variance, or another."""
 
 import dataclasses
-import operator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from metaprox import Episode, FixedEpisodes, Learner, Meta
+from metaprox import Comparison, Entry, Episode, FixedEpisodes, Learner, Meta
 from metaprox.runs import Run
 from metaprox.tasks import Sinusoids
-from stochlwta import arms
-from study import binary
-from study.lab import Arm, Lab, Settings, in_blocks
-from study.measurements import Record
+from stochlwta.sinusoids import SHARED
 from study.page import NAMES, Page, figures
+from study.rows import NO_TEST, Record, Rows, in_blocks
 
 METHODS = ("abml", "bmaml", "platipus", "stoch_lwta_ml")
 RULES = ("by variance", "at random", "farthest from any label")
-FIRST, ASKED, CANDIDATES, EPISODES, SAMPLES = 5, 5, 50, 200, 16
+FIRST, ASKED, CANDIDATES, EPISODES, SAMPLES, STEPS = 5, 5, 50, 200, 16, 2000
+
+
+def get_comparison() -> Comparison:
+    """Each Bayesian method, briefly trained at its preset's rates."""
+    own = {"data.family": "challenging", "train.steps": STEPS, "eval.samples": SAMPLES}
+    return Comparison(
+        config="sinusoid:maml",
+        entries={method: Entry(method, grid={}) for method in METHODS},
+        overrides=SHARED | NO_TEST | own,
+        seeds=[0],
+    )
 
 
 def label_actively(learner: Learner, meta: Meta, episodes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -55,35 +63,25 @@ def label_actively(learner: Learner, meta: Meta, episodes: int) -> tuple[np.ndar
     return errors.T, gaps.T
 
 
-def active_learning(run: Run, _: Settings) -> Record:
-    """`label_actively`, for the ledger."""
+def measure(run: Run) -> Record:
+    """The errors under each rule, and their mean gaps."""
     errors, gaps = label_actively(run.learner, run.meta, EPISODES)
     mean_gaps = np.round(gaps.mean(1, dtype=float), 3).tolist()
     return {**dict(zip(RULES, map(in_blocks, errors), strict=True)), "gaps": mean_gaps}
 
 
-def study(lab: Lab) -> Page:
-    """Each Bayesian method under each rule, on the same tasks."""
-    rows = []
-    for method in METHODS:
-        arm = arms.regressor(lab, method, "challenging", cpu_steps=2000)
-        steps = arm.settings["train.steps"]
-        arm = Arm(arm.preset, arm.settings) | {"train.validate_every": steps}
-        found = lab.measure(arm | {"eval.samples": SAMPLES}, active_learning)
-        errors = [found.part(operator.itemgetter(rule)) for rule in RULES]
-        rows.append((NAMES[method], *errors, figures(found.mean("gaps") or ())))
+def page(rows: Rows) -> Page:
+    """Each method under each rule, on the same tasks."""
     page = Page(
-        lab,
         "Active learning",
         f"On the challenging sinusoids, a model starts from {FIRST} random labels and asks for "
         f"{ASKED} more among {CANDIDATES} inputs. The variance is that of {SAMPLES} samples, or of "
-        f"BMAML's particles. MSE on {EPISODES} test tasks, after {steps:,} outer steps with one "
+        f"BMAML's particles. MSE on {EPISODES} test tasks, after {STEPS:,} outer steps with one "
         "seed. A gap is a new label's distance from the nearest earlier one. The paper plots an "
         "accuracy, so it has no figure to put beside these, and there is no verdict.",
     )
-    page.table(("Method", *map(str.capitalize, RULES), "Mean gap, in that order"), rows)
+    page.table(
+        ("Method", *map(str.capitalize, RULES), "Mean gap, in that order"),
+        ((NAMES[m], *map(row.part, RULES), figures(row.mean("gaps"))) for m, row in rows.items()),
+    )
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study)

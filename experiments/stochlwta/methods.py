@@ -1,76 +1,70 @@
-"""StochLWTA-ML's method table, with parameters and calibration."""
+"""StochLWTA-ML's method table on Omniglot, with parameters and calibration."""
 
-from stochlwta import arms
-from study import binary
-from study.claims import Claim
-from study.lab import Arm, Lab
-from study.measurements import Measurement, best_on_validation
-from study.page import NAMES, Page, figures
+from metaprox import Comparison, Entry
+from metaprox.runs import Run
+from stochlwta import published
+from study.page import NAMES, Page, best_on_validation, figures
+from study.rows import Record, Row, Rows, tested
 
+PUBLISHED = published.PUBLISHED["omniglot"]
 CALIBRATION = ("uncalibrated_ece", "uncalibrated_nll", "test_ece", "test_nll")
-DENSE, CONVOLUTIONAL = "StochLWTA-ML, dense, `paper`", "StochLWTA-ML, convolutional"
+METHOD = (
+    "`omniglot`, 20-way. A convolutional network trains for ten core-minutes or more, and one "
+    "model serves both numbers of shots. It is tested on 1,000 episodes of 2 queries per class."
+)
+# The published baselines' network, and one task of 60 images a step.
+SHARED = {"model.widths": (64,) * 4, "train.tasks": 1, "eval.episodes": 1000, "eval.queries": 2}
+_RATE = "learner.inner_learning_rate"
+SETTINGS = {
+    "matching_nets": {"train.steps": 60_000, "train.learning_rate": 0.00167},
+    "maml": {"train.steps": 30_000, _RATE: 4.5},
+    "reptile": {"train.steps": 60_000, _RATE: 1.5},
+    "abml": {"train.steps": 20_000, _RATE: 4.5},
+    "bmaml": {"train.steps": 12_000, _RATE: 4.5},
+    "platipus": {"train.steps": 12_000, _RATE: 4.5},
+    "stoch_lwta_ml": {"train.steps": 60_000, _RATE: 1.5},
+}
 
 
-def scores_of(lab: Lab, method: str, *, dense: bool = False) -> list[Measurement]:
-    """At 1 and 5 shots. On a CPU the dense network has the published schedule as well."""
-    if not dense:
-        return [lab.score(arms.classifier(lab, method, shots=k, seeds=1), shots=k) for k in (1, 5)]
-    if lab.published:
-        return [lab.score(arms.dense_classifier(lab, method, shots=k), shots=k) for k in (1, 5)]
-    paper = Arm(f"{lab.dataset}:{method},{arms.ways_of(lab)}w1s,paper")
-    return [lab.score(paper, shots=k, episodes=250, queries=2) for k in (1, 5)]
+def get_comparison() -> Comparison:
+    """Each method for about equally long, with the rate that validation chose."""
+    entries = {method: Entry(method, settings, {}) for method, settings in SETTINGS.items()}
+    return Comparison(config="omniglot:reptile,20w1s", entries=entries, overrides=SHARED, seeds=[0])
 
 
-def budget(scores: Measurement) -> str:
-    """The minutes that a seed trained for, and on what. Rows need not share a processor."""
-    if (seconds := scores.mean("train_seconds")) is None:
-        return ""
-    return f"{seconds / 60:.0f}, {' and '.join(sorted(set(scores.tests.device)))}"
+def measure(run: Run) -> Record:
+    """A test at 1 and at 5 shots."""
+    return {f"{shots}-shot": tested(run, shots=shots) for shots in (1, 5)}
 
 
-def study(lab: Lab) -> Page:
-    """Every method at 1 and at 5 shots."""
-    published = arms.PUBLISHED[lab.dataset]
-    baselines = [method for method in published if method != "stoch_lwta_ml"]
-    rows = {NAMES[method]: (method, scores_of(lab, method)) for method in baselines}
-    rows[CONVOLUTIONAL] = "", scores_of(lab, "stoch_lwta_ml")
-    rows[DENSE] = "stoch_lwta_ml", scores_of(lab, "stoch_lwta_ml", dense=True)
-    one_shot = {name: scores[0] for name, (_, scores) in rows.items()}
+def page(rows: Rows) -> Page:
+    """A table of accuracy, and one of calibration."""
 
-    note = " The dense row is the `paper` preset's whole schedule, tested on 250 episodes."
-    page = Page(lab, f"Methods on `{lab.dataset}`", arms.describe(lab) + note * (not lab.published))
+    def cost(row: Row) -> tuple[str, ...]:
+        minutes = f"{row.mean('train_seconds') / 60:.0f}, {row.first.device}"
+        return row.entry("step"), minutes, row.entry("parameters")
+
+    one = {method: row.part("1-shot") for method, row in rows.items()}
+    page = Page(
+        "Methods on `omniglot`",
+        f"{METHOD} One seed. StochLWTA-ML's published figures are for its dense network.",
+    )
     page.table(
-        ("Method", "1-shot", "5-shot", "Published", "Seeds", "Steps", "Minutes", "Parameters"),
+        ("Method", "1-shot", "5-shot", "Published", "Steps", "Minutes", "Parameters"),
         (
-            (
-                *(name, one, five, figures(published.get(method, ())), one.seeds or ""),
-                *(one.entry("step"), budget(one), one.entry("parameters")),
-            )
-            for name, (method, (one, five)) in rows.items()
+            (NAMES[method], one[method], row.part("5-shot"), figures(PUBLISHED[method]), *cost(row))
+            for method, row in rows.items()
         ),
     )
     page.text("Calibration at 1 shot, as predicted and after temperature scaling on validation.")
     page.table(
         ("Method", "ECE", "NLL", "Scaled ECE", "Scaled NLL"),
-        (
-            (name, *(one.entry(entry, ".3f") for entry in CALIBRATION))
-            for name, one in one_shot.items()
-            if one.seeds
-        ),
+        ((NAMES[m], *(row.entry(x, ".3f") for x in CALIBRATION)) for m, row in one.items()),
     )
-
-    rival = best_on_validation({method: one_shot[NAMES[method]] for method in baselines})
-    # At the CPU budget the dense row has other test episodes, so it pairs with none.
-    for name in (CONVOLUTIONAL, DENSE)[: 1 + lab.published]:
-        page.claim(
-            Claim(
-                text=f"{name} beats the baseline that is best on validation, at 1 shot",
-                pairs=[(one_shot[name], one_shot[NAMES[rival]])],
-                baselines=[(one_shot[NAMES[m]], published[m][0]) for m in baselines],
-            )
-        )
+    ours = one.pop("stoch_lwta_ml")
+    page.claim(
+        "StochLWTA-ML beats the baseline that is best on validation, at 1 shot",
+        (ours, best_on_validation(one.values())),
+        baselines=[(row, PUBLISHED[method][0]) for method, row in one.items()],
+    )
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study, datasets=arms.DATASETS)

@@ -5,12 +5,12 @@ from typing import TypeVar
 
 import jax
 import numpy as np
+from ml_collections import ConfigDict
 
+from metaprox import load_config
 from metaprox.runs import rehearse
 from speed.machine import hardware
-from stochlwta import arms, task_batch
-from study import binary
-from study.lab import Arm, Lab
+from stochlwta import methods, task_batch
 from study.page import NAMES, Page, figures
 
 Name = TypeVar("Name")
@@ -27,27 +27,27 @@ PUBLISHED = {
 }
 
 
-def seconds(lab: Lab, timed: Mapping[Name, Arm]) -> dict[Name, np.ndarray]:
-    """Each arm's time for an outer step, and for adapting to an episode and predicting.
+def seconds(timed: Mapping[Name, ConfigDict]) -> dict[Name, np.ndarray]:
+    """Each config's time for an outer step, and for adapting to an episode and predicting.
 
     They take turns, so that a machine whose speed drifts treats them alike.
     """
 
-    def turn(arm: Arm) -> tuple[float, float]:
-        found = rehearse(lab.config(arm | {"train.validation_episodes": EPISODES}), steps=STEPS)
+    def turn(config: ConfigDict) -> tuple[float, float]:
+        found = rehearse(load_config(config, {"train.validation_episodes": EPISODES}), steps=STEPS)
         return found.step_seconds, found.episode_seconds
 
     rounds = [list(map(turn, timed.values())) for _ in range(ROUNDS)]
     return dict(zip(timed, np.min(rounds, axis=0), strict=True))
 
 
-def study(lab: Lab) -> Page:
+def page() -> Page:
     """Two tables of ratios, each from one process."""
-    times = seconds(lab, {method: arms.classifier(lab, method) for method in PUBLISHED})
+    configs = {method: config for method, (config, _) in methods.get_comparison().plan().items()}
+    times = seconds({method: configs[method] for method in PUBLISHED})
     device = hardware(jax.devices()[0].device_kind)
     page = Page(
-        lab,
-        f"Times on `{lab.dataset}`",
+        "Times on `omniglot`",
         f"The convolutional rows of the method table, as ratios to MAML: the fastest of {ROUNDS} "
         f"turns of {STEPS} outer steps and {EPISODES} 1-shot episodes, on an idle "
         f"{device}. The published ratios are from other "
@@ -55,7 +55,7 @@ def study(lab: Lab) -> Page:
     )
     rows = []
     for method, published in PUBLISHED.items():
-        learner = lab.config(arms.classifier(lab, method)).learner
+        learner = configs[method].learner
         rows.append(
             (
                 NAMES[method],
@@ -67,8 +67,9 @@ def study(lab: Lab) -> Page:
     page.table(
         ("Method", "Inner steps, training / test", "Time, training / test", "Published"), rows
     )
-    dense = arms.stoch_lwta_ml(lab, "dense")
-    by_size = seconds(lab, {n: dense | {"train.tasks": n} for n in sorted(task_batch.SIZES)})
+    dense = configs["stoch_lwta_ml"]
+    sizes = {n: task_batch.DENSE | {"train.tasks": n} for n in sorted(task_batch.SIZES)}
+    by_size = seconds({n: load_config(dense, keys) for n, keys in sizes.items()})
     page.text(
         "An outer step of the dense StochLWTA-ML, as a ratio to that of 50 tasks. The slides have "
         "nearly the same time from 25 to 100."
@@ -76,7 +77,3 @@ def study(lab: Lab) -> Page:
     ratios = (f"{step / by_size[50][0]:.2f}" for step, _ in by_size.values())
     page.table(("Tasks", *map(str, by_size)), [("Time", *ratios)])
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study, datasets=arms.DATASETS)

@@ -9,30 +9,36 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 import metaprox
-from metaprox import Episode, FixedEpisodes
+from metaprox import Comparison, Entry, Episode, FixedEpisodes
 from metaprox.core import TaskSource
 from metaprox.datasets import load_images
 from metaprox.evaluation import Evaluation, Temperature
 from metaprox.runs import Run
 from metaprox.tasks import class_tasks
-from study import binary
-from study.claims import SEEDS, Claim
-from study.lab import INNER_RATE, Arm, Lab, Settings, in_blocks
-from study.measurements import Measurement, Record
 from study.page import Page
+from study.rows import NO_TEST, Record, Row, Rows, in_blocks
 
 EPISODES, BLOCKS, SPECKLE = 1000, 25, 0.1
 TESTS = ("Clean", "Speckled", "Digits")
 OURS = "Stochastic LWTA"
-_SHARED = {"train.steps": 10_000, "train.validate_every": 10_000, "train.validation_episodes": 400}
-_REPTILE = Arm("omniglot:reptile,5w1s", _SHARED, (INNER_RATE,), SEEDS)
-ARMS = {
-    OURS: dataclasses.replace(_REPTILE, preset="omniglot:stoch_lwta_ml,5w1s"),
-    "ReLU": _REPTILE,
-    "Dropout": _REPTILE | {"model.name": "stochlwta.controls:with_dropout", "learner.samples": 4},
-    "Ensemble": _REPTILE
-    | {"learner.name": "stochlwta.controls:ensemble", "model.widths": (16,) * 4},
-}
+
+
+def get_comparison() -> Comparison:
+    """Four networks under Reptile's update, with the inner rates that validation chose."""
+    relu = {"learner.inner_learning_rate": 1.0}
+    dropout = {"model.name": "stochlwta.controls:with_dropout", "learner.samples": 4}
+    ensemble = {"learner.name": "stochlwta.controls:ensemble", "model.widths": (16,) * 4}
+    entries = {
+        OURS: Entry("stoch_lwta_ml", {"learner.inner_learning_rate": 1.5}, {}),
+        "ReLU": Entry("reptile", relu, {}),
+        "Dropout": Entry("reptile", relu | dropout, {}),
+        "Ensemble": Entry("reptile", relu | ensemble, {}),
+    }
+    steps = {"train.steps": 10_000, "train.validate_every": 10_000}
+    overrides = NO_TEST | steps | {"train.validation_episodes": 400}
+    return Comparison(
+        config="omniglot:reptile,5w1s", entries=entries, overrides=overrides, seeds=range(3)
+    )
 
 
 @jax.tree_util.register_dataclass
@@ -83,10 +89,10 @@ def trust_in(tested: Evaluation, temperature: Temperature) -> Record:
     }
 
 
-def under_shift(run: Run, test: Settings) -> Record:
+def measure(run: Run) -> Record:
     """`trust_in` each of `TESTS`, at the temperature that clean validation episodes gave."""
     shape = {"ways": run.config.data.ways, "shots": run.config.data.shots, "queries": 2}
-    classes = load_images("omniglot", path=test.get("data.path"), split="vinyals").test
+    classes = load_images("omniglot", path=run.config.data.path, split="vinyals").test
     clean = class_tasks(classes.images, classes.counts, rotated=True, **shape)
     sources: list[TaskSource] = [clean, Speckled(clean), digits(classes.images.shape[1], **shape)]
     learner, temperature = run.learner, run.calibration
@@ -99,15 +105,13 @@ def under_shift(run: Run, test: Settings) -> Record:
     }
 
 
-def study(lab: Lab) -> Page:
-    """Four networks under Reptile's update. It takes minutes, so both budgets are the same."""
-    found = {name: lab.measure(arm, under_shift) for name, arm in ARMS.items()}
+def page(rows: Rows) -> Page:
+    """One table, and two claims for each rival."""
 
-    def part(name: str, test: str, measure: str) -> Measurement:
-        return found[name].part(lambda row: row[test] | row[test][measure])
+    def part(name: str, test: str, score: str) -> Row:
+        return rows[name].part(test).part(score)
 
     page = Page(
-        lab,
         "Uncertainty on unfamiliar images",
         f"Omniglot, 5-way 1-shot, on {EPISODES:,} test episodes, over three seeds of 10,000 outer "
         f"steps. *Speckled* queries have {SPECKLE:.0%} of their pixels inverted. *Digits* are the "
@@ -118,21 +122,19 @@ def study(lab: Lab) -> Page:
         "most confident of, and *gap* is the distance between its mean confidence and its "
         "accuracy, in points, within blocks of 400 queries.",
     )
-    rows = []
+    cells = []
     for test in TESTS:
-        for name in ARMS:
+        for name in rows:
             scores = [part(name, test, x) for x in ("accuracy", "selective", "miscalibration")]
-            rows.append((test, name, *scores, *(scores[0].entry(x, ".3f") for x in ("ece", "nll"))))
-    page.table(("Test", "Network", "Accuracy", "Surer half", "Gap", "ECE", "NLL"), rows)
-    for rival in [name for name in ARMS if name != OURS]:
-        for text, measure, first, second in (
+            cells.append(
+                (test, name, *scores, *(scores[0].entry(x, ".3f") for x in ("ece", "nll")))
+            )
+    page.table(("Test", "Network", "Accuracy", "Surer half", "Gap", "ECE", "NLL"), cells)
+    for rival in [name for name in rows if name != OURS]:
+        for text, score, first, second in (
             (f"its surer half is more accurate than that of: {rival}", "selective", OURS, rival),
             (f"its gap is smaller than that of: {rival}", "miscalibration", rival, OURS),
         ):
-            pairs = [(part(first, x, measure), part(second, x, measure)) for x in TESTS[1:]]
-            page.claim(Claim(text=f"On unfamiliar images, {text}", pairs=pairs, baselines=[]))
+            pairs = [(part(first, x, score), part(second, x, score)) for x in TESTS[1:]]
+            page.claim(f"On unfamiliar images, {text}", *pairs)
     return page
-
-
-if __name__ == "__main__":
-    binary.run(study, datasets=("omniglot",))

@@ -15,11 +15,11 @@ import jax
 import numpy as np
 
 import metaprox
+from fingerprints import ANSWERS, answers_of
 from metaprox.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from metaprox.runs.loading import load_checkpoint
 from metaprox.store.run_folder import RunFolder
-from study.fingerprints import ANSWERS, answers_of
-from study.ledger import TRAINED
+from trained import TRAINED
 
 
 def keep(run: Path, copy: Path) -> None:

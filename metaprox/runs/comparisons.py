@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -41,11 +42,14 @@ class Entry:
         settings: What else sets it apart, by dotted key.
         grid: The values to tune. By default nine: a third of and three times its preset's outer
             rate, by the same for its inner rate or else its λ.
+        config: In place of a method, a preset or config that keeps its own network and budget,
+            such as a paper's. It gets the overrides and the test's `eval` keys, and nothing else.
     """
 
-    method: str
+    method: str | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     grid: Grid | None = None
+    config: str | ConfigDict | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -56,27 +60,31 @@ class Comparison:
         config: A preset or a config file as for `load_config`, or a config.
         entries: By the name of its row, an `Entry` or just a method. The first is the reference.
         overrides: Values for all of them.
-        seeds: How many fresh seeds the chosen settings get.
+        seeds: How many fresh seeds the chosen settings get, or the seeds themselves.
     """
 
     config: str | ConfigDict
     entries: Mapping[str, Entry | str]
     overrides: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    seeds: int = 3
+    seeds: int | Sequence[int] = 3
 
     def plan(self) -> Plans:
         """Each row's config and grid."""
-        if len(self.entries) < 2 or self.seeds < 1:
+        if len(self.entries) < 2 or not self._seeds(after=0):
             raise InputError("A comparison needs two or more methods, and at least one seed.")
         plans = {}
         for name, entry in self.entries.items():
             entry = entry if isinstance(entry, Entry) else Entry(entry)
+            if (entry.method is None) == (entry.config is None):
+                raise InputError(f"Give {name} either a method or a config.")
             if unpaired := set(entry.settings) & set(keys_with(Role.EPISODES)):
                 raise InputError(f"All are tested alike, so {name} cannot set {min(unpaired)}.")
             config = self._config(entry)
             plans[name] = config, _usual_grid(config) if entry.grid is None else entry.grid
             if fixed := {"seed", *_shared(config), *self.overrides} & set(plans[name][1]):
                 raise InputError(f"{min(fixed)} is held equal, so {name} cannot tune it.")
+            if plans[name][1] and config.seed in self._seeds(after=config.seed):
+                raise InputError(f"Seed {config.seed} tunes {name}, so it cannot also be tested.")
         sizes = {name: math.prod(map(len, grid.values())) for name, (_, grid) in plans.items()}
         if len(set(sizes.values())) > 1:
             found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
@@ -94,14 +102,15 @@ class Comparison:
     def run(self, workdir: FilePath, *, dataset: Any = None) -> str:
         """Does what is missing in `workdir`, writes the paired table, and returns its text."""
         plans, root, contests = self.checked(dataset), SweepFolder(workdir).path, {}
+        places = self.folders(workdir)
         if any((root / name).exists() for name in ("run.json", "sweep.json")):
             raise InputError(f"{root} holds a run or a sweep. Give the comparison its own folder.")
         for name, (config, grid) in plans.items():
-            place, chosen = sweeps.folder_name(name), {}
+            chosen = {}
             if grid:
                 # Hidden, so that `report` does not take a trial for a result.
                 outcomes = sweeps.sweep(
-                    config, root / ".tuning" / place, grid, _NO_TEST, dataset=dataset
+                    config, root / ".tuning" / places[name].name, grid, _NO_TEST, dataset=dataset
                 )
                 members = [member for group in _trials(config, grid) for member in group]
                 contests[name] = Contest([_trial(outcomes[x.name], x.values) for x in members])
@@ -110,19 +119,33 @@ class Comparison:
                         f"Every setting of {name} diverged. Give it a grid of lower rates."
                     )
                 chosen = winner.values
-            seeds = {"seed": range(config.seed + 1, config.seed + 1 + self.seeds)}
-            sweeps.sweep(config, root / place, seeds, chosen, dataset=dataset)
-        places = {name: root / sweeps.folder_name(name) for name in plans}
+            seeds = {"seed": self._seeds(after=config.seed)}
+            sweeps.sweep(config, places[name], seeds, chosen, dataset=dataset)
         return on_first_host(write_paired, root, places, contests)
+
+    def folders(self, workdir: FilePath) -> dict[str, Path]:
+        """By row, the sweep of its seeds, which `results` and `report` read."""
+        return {name: SweepFolder(workdir).path / sweeps.folder_name(name) for name in self.entries}
+
+    def _seeds(self, *, after: int) -> Sequence[int]:
+        if isinstance(self.seeds, int):
+            return range(after + 1, after + 1 + self.seeds)
+        return self.seeds
 
     def _config(self, entry: Entry) -> ConfigDict:
         """The method's own preset, with whatever is held equal taken from the shared config."""
         # A key of only some methods goes to those.
         common = {k: v for k, v in self.overrides.items() if not k.startswith("learner.")}
         base = load_config(self.config, common)
-        named = load_config(base, {"learner.name": entry.method})
+        if entry.config:
+            named = load_config(entry.config, common)
+        else:
+            named = load_config(base, {"learner.name": entry.method})
         own = {k: v for k, v in self.overrides.items() if k in flatten(named) and k not in common}
         equal = {k: v for k, v in _shared(base).items() if flatten(named).get(k, v) != v}
+        if not entry.method:
+            test = {key: value for key, value in equal.items() if key in keys_with(Role.EPISODES)}
+            return load_config(named, {**test, **own, **entry.settings})
         rows = (shots := base.train.shots or base.data.shots) + base.train.queries
         if not (method_of(entry.method).needs_queries or is_own(entry.method)):
             shots = rows

@@ -2,25 +2,26 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study import claims
-from study.claims import Claim
-from study.measurements import NOT_RUN, Measurement, best_on_validation, gain
+from study.page import Page, best_on_validation, signed_gain
+from study.rows import Row, gain
 
 EPISODES = np.array([-0.02, 0.0, 0.02])
+HELD, UNTOLD, FAILED = "held", "could not be told", "did not hold"
 
 
 def score(*seeds, metric="accuracy", validation=0.0):
     row = {"status": "finished", "metric": metric, "validation_mean": validation}
-    return Measurement([row | {"scores": own} for own in seeds] or [{"status": "missing"}])
+    return Row([row | {"scores": own} for own in seeds])
 
 
 def around(*means, **options):
     return score(*(mean + EPISODES for mean in means), **options)
 
 
-def verdict(ours, theirs, published=50.0, published_budget=False, **options):
-    claim = Claim(text="", pairs=[(ours, theirs)], baselines=[(theirs, published)], **options)
-    return claim.verdict(published_budget=published_budget)
+def verdict(ours, theirs, published=50.0, **options):
+    page = Page("", "")
+    page.claim("", (ours, theirs), baselines=[(theirs, published)], **options)
+    return page.claims[0][-1]
 
 
 def test_a_cell_has_one_interval_which_seeds_that_disagree_widen():
@@ -29,10 +30,9 @@ def test_a_cell_has_one_interval_which_seeds_that_disagree_widen():
     assert float(str(around(0.5, 0.6, 0.7)).split(" ± ")[1]) > 4 * half_width
 
 
-def test_missing_and_diverged_runs_have_no_figure():
-    assert str(score()) == "not run"
-    assert str(Measurement([dict(around(0.5).first), {"status": "diverged"}])) == "diverged"
-    assert verdict(around(0.5), score()) == NOT_RUN
+def test_a_row_with_a_diverged_seed_has_no_figure():
+    row = Row([dict(around(0.5).first), {"status": "diverged"}])
+    assert str(row) == verdict(row, around(0.5, 0.5)) == "diverged"
 
 
 def test_a_gain_is_paired_and_counts_less_error_as_better():
@@ -47,31 +47,27 @@ def test_a_gain_is_paired_and_counts_less_error_as_better():
 )
 def test_a_gain_is_written_to_the_precision_of_its_interval(mean, spread, expected):
     ours = score(0.5 + mean + np.array([-spread, 0, spread]))
-    assert Claim(text="", pairs=[(ours, score([0.5] * 3))], baselines=[]).evidence() == expected
+    assert signed_gain((ours, score([0.5] * 3))) == expected
 
 
 def test_the_verdict_follows_the_interval_of_the_gain():
     ours, theirs = around(0.519, 0.52, 0.521), around(0.5, 0.5, 0.5)
-    held, untold, failed = claims.HELD, claims.UNTOLD, claims.FAILED
-    assert [verdict(ours, theirs, threshold=t) for t in (1, 2.1, 3)] == [held, untold, failed]
-    assert [verdict(ours, theirs, threshold=t, less=True) for t in (1, 3)] == [failed, held]
-    assert verdict(around(0.6, 0.45, 0.55), theirs) == untold
+    assert [verdict(ours, theirs, threshold=t) for t in (1, 2.1, 3)] == [HELD, UNTOLD, FAILED]
+    assert [verdict(ours, theirs, threshold=t, less=True) for t in (1, 3)] == [FAILED, HELD]
+    assert verdict(around(0.6, 0.45, 0.55), theirs) == UNTOLD
 
 
 def test_a_weak_baseline_or_too_few_seeds_judge_nothing():
     ours, theirs = around(0.3, 0.3, 0.3), around(0.5, 0.5, 0.5)
-    assert verdict(ours, theirs, published=54.9) == claims.FAILED
-    assert verdict(ours, theirs, published=55.1) == claims.SHORT_RUN
-    assert verdict(ours, theirs, published=55.1, published_budget=True) == claims.LOW_BASELINE
-    assert verdict(around(0.3), theirs) == claims.FEW_SEEDS
-    errors = around(0.5, 0.5, 0.5, metric="mse")
-    assert [errors.is_near(published) for published in (0.24, 0.26, 9)] == [False, True, True]
+    assert [verdict(ours, theirs, published=x) for x in (54.9, 55.1)] == [FAILED, "short run"]
+    assert verdict(around(0.3), around(0.5)) == "too few seeds"
+    ours, theirs = (around(x, x, x, metric="mse") for x in (0.3, 0.5))
+    assert [verdict(ours, theirs, published=x) for x in (0.24, 0.26)] == ["short run", HELD]
 
 
 def test_many_comparisons_are_one_chance_to_fail():
-    rivals = {"lucky": around(0.9, validation=0.4), "best": around(0.5, validation=0.6)}
-    assert best_on_validation(rivals) == "best"
-    assert best_on_validation(rivals | {"missing": score()}) == "missing"
+    lucky, best = around(0.9, validation=0.4), around(0.5, validation=0.6)
+    assert best_on_validation([lucky, best]) is best
     theirs = around(0.5, 0.5, 0.5)
     pairs = [(around(0.5 + more, 0.5 + more, 0.5 + more), theirs) for more in (0.04, 0.03, -0.01)]
     assert gain(*pairs).mean == pytest.approx(2)

@@ -1,5 +1,5 @@
-import dataclasses
 import importlib
+import json
 import types
 
 import jax.numpy as jnp
@@ -7,94 +7,66 @@ import numpy as np
 import pytest
 
 import metaprox
+import records
 import retire
 from metaprox.configs import config_digest
-from minibatchprox import long_adaptation
-from stochlwta import step_times, uncertainty
-from stochlwta.active_learning import RULES, label_actively
-from study.binary import FIGURES, picture_name
-from study.lab import Lab
-from study.ledger import RESULTS, Ledger, config_of
-from study.measurements import Measurement
+from stochlwta import step_times
+from stochlwta.active_learning import label_actively
+from study.page import FIGURES, picture_of
+from study.rows import kept, path_of
 
-TABLES = [name for name in retire.page_names() if "published" not in name]
+MEASURED = {name: list(retire.measured(name)) for name in retire.studies()}
 
 
-@pytest.mark.parametrize("name", retire.page_names())
-def test_a_page_says_what_the_ledger_holds(name):
-    text = retire.page_from_ledger(name).markdown(picture_name(name))
-    assert text == (RESULTS / f"{name}.md").read_text(encoding="utf-8")
-    assert (FIGURES / picture_name(name)).exists() == ("](figures/" in text)
+@pytest.mark.parametrize("name", MEASURED)
+def test_a_page_says_what_the_kept_lines_of_its_comparison_hold(name):
+    study, rows = importlib.import_module(name), kept(name)
+    assert list(rows) == list(study.get_comparison().entries)
+    assert all(line["config"] == config_digest(config) for line, config in MEASURED[name])
+    text = study.page(rows).markdown(name)
+    assert text == path_of(name, ".md").read_text(encoding="utf-8")
+    assert (FIGURES / picture_of(name)).exists() == ("](figures/" in text)
+
+
+def test_the_page_of_records_says_what_the_kept_runs_hold():
+    assert records.page().markdown("") == path_of("records", ".md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
-    "name",
+    "file",
     [
-        "characters",
-        "minibatchprox.strength",
-        *(f"stochlwta.{x}" for x in ("ablations", "same_size", "task_batch")),
+        *("characters", "stochlwta.same_size", "stochlwta.task_batch"),
+        *("minibatchprox.published", "minibatchprox.published:tiered_imagenet,10w5s"),
+        *("stochlwta.published", "stochlwta.published:mini_imagenet,5w5s"),
     ],
 )
-def test_a_comparisons_file_gives_each_row_a_config_of_its_own(name):
-    plans = importlib.import_module(name).get_comparison().plan()
+def test_a_comparisons_file_gives_each_row_a_config_of_its_own(file):
+    name, *argument = file.split(":")
+    plans = importlib.import_module(name).get_comparison(*argument).plan()
     assert len({config_digest(config) for config, _ in plans.values()}) == len(plans)
-
-
-RECORDS = Ledger(RESULTS / "ledger.jsonl").records()
-
-
-def test_every_figure_is_of_the_config_that_its_preset_gives_today():
-    for record in RECORDS:
-        assert record["key"].startswith(config_digest(config_of(record))), record["preset"]
 
 
 def one_of_each_method():
     def parts(config):
         return config.learner.name, config.learner.get("regularizer"), config.model.activation
 
-    return {parts(config_of(record)): record for record in RECORDS}.values()
+    found = {parts(config): (line, config) for rows in MEASURED.values() for line, config in rows}
+    return [pytest.param(*row, id="-".join(filter(None, name))) for name, row in found.items()]
 
 
-@pytest.mark.parametrize("record", one_of_each_method(), ids=lambda record: record["preset"])
-def test_a_figure_is_what_todays_code_would_give(record):
+@pytest.mark.parametrize(("line", "config"), one_of_each_method())
+def test_a_figure_is_what_todays_code_would_give(line, config):
     """Each takes a compilation, so only `retire.py` checks them all."""
-    assert not retire.is_outdated(record), "Run experiments/retire.py, or measure it again."
+    assert not retire.is_outdated(line, config), "Run its study again."
 
 
 def test_a_measured_preset_still_has_its_config():
     """Their fingerprints take minutes, so only `retire.py` checks those."""
-    for record in retire.preset_records():
-        assert record["key"] == config_digest(metaprox.preset(record["preset"])), record["preset"]
+    for name, score in json.loads(retire.PRESET_SCORES.read_text()).items():
+        assert score["config"] == config_digest(metaprox.preset(name)), name
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Pretending(Lab):
-    """Checks each config, and answers every score with the same made-up one."""
-
-    def measure(self, arm, measure, **test):
-        self.config(arm | {f"eval.{key}": value for key, value in test.items()})
-        test = {"status": "finished", "scores": [0.98, 0.99]}
-        record = test | {"metric": "accuracy", "validation_mean": 1, "device": "", "step": 1}
-        record |= dict.fromkeys(RULES, test) | {"steps": [test] * 4, "train_seconds": 1}
-        record |= {key: {"steps": [test] * 7, "best": 2} for key in long_adaptation.NOISES}
-        measures = dict.fromkeys(("accuracy", "selective", "miscalibration"), test)
-        record |= dict.fromkeys(uncertainty.TESTS, measures)
-        self.found.append(record)
-        return Measurement([record] * 3)
-
-
-@pytest.mark.parametrize("published", [False, True])
-@pytest.mark.parametrize("name", TABLES)
-def test_a_table_fills_at_both_budgets(name, published):
-    study, _, dataset = name.partition("-")
-    lab = Pretending(dataset=dataset or "sinusoid", published=published, ledger=None)
-    text = importlib.import_module(study.replace("/", ".")).study(lab).markdown("")
-    assert "\n| --- |" in text
-    assert "not run" not in text.lower()
-
-
-@pytest.mark.parametrize("published", [False, True])
-def test_a_time_is_the_fastest_turns_over_mamls(monkeypatch, published):
+def test_a_time_is_the_fastest_turns_over_mamls(monkeypatch):
     turns = []
 
     def rehearse(config, steps):
@@ -104,7 +76,7 @@ def test_a_time_is_the_fastest_turns_over_mamls(monkeypatch, published):
         return types.SimpleNamespace(step_seconds=step + delay, episode_seconds=episode + delay)
 
     monkeypatch.setattr(step_times, "rehearse", rehearse)
-    text = step_times.study(Lab(dataset="omniglot", published=published, ledger=None)).markdown("")
+    text = step_times.page().markdown("")
     (row,) = (line for line in text.splitlines() if line.startswith("| BMAML"))
     assert row.endswith("| 3.0 / 2.0 | 5.0 / 5.0 |")
     assert "| Time | 0.20 | 0.50 | 1.00 | 2.00 |" in text

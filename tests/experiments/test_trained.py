@@ -9,9 +9,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import metaprox
+from fingerprints import ANSWERS, answers_of, made_up_images
 from metaprox.configs import config_digest
-from study.fingerprints import ANSWERS, answers_of, made_up_images
-from study.ledger import TRAINED
+from trained import TRAINED
 from trained.keep import keep
 
 PRESETS = {

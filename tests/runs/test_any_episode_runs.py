@@ -123,7 +123,7 @@ def test_a_metric_sees_a_tables_own_units_and_needs_its_direction(code, tmp_path
 
 
 def test_meta_datasets_episodes_from_a_config(tmp_path, tiny):
-    from study.fingerprints import made_up_images
+    from fingerprints import made_up_images
 
     keys = tiny | {"data.sampler": "meta_dataset", "data.min_ways": 2, "train.ways": 6}
     config = metaprox.load_config("cifar_fs:protonets,6w3s", keys)

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import metaprox
+from fingerprints import made_up_images
 from metaprox import FixedEpisodes, InputError, Meta
 from metaprox.cli.main import main
 from metaprox.core.paths import by_path
 from metaprox.runs.building import state_shapes
 from metaprox.runs.warm_start import warm_start
 from metaprox.tasks import Sinusoids
-from study.fingerprints import made_up_images
 from tests.runs.small_runs import SETTINGS, checkpoint_steps, config, contents, read, rows, words
 
 pytestmark = pytest.mark.usefixtures("no_plots")

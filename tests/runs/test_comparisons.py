@@ -93,3 +93,30 @@ def test_no_row_has_other_test_episodes_or_more_labels(tmp_path):
     for preset in ("sinusoid:maml", "sinusoid:reptile"):
         plans = Comparison(config=preset, entries=entries).plan().values()
         assert len({config.train.shots + config.train.queries for config, _ in plans}) == 1
+
+
+def test_an_entry_with_a_config_keeps_its_budget_and_meets_the_same_test():
+    own = Entry(config="omniglot:maml,5w1s,paper", settings={"train.tasks": 2}, grid={})
+    entries = {"reptile": Entry("reptile", grid={}), "paper": own}
+    overrides = {"eval.episodes": 50, "learner.test_steps": 7}
+    plans = Comparison(config="omniglot:reptile,5w1s", entries=entries, overrides=overrides).plan()
+    (base, _), (config, _) = plans.values()
+    published = metaprox.preset(own.config)
+    assert (config.model, config.train.steps) == (published.model, published.train.steps)
+    assert (config.train.tasks, config.learner.test_steps, config.eval.episodes) == (2, 7, 50)
+    assert config.eval.protocol == base.eval.protocol != published.eval.protocol
+    assert config.eval.queries == base.eval.queries != published.eval.queries
+
+
+@pytest.mark.parametrize(
+    ("entry", "seeds", "message"),
+    [
+        (Entry(), 3, "either a method or a config"),
+        (Entry("maml", config="sinusoid:maml"), 3, "either a method or a config"),
+        ("maml", [0, 1], "Seed 0 tunes a"),
+        ("maml", [], "at least one seed"),
+    ],
+)
+def test_an_unclear_entry_or_a_seed_that_is_not_fresh_is_refused(entry, seeds, message):
+    with pytest.raises(InputError, match=message):
+        Comparison(config="sinusoid", entries={"a": entry, "b": "reptile"}, seeds=seeds).plan()

@@ -8,11 +8,11 @@ import pytest
 from jax.extend.core import jaxprs_in_params
 
 import metaprox
+from fingerprints import made_up_images
 from metaprox import reinforcement
 from metaprox.configs.methods import METHODS
 from metaprox.kinds.loading import load_data
 from metaprox.runs.building import build_trainer
-from study.fingerprints import made_up_images
 
 PRESETS = [
     *(f"cifar_fs:{name}" for name in METHODS if METHODS[name].has_network),

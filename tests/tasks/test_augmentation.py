@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import metaprox
+from fingerprints import made_up_images
 from metaprox import InputError
 from metaprox.core import Batch, Episode
 from metaprox.tasks import Augmented, class_tasks, image_views
-from study.fingerprints import made_up_images
 
 
 @jax.tree_util.register_dataclass

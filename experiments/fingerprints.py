@@ -9,17 +9,15 @@ import atexit
 import concurrent.futures
 import copy
 import functools
-import json
 import multiprocessing
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from metaprox import Batch, InputError, Meta
+from metaprox import Batch, Meta
 from metaprox.cli import start_jax
 from metaprox.configs import config_digest
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
@@ -62,7 +60,7 @@ def rehearse_miniature(config: ConfigDict) -> Rehearsal:
 
 def is_current(recorded: Sequence[float], config: ConfigDict) -> bool:
     """Whether the installed code gives `config` the fingerprint that was `recorded`."""
-    return np.allclose(fingerprint(config), recorded, rtol=TOLERANCE, atol=0)
+    return np.allclose(fingerprint(config), recorded, rtol=TOLERANCE, atol=0, equal_nan=True)
 
 
 def answers_of(run: Run) -> np.ndarray:
@@ -81,18 +79,6 @@ def answers_of(run: Run) -> np.ndarray:
 
     with jax.default_matmul_precision("highest"):
         return np.asarray(answer(run.meta), float).round(4)
-
-
-def claim_folder(workdir: Path, config: ConfigDict) -> Path:
-    """The folder of this config's run. It refuses one that other code has trained in."""
-    folder = workdir / config_digest(config)
-    stamp = folder.with_suffix(".json")
-    if not (folder.exists() and stamp.exists()):
-        workdir.mkdir(parents=True, exist_ok=True)
-        stamp.write_text(json.dumps(fingerprint(config)))
-    elif not is_current(json.loads(stamp.read_text()), config):
-        raise InputError(f"The code that made {folder} computed something else. Remove it.")
-    return folder
 
 
 def _numbers(config: ConfigDict) -> list[float]:
