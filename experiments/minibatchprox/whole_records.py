@@ -6,7 +6,11 @@ from minibatchprox.classification import PUBLISHED
 from study.page import NAMES, Page, figures
 from study.rows import NO_TEST, Record, Rows, tested
 
-TESTS = {"1-shot": {"shots": 1}, "5-shot": {"shots": 5}, "1-shot, one view": {"flip": False}}
+TESTS: dict[str, Record] = {
+    "1-shot": {},
+    "5-shot": {"shots": 5},
+    "1-shot, one view": {"flip": False},
+}
 
 
 def get_comparison() -> Comparison:

@@ -36,6 +36,11 @@ class Metric:
     def of_block(self, outputs: np.ndarray, queries: Batch) -> np.ndarray:
         """`[episodes, ..., n]`, from the `outputs` of each episode, perhaps after each step."""
         queries, leading = jax.device_get(queries), outputs.shape[: -2 - queries.sequential]
+        if queries.sequential and (most := queries.targets.max()) >= outputs.shape[-1]:
+            raise InputError(
+                f"The targets have the token {most}, but the model gives logits for only "
+                f"{outputs.shape[-1]}. Give its head an output for every id."
+            )
         rows = np.empty((*leading, queries.mask.shape[-1]))
         for place in np.ndindex(leading):
             own, batch = jax.device_put((outputs[place], taken(queries, place[0])))

@@ -177,11 +177,17 @@ def describe(results: Json) -> str:
 
 
 def _require_finite(evaluation: Evaluation, folder: RunFolder) -> None:
-    if not math.isfinite(evaluation.score.mean):
+    if math.isfinite(evaluation.score.mean):
+        return
+    if getattr(evaluation, "measure", None) and np.isfinite(evaluation.outputs).all():
         raise DivergedError(
-            f"Adaptation diverged in testing, with the checkpoint in {folder.path}. Lower "
-            "eval.steps or the inner learning rate."
+            f"The metric {evaluation.metric} is not finite for some queries, though the "
+            f"predictions are. The checkpoint is in {folder.path}."
         )
+    raise DivergedError(
+        f"Adaptation diverged in testing, with the checkpoint in {folder.path}. Lower eval.steps "
+        "or the inner learning rate."
+    )
 
 
 def _counted(score: Score, units: Json) -> Json:

@@ -131,6 +131,10 @@ def test_sequences_are_scored_by_their_likelihood_or_by_ones_own_metric():
     assert tested.metric == "hits" and 0.8 < tested.score.mean <= 1
     with pytest.raises(InputError, match="one number for each of the 3 rows"):
         metaprox.evaluate(learner, meta, episodes, metric=lambda outputs, _: outputs.mean())
+    narrow = metaprox.core.with_head(models.from_linen(Bigram()), 3)
+    learner = learners.reptile(narrow, Solver(optimizer=optax.sgd(0.1), steps=1))
+    with pytest.raises(InputError, match="logits for only 3"):
+        metaprox.evaluate(learner, learner.init(KEY, episodes.tasks.sample(KEY).support), episodes)
     with pytest.raises(InputError, match="these targets are sequences"):
         learners.prox_head(model).init(KEY, episodes.tasks.sample(KEY).support)
 

@@ -45,6 +45,9 @@ def tokens():
 def closeness(outputs, batch, power=1):
     return -np.abs(outputs - batch.targets)[:, 0] ** power
 
+def undefined(outputs, batch):
+    return np.where(batch.targets[:, 0] > 0, np.nan, 1.0)
+
 def target(outputs, batch):
     return batch.targets[:, 0]
 """
@@ -102,6 +105,12 @@ def test_a_run_on_sequences_learns_them_and_predicts(code, tmp_path):
     assert results["baselines"]["token_counts"]["mean"] == pytest.approx(np.log(5), 0.1)
     answers = metaprox.load_predictor(tmp_path / "run").predict((INPUTS, (IDS + 1) % 5), INPUTS)
     assert answers.prediction.tolist() == ((IDS + 1) % 5).tolist()
+
+
+def test_a_metric_that_gives_no_number_is_named(code, tmp_path, tiny):
+    keys = tiny | {"metric.name": f"{code}:undefined", "metric.higher_is_better": False}
+    with pytest.raises(metaprox.RunError, match="The metric undefined is not finite"):
+        metaprox.train(metaprox.load_config("sinusoid:reptile", keys), tmp_path / "run")
 
 
 def test_a_metric_sees_a_tables_own_units_and_needs_its_direction(code, tmp_path, tiny):
