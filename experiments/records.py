@@ -73,7 +73,7 @@ def kept_rows(tests: pd.DataFrame) -> list[tuple[object, ...]]:
                 added = body and gain((score, body))
                 over = f"<br>{added.mean:+.2f} ± {added.ci95:.2f} over its body" if added else ""
                 test = f"{shots}-shot" + f", `{protocol}`" * (protocol != "support")
-                sizes = score.entry("parameters"), score.entry("step")
+                sizes = score.average("parameters"), score.average("step")
                 rows.append((f"`{run.name}`", run.about, test, f"{score}{over}", published, *sizes))
     return rows
 

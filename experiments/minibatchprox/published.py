@@ -31,7 +31,7 @@ PUBLISHED = {
 
 
 def get_comparison(column: str = "mini_imagenet,5w1s") -> Comparison:
-    """Every method's `paper` preset, tested as Reptile's is, and MinibatchProx with log ℓ2,1."""
+    """Every method's `paper` preset on Reptile's test episodes, and MinibatchProx with log ℓ2,1."""
     dataset, shape = column.split(",")
     preset = f"{dataset}:{{}},{shape},paper".format
     place = 2 * (not shape.startswith("5w")) + shape.endswith("5s")

@@ -42,7 +42,7 @@ def page(rows: Rows) -> Page:
 
     def cost(row: Row) -> tuple[str, ...]:
         minutes = f"{row.mean('train_seconds') / 60:.0f}, {row.first.device}"
-        return row.entry("step"), minutes, row.entry("parameters")
+        return row.average("step"), minutes, row.average("parameters")
 
     one = {method: row.part("1-shot") for method, row in rows.items()}
     page = Page(
@@ -59,7 +59,7 @@ def page(rows: Rows) -> Page:
     page.text("Calibration at 1 shot, as predicted and after temperature scaling on validation.")
     page.table(
         ("Method", "ECE", "NLL", "Scaled ECE", "Scaled NLL"),
-        ((NAMES[m], *(row.entry(x, ".3f") for x in CALIBRATION)) for m, row in one.items()),
+        ((NAMES[m], *(row.average(x, ".3f") for x in CALIBRATION)) for m, row in one.items()),
     )
     ours = one.pop("stoch_lwta_ml")
     page.claim(

@@ -127,7 +127,7 @@ def page(rows: Rows) -> Page:
         for name in rows:
             scores = [part(name, test, x) for x in ("accuracy", "selective", "miscalibration")]
             cells.append(
-                (test, name, *scores, *(scores[0].entry(x, ".3f") for x in ("ece", "nll")))
+                (test, name, *scores, *(scores[0].average(x, ".3f") for x in ("ece", "nll")))
             )
     page.table(("Test", "Network", "Accuracy", "Surer half", "Gap", "ECE", "NLL"), cells)
     for rival in [name for name in rows if name != OURS]:

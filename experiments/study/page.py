@@ -123,7 +123,7 @@ def figures(published: Iterable[float], style: str = ".2f") -> str:
 
 def with_median(error: Row) -> str:
     """A mean error over tasks, which a few of them dominate, and the median in brackets."""
-    return f"{error} ({median})" if (median := error.entry("median", ".3f")) else str(error)
+    return f"{error} ({median})" if (median := error.average("median", ".3f")) else str(error)
 
 
 def _is_near(row: Row, published: float) -> bool:

@@ -2,11 +2,12 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 import metaprox
 from fingerprints import fingerprint, is_current
@@ -35,12 +36,12 @@ class Row(Setting):
         """`[seeds, blocks]`, with accuracy in percent."""
         return super().scores * (100 if self.metric == "accuracy" else 1)
 
-    def entry(self, column: str, style: str = ",.0f") -> str:
+    def average(self, column: str, style: str = ",.0f") -> str:
         """The mean of a column, as a cell of a table."""
         return "" if self.diverged or (mean := self.mean(column)) is None else format(mean, style)
 
     def part(self, pick: str | Callable[[Record], Record]) -> "Row":
-        """The same seeds, with the columns that each has under a name, or that `pick` finds."""
+        """The same seeds by another of their tests: one that `measure` named, or `pick(line)`."""
         find = (lambda run: run[pick]) if isinstance(pick, str) else pick
         runs = self.runs.to_dict("records")
         return Row([run | find(run) if run["status"] == "finished" else run for run in runs])
@@ -90,25 +91,30 @@ def measure_all(
     comparison: metaprox.Comparison, workdir: str, measure: Callable[[Run], Record] | None
 ) -> Iterator[Record]:
     """Runs what is missing, and gives a line for each run: its `measure`, or else its own test."""
-    stamp, plans = Path(workdir, "fingerprints.json").expanduser(), comparison.plan()
-    if not stamp.exists():
-        stamp.parent.mkdir(parents=True, exist_ok=True)
-        stamp.write_text(json.dumps({name: fingerprint(x) for name, (x, _) in plans.items()}))
-    stamps = json.loads(stamp.read_text())
-    if not all(name in stamps and is_current(stamps[name], x) for name, (x, _) in plans.items()):
-        raise metaprox.InputError(
-            f"{workdir} was made by other code or settings. Use a new folder."
-        )
+    file, plans = Path(workdir, "fingerprints.json").expanduser(), comparison.plan()
+    stamps = json.loads(file.read_text()) if file.exists() else {}
+    for name, (config, _) in plans.items():
+        if not is_current(stamps.setdefault(name, fingerprint(config)), config):
+            raise metaprox.InputError(f"Other code or settings made {workdir}. Use a new folder.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(stamps))
     comparison.run(workdir)
-    for name, folder in comparison.folders(workdir).items():
-        about = {"row": name, "config": config_digest(plans[name][0]), "fingerprint": stamps[name]}
-        for run in results(folder).query("latest").to_dict("records"):
+    for name, folders in comparison.folders(workdir).items():
+        config, grid = plans[name]
+        about = {"row": name, "config": digest_of(config, grid), "fingerprint": stamps[name]}
+        for run in results(*folders).query("latest").to_dict("records"):
             line = about | {"status": run["status"], "seed": run["seed"]}
             if run["status"] == "finished":
                 line |= {key: run[key] for key in _COLUMNS} | {"device": hardware(run["device"])}
-                own = measure and measure(metaprox.load_run(run["path"]))
-                line |= own or in_blocks(run["scores"])
+                line |= (
+                    measure(metaprox.load_run(run["path"])) if measure else in_blocks(run["scores"])
+                )
             yield line
+
+
+def digest_of(config: ConfigDict, grid: Mapping[str, Any]) -> str:
+    """Identifies what an entry trains and tunes."""
+    return config_digest(config) + "".join(f" {key}={list(x)}" for key, x in grid.items())
 
 
 def path_of(name: str, suffix: str) -> Path:

@@ -197,7 +197,8 @@ def _compare(
     prints = _start(values, *(config for config, _ in comparison.plan().values()))
     if values.dry_run:
         for name, (_, own) in comparison.checked().items():
-            print(f"{name}:", *(f"{key}={','.join(map(str, x))}" for key, x in own.items()))
+            tried = " ".join(f"{key}={','.join(map(str, x))}" for key, x in own.items())
+            print(f"{name}: {tried or 'nothing to tune'}")
     elif (text := comparison.run(values.workdir)) and prints:
         print(text)
     return 0

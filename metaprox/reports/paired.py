@@ -18,15 +18,17 @@ from metaprox.reports.sweep_tables import budget, edge_warnings
 from metaprox.store.outputs import write_outputs
 
 
-def write_paired(folder: Path, sweeps: Mapping[str, Path], tuning: Mapping[str, Contest]) -> str:
+def write_paired(
+    folder: Path, seeds: Mapping[str, list[Path]], tuning: Mapping[str, Contest]
+) -> str:
     """Writes `comparison.md`, `.tex` and `.csv` in `folder`, and returns the text to print.
 
     Args:
         folder: The comparison's.
-        sweeps: By row, the sweep of its fresh seeds. The first is the reference.
+        seeds: By row, the runs of its fresh seeds. The first is the reference.
         tuning: By row, the settings that it chose among, if it had any.
     """
-    found = {name: read_results(path) for name, path in sweeps.items()}
+    found = {name: read_results(*paths) for name, paths in seeds.items()}
     settings = {name: Setting(runs.loc[list(runs.latest)]) for name, runs in found.items()}
     if not (scored := {name: x for name, x in settings.items() if x.finished}):
         raise RunError(f"Every run in {folder} diverged.")
@@ -43,7 +45,9 @@ def write_paired(folder: Path, sweeps: Mapping[str, Path], tuning: Mapping[str, 
                 interval(setting.metric, score.mean, score.ci95),
                 "reference" * (name == first),
             )
-            if paired and name != first:
+            if not paired:
+                cells[2] = record["verdict"] = "tested on other data"
+            elif name != first:
                 cells[1] = interval(setting.metric, paired.mean, paired.ci95, signed=True)
                 cells[2] = verdict(paired.mean, paired.ci95, setting.higher_is_better)
                 record |= {

@@ -43,7 +43,7 @@ class Entry:
         grid: The values to tune. By default nine: a third of and three times its preset's outer
             rate, by the same for its inner rate or else its λ.
         config: In place of a method, a preset or config that keeps its own network and budget,
-            such as a paper's. It gets the overrides and the test's `eval` keys, and nothing else.
+            such as a paper's. It shares only the overrides, the data's path and the test episodes.
     """
 
     method: str | None = None
@@ -70,8 +70,10 @@ class Comparison:
 
     def plan(self) -> Plans:
         """Each row's config and grid."""
-        if len(self.entries) < 2 or not self._seeds(after=0):
+        if len(self.entries) < 2 or not (seeds := self._seeds(after=0)):
             raise InputError("A comparison needs two or more methods, and at least one seed.")
+        if len(set(seeds)) < len(seeds):
+            raise InputError(f"The seeds {seeds} must all differ.")
         plans = {}
         for name, entry in self.entries.items():
             entry = entry if isinstance(entry, Entry) else Entry(entry)
@@ -85,6 +87,13 @@ class Comparison:
                 raise InputError(f"{min(fixed)} is held equal, so {name} cannot tune it.")
             if plans[name][1] and config.seed in self._seeds(after=config.seed):
                 raise InputError(f"Seed {config.seed} tunes {name}, so it cannot also be tested.")
+        configs = [config for config, _ in plans.values()]
+        for key in set(self.overrides).difference(*map(flatten, configs)):
+            load_config(configs[0], {key: self.overrides[key]})  # It says what was meant.
+        tests = {name: _test_title(config) for name, (config, _) in plans.items()}
+        if len(set(tests.values())) > 1:
+            found = ", ".join(f"{name} has {test}" for name, test in tests.items())
+            raise InputError(f"All are tested alike, but {found}.")
         sizes = {name: math.prod(map(len, grid.values())) for name, (_, grid) in plans.items()}
         if len(set(sizes.values())) > 1:
             found = ", ".join(f"{name} has {size}" for name, size in sizes.items())
@@ -95,6 +104,7 @@ class Comparison:
     def checked(self, dataset: Any = None) -> Plans:
         """The `plan`, unless a row would not run on the data. It compiles nothing."""
         for config, grid in (plans := self.plan()).values():
+            sweeps.plan_sweep(config, {"seed": self._seeds(after=config.seed)})
             sweeps.check_sweep(None, _trials(config, grid), dataset)
         return plans
 
@@ -102,15 +112,14 @@ class Comparison:
     def run(self, workdir: FilePath, *, dataset: Any = None) -> str:
         """Does what is missing in `workdir`, writes the paired table, and returns its text."""
         plans, root, contests = self.checked(dataset), SweepFolder(workdir).path, {}
-        places = self.folders(workdir)
         if any((root / name).exists() for name in ("run.json", "sweep.json")):
             raise InputError(f"{root} holds a run or a sweep. Give the comparison its own folder.")
         for name, (config, grid) in plans.items():
-            chosen = {}
+            place, chosen = sweeps.folder_name(name), {}
             if grid:
                 # Hidden, so that `report` does not take a trial for a result.
                 outcomes = sweeps.sweep(
-                    config, root / ".tuning" / places[name].name, grid, _NO_TEST, dataset=dataset
+                    config, root / ".tuning" / place, grid, _NO_TEST, dataset=dataset
                 )
                 members = [member for group in _trials(config, grid) for member in group]
                 contests[name] = Contest([_trial(outcomes[x.name], x.values) for x in members])
@@ -120,17 +129,24 @@ class Comparison:
                     )
                 chosen = winner.values
             seeds = {"seed": self._seeds(after=config.seed)}
-            sweeps.sweep(config, places[name], seeds, chosen, dataset=dataset)
-        return on_first_host(write_paired, root, places, contests)
+            sweeps.sweep(config, root / place, seeds, chosen, dataset=dataset)
+        return on_first_host(write_paired, root, self.folders(workdir), contests)
 
-    def folders(self, workdir: FilePath) -> dict[str, Path]:
-        """By row, the sweep of its seeds, which `results` and `report` read."""
-        return {name: SweepFolder(workdir).path / sweeps.folder_name(name) for name in self.entries}
+    def folders(self, workdir: FilePath) -> dict[str, list[Path]]:
+        """By row, the run folder of each seed, for `results` or `load_run`."""
+        root = SweepFolder(workdir).path
+        return {
+            name: [
+                root / sweeps.folder_name(name) / f"seed={x}"
+                for x in self._seeds(after=config.seed)
+            ]
+            for name, (config, _) in self.plan().items()
+        }
 
-    def _seeds(self, *, after: int) -> Sequence[int]:
+    def _seeds(self, *, after: int) -> list[int]:
         if isinstance(self.seeds, int):
-            return range(after + 1, after + 1 + self.seeds)
-        return self.seeds
+            return list(range(after + 1, after + 1 + self.seeds))
+        return np.asarray(self.seeds).tolist()
 
     def _config(self, entry: Entry) -> ConfigDict:
         """The method's own preset, with whatever is held equal taken from the shared config."""
@@ -144,7 +160,7 @@ class Comparison:
         own = {k: v for k, v in self.overrides.items() if k in flatten(named) and k not in common}
         equal = {k: v for k, v in _shared(base).items() if flatten(named).get(k, v) != v}
         if not entry.method:
-            test = {key: value for key, value in equal.items() if key in keys_with(Role.EPISODES)}
+            test = {k: v for k, v in equal.items() if k in (*keys_with(Role.EPISODES), "data.path")}
             return load_config(named, {**test, **own, **entry.settings})
         rows = (shots := base.train.shots or base.data.shots) + base.train.queries
         if not (method_of(entry.method).needs_queries or is_own(entry.method)):
@@ -167,6 +183,11 @@ def _shared(config: ConfigDict) -> dict[str, Any]:
     keys |= {f"train.{name}" for name in _BUDGET}
     flat = flatten(config).items()
     return {key: x for key, x in flat if key in keys or key.startswith(("data.", "augment."))}
+
+
+def _test_title(config: ConfigDict) -> str:
+    sizes = ((name, config.eval.get(name) or config.data.get(name)) for name in ("ways", "shots"))
+    return " ".join([config.data.name, *(f"{name}={size}" for name, size in sizes if size)])
 
 
 def _usual_grid(config: ConfigDict) -> Grid:

@@ -1,5 +1,10 @@
 """From a comparison to the lines that a study keeps."""
 
+import sys
+import types
+from dataclasses import replace
+from pathlib import Path
+
 import jax
 import numpy as np
 import pytest
@@ -57,17 +62,31 @@ def test_a_measure_gets_each_finished_run(comparison, workdir, lines):
         assert line["fewer"]["scores"] != own["scores"]
 
 
-def test_a_line_is_outdated_by_another_config_or_other_code(
-    comparison, workdir, lines, monkeypatch
+def test_a_study_is_outdated_by_another_file_or_other_code(
+    comparison, workdir, lines, tmp_path, monkeypatch
 ):
-    config, _ = comparison.plan()["calm"]
-    assert not retire.is_outdated(lines[0], config)
-    assert retire.is_outdated(lines[0], metaprox.load_config(config, {"train.steps": 9}))
+    def is_outdated(**changes):
+        study = types.SimpleNamespace(get_comparison=lambda: replace(comparison, **changes))
+        monkeypatch.setitem(sys.modules, "mine", study)
+        return retire.is_outdated("mine")
+
+    monkeypatch.setattr(rows, "RESULTS", tmp_path)
+    rows.keep("mine", iter(lines))
+    entries = comparison.entries
+    assert not is_outdated()
+    assert is_outdated(seeds=[0]) and is_outdated(entries=entries | {"more": entries["calm"]})
+    assert is_outdated(overrides=comparison.overrides | {"train.steps": 9})
     real = fingerprints.fingerprint
     monkeypatch.setattr(fingerprints, "fingerprint", lambda config: 1.01 * np.array(real(config)))
-    assert retire.is_outdated(lines[0], config)
+    assert is_outdated()
     with pytest.raises(metaprox.InputError, match="Use a new folder"):
         list(rows.measure_all(comparison, workdir, None))
+
+
+def test_fewer_seeds_in_the_same_folder_leave_the_others_out(comparison, workdir, lines):
+    calm, wild = rows.measure_all(replace(comparison, seeds=[4]), workdir, None)
+    assert (calm, wild["seed"]) == (lines[1], 4)
+    assert "1 of 1" in Path(workdir, "comparison.md").read_text(encoding="utf-8")
 
 
 def test_beside_an_accelerator_a_fingerprint_comes_from_a_cpu_process(

@@ -15,14 +15,11 @@ from stochlwta.active_learning import label_actively
 from study.page import FIGURES, picture_of
 from study.rows import kept, path_of
 
-MEASURED = {name: list(retire.measured(name)) for name in retire.studies()}
 
-
-@pytest.mark.parametrize("name", MEASURED)
+@pytest.mark.parametrize("name", retire.studies())
 def test_a_page_says_what_the_kept_lines_of_its_comparison_hold(name):
     study, rows = importlib.import_module(name), kept(name)
-    assert list(rows) == list(study.get_comparison().entries)
-    assert all(line["config"] == config_digest(config) for line, config in MEASURED[name])
+    assert retire.matches_its_file(name)
     text = study.page(rows).markdown(name)
     assert text == path_of(name, ".md").read_text(encoding="utf-8")
     assert (FIGURES / picture_of(name)).exists() == ("](figures/" in text)
@@ -50,14 +47,15 @@ def one_of_each_method():
     def parts(config):
         return config.learner.name, config.learner.get("regularizer"), config.model.activation
 
-    found = {parts(config): (line, config) for rows in MEASURED.values() for line, config in rows}
+    rows = (row for name in retire.studies() for row in retire.fingerprints_of(name))
+    found = {parts(config): (recorded, config) for recorded, config in rows}
     return [pytest.param(*row, id="-".join(filter(None, name))) for name, row in found.items()]
 
 
-@pytest.mark.parametrize(("line", "config"), one_of_each_method())
-def test_a_figure_is_what_todays_code_would_give(line, config):
+@pytest.mark.parametrize(("recorded", "config"), one_of_each_method())
+def test_a_figure_is_what_todays_code_would_give(recorded, config):
     """Each takes a compilation, so only `retire.py` checks them all."""
-    assert not retire.is_outdated(line, config), "Run its study again."
+    assert retire.is_current(recorded, config), "Run its study again."
 
 
 def test_a_measured_preset_still_has_its_config():

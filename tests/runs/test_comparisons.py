@@ -115,8 +115,17 @@ def test_an_entry_with_a_config_keeps_its_budget_and_meets_the_same_test():
         (Entry("maml", config="sinusoid:maml"), 3, "either a method or a config"),
         ("maml", [0, 1], "Seed 0 tunes a"),
         ("maml", [], "at least one seed"),
+        ("maml", [1, 1], "must all differ"),
+        (Entry("maml", {"data.shots": 3}), 3, "a has sinusoid shots=3, b has sinusoid shots=10"),
+        (Entry(config="cifar_fs:maml"), 3, "All are tested alike"),
     ],
 )
 def test_an_unclear_entry_or_a_seed_that_is_not_fresh_is_refused(entry, seeds, message):
     with pytest.raises(InputError, match=message):
         Comparison(config="sinusoid", entries={"a": entry, "b": "reptile"}, seeds=seeds).plan()
+
+
+def test_an_override_that_no_row_has_is_refused():
+    entries, overrides = {"a": "maml", "b": "reptile"}, {"learner.inner_stesp": 1}
+    with pytest.raises(InputError, match="inner_steps"):
+        Comparison(config="sinusoid", entries=entries, overrides=overrides).plan()
