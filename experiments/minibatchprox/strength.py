@@ -23,7 +23,7 @@ def page(rows: Rows) -> Page:
     """One table, and one claim."""
     reptile, *others = rows.values()
     page = Page(
-        "The strength λ",
+        "The proximal strength",
         "mini-ImageNet, 20-way 1-shot, on 600 test episodes in two views. Three seeds of the "
         "MinibatchProx record, cut to 32 pixels, 4,000 outer steps and widths of 32, 32, 64 and "
         "64. λ = 0 is Reptile. The paper's supplement finds accuracy flat from 0.1 to 50, and "
