@@ -20,6 +20,7 @@ from ml_collections import ConfigDict
 from metaprox import Batch, Meta
 from metaprox.cli import start_jax
 from metaprox.configs import config_digest
+from metaprox.configs.methods import METHODS
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
 from metaprox.runs import Rehearsal, Run, rehearse
 
@@ -105,7 +106,8 @@ def _use_cpu() -> None:
 def _miniature(config: ConfigDict) -> ConfigDict:
     small = copy.deepcopy(config)
     small.seed, small.train.steps = 0, _STEPS
-    for section in ("data", "model", "learner", "train", "eval"):
+    networks = ["model"] * METHODS[config.learner.name].has_network  # Or its keys are refused.
+    for section in ("data", *networks, "learner", "train", "eval"):
         for key, value in config[section].items():
             for pattern, replacement in _MINIATURE.items():
                 is_idle = key.endswith("_kl_weight") and config.model.kl == "none"

@@ -5,8 +5,8 @@ from pathlib import Path
 
 
 def test_the_accelerator_check_runs_on_a_cpu(tmp_path):
-    flags = ["--presets=omniglot:reptile", "--workloads=sinusoid", "--departures=no unroll"]
-    flags += ["--members=2", "--small", f"--output={tmp_path}/page.md"]
+    flags = ["--presets=omniglot:reptile,sinusoid:learned_prior", "--workloads=sinusoid"]
+    flags += ["--departures=no unroll", "--members=2", "--small", f"--output={tmp_path}/page.md"]
     command = [sys.executable, "-m", "speed.accelerator", *flags]
     folder = Path(__file__).parents[2] / "experiments"
     ended = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
