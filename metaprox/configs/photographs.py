@@ -150,7 +150,9 @@ def _pretrained(name: str, ways: int, shots: int) -> Settings | None:
     own = {
         "reptile": {},
         "minibatch_prox": learner(prox_strength=10.0),
-        "stoch_lwta_ml": model(kl="closed_form")
+        # The deviation is the new head's: times the features' length, it is the noise of a logit.
+        # The winners' KL sums over 49,000 blocks, and pulls the same way in every task.
+        "stoch_lwta_ml": model(kl="closed_form", initial_std=3e-4, winner_kl_weight=1e-6)
         | train(init_from="experiments/trained/mini_imagenet-stochastic"),
     }
     if name not in own:
