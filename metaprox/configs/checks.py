@@ -78,7 +78,7 @@ def _check_combination(config: ConfigDict, method: str) -> None:
     if model.name == "conv4" and len(model.depths or ()) not in (0, len(model.widths)):
         raise InputError(
             f"model.depths {model.depths} needs one entry for each of the widths {model.widths}. "
-            "For no residual layers, set model.depths=()."
+            "For no further layers, set model.depths=()."
         )
     started = preset_of(config)
     is_grouped = config.data.get("task_column") and family_of(config.data.name).grouped

@@ -76,8 +76,9 @@ _MODEL = {
         "stride", "`stride`, `max_pool` or `valid_max_pool`.", role=Role.NETWORK, needs=_CONV4
     ),
     "depths": Key(
-        (), "The residual layers after each block.", _DEPTHS, role=Role.NETWORK, needs=_CONV4
+        (), "The further layers after each block.", _DEPTHS, role=Role.NETWORK, needs=_CONV4
     ),
+    "residual": Key(True, "Each of those adds to its input.", role=Role.NETWORK, needs=_CONV4),
     "stem": Key(
         int, "The channels of a first 4×4 convolution of stride 2.", role=Role.NETWORK, needs=_CONV4
     ),

@@ -77,6 +77,7 @@ SOLVER = {
 _SAMPLES = {
     "samples": Key(int, "Passes in a prediction; 4 for a stochastic network.", role=Role.ROWS)
 }
+_POOLED = ("learner.pooled_weight", Rule("set", lambda weight: weight is not None))
 _STATISTICS = {
     "running_statistics": Key(False, "Normalise tests by averages from training.", role=Role.ROWS)
 }
@@ -251,9 +252,12 @@ METHODS = {
             "folds": Key(int, "Train by cross-validating each episode in so many folds."),
             "pooled_weight": Key(float, "The weight of a loss over all classes.", NOT_NEGATIVE),
             "pooled_scale": Key(
-                float,
-                "Make that loss's logits cosines, times this.",
-                needs=("learner.pooled_weight", Rule("set", lambda weight: weight is not None)),
+                float, "Make that loss's logits cosines, times this.", needs=_POOLED
+            ),
+            "pooled_parts": Key(
+                1,
+                "Apply it to each of so many parts of the features, such as positions.",
+                needs=_POOLED,
             ),
             **_STATISTICS,
         },

@@ -27,21 +27,29 @@ CrossValidate = Callable[[PyTree, Batch, int], jax.Array | None]
 class PooledHead:
     """A head that classifies every row of training among all the training `classes`.
 
-    Its loss counts by `weight`. It is linear or, with a `scale`, gives cosines times that.
+    Its loss counts by `weight`. It is linear or, with a `scale`, gives cosines times that. It
+    classifies each of so many equal `parts` of a row's features on its own.
     """
 
     classes: int
     weight: Scalar
     scale: Scalar | None = None
+    parts: int = 1
 
     def init(self, key: jax.Array, features: int) -> PyTree:
         """Its parameters."""
+        if self.parts < 1 or features % self.parts:
+            raise InputError(
+                f"{features} features do not make pooled_parts={self.parts} equal parts."
+            )
+        shape = features // self.parts, self.classes
         if self.scale is None:
-            return zero_head(features, self.classes)
-        return {"kernel": jax.nn.initializers.lecun_normal()(key, (features, self.classes))}
+            return zero_head(*shape)
+        return {"kernel": jax.nn.initializers.lecun_normal()(key, shape)}
 
     def logits(self, head: PyTree, features: jax.Array) -> jax.Array:
-        """From `[n, f]` to `[n, classes]`."""
+        """From `[n, f]` to `[parts, n, classes]`."""
+        features = features.reshape(len(features), self.parts, -1).swapaxes(0, 1)
         if self.scale is None:
             return apply_head(head, features)
         return self.scale * unit_length(features) @ unit_length(head["kernel"].T).T
@@ -155,7 +163,8 @@ def embedding_learner(
         if pooled:
             rows = pooled_rows(episode, pooled.classes)
             logits = pooled.logits(meta.params["pooled"], features)
-            penalty += pooled.weight * rows.mean(body.row_losses(logits, rows))
+            losses = jax.vmap(lambda part: body.row_losses(part, rows))(logits)
+            penalty += pooled.weight * rows.mean(losses.mean(0))
         state = meta.state
         if running_statistics:
             state = averaged(state, output.statistics)

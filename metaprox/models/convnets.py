@@ -27,6 +27,7 @@ def conv4(
     activation: Activation | str = "relu",
     downsample: str = "stride",
     depths: Sequence[int] = (),
+    residual: bool = True,
     stem: int | None = None,
     linear_end: bool = False,
     average_pool: bool = False,
@@ -39,7 +40,8 @@ def conv4(
         outputs: The width of a linear head. Without one, the model is a body that gives features.
         activation: Ends every block. LWTA channels compete at each position.
         downsample: `stride`, `max_pool`, which rounds odd sizes up, or `valid_max_pool`.
-        depths: For each block, the residual layers that follow it at its width; by default none.
+        depths: For each block, the further layers that follow it at its width; by default none.
+        residual: Each of those adds its output to its input.
         stem: Begin with a 4x4 convolution of stride 2 to so many channels, normalised and
             activated. It keeps a large image's fine texture at a fraction of a block's cost.
         linear_end: Leave out the last activation, so that features may have either sign.
@@ -51,7 +53,7 @@ def conv4(
         raise InputError(f"The depths {depths} need one entry for each of the widths {widths}.")
     blocks = tuple(zip(widths, depths or [0] * len(widths), strict=True))
     activation = Activation.of(activation)
-    module = _Conv4(blocks, activation, downsample, stem, linear_end, average_pool, dtype)
+    module = _Conv4(blocks, residual, activation, downsample, stem, linear_end, average_pool, dtype)
     body = sharing_rows(in_its_dtype(module))
     return body if outputs is None else with_head(body, outputs)
 
@@ -124,6 +126,7 @@ def _require_images(inputs: jax.Array) -> None:
 
 class _Conv4(nn.Module):
     blocks: tuple[tuple[int, int], ...]
+    residual: bool
     activation: Activation
     downsample: str
     stem: int | None
@@ -153,7 +156,8 @@ class _Conv4(nn.Module):
             for layer in range(depth):
                 branch = Conv(width, name=f"conv_{index}_{layer}")(x)
                 branch = Normalize(name=f"norm_{index}_{layer}")(branch, context)
-                x += activate(branch, is_last=is_last and layer == depth - 1)
+                branch = activate(branch, is_last=is_last and layer == depth - 1)
+                x = x + branch if self.residual else branch
         x = x.astype(inputs.dtype)
         return x.mean((1, 2)) if self.average_pool else jax.lax.collapse(x, 1)
 

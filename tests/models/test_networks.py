@@ -82,6 +82,15 @@ def test_a_linear_end_leaves_out_the_last_activation_alone():
     assert_allclose(forward(plain, params, IMAGES).value, np.maximum(features, 0), atol=1e-6)
 
 
+def test_a_residual_layer_is_the_plain_one_plus_its_input():
+    summed, plain = (conv4((4,), depths=(1,), residual=choice) for choice in (True, False))
+    params = random_params(plain, 6, 6, 1)
+    block = forward(conv4((4,)), params, IMAGES).value
+    expected = forward(plain, params, IMAGES).value + block
+    assert_allclose(forward(summed, params, IMAGES).value, expected, atol=1e-6)
+    assert block.any()
+
+
 def test_conv4_has_reptiles_parameters_less_the_biases_that_normalisation_cancels():
     assert size(shapes(conv4(outputs=5), 28, 28, 1)[0]) == 113_221 - 4 * 64
 
