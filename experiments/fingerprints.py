@@ -20,7 +20,6 @@ from ml_collections import ConfigDict
 from metaprox import Batch, Meta
 from metaprox.cli import start_jax
 from metaprox.configs import config_digest
-from metaprox.configs.methods import METHODS
 from metaprox.datasets import ImageClasses, ImageDataset, Preprocessing
 from metaprox.runs import Rehearsal, Run, rehearse
 
@@ -106,13 +105,16 @@ def _use_cpu() -> None:
 def _miniature(config: ConfigDict) -> ConfigDict:
     small = copy.deepcopy(config)
     small.seed, small.train.steps = 0, _STEPS
-    networks = ["model"] * METHODS[config.learner.name].has_network  # Or its keys are refused.
+    networks = ["model"] * (config.learner.name != "learned_prior")  # Which refuses those keys.
     for section in ("data", *networks, "learner", "train", "eval"):
         for key, value in config[section].items():
             for pattern, replacement in _MINIATURE.items():
                 is_idle = key.endswith("_kl_weight") and config.model.kl == "none"
                 if value and not is_idle and re.fullmatch(pattern, f"{section}.{key}"):
                     small[section][key] = replacement
+    if config.model.linear_end:
+        # Centring would cancel the last offset, whose gradient Adam would then make of rounding.
+        small.model.center = False
     return small
 
 

@@ -3,7 +3,7 @@
 import recipes
 from metaprox import Comparison
 from study.page import Page
-from study.rows import Rows
+from study.rows import Record, Rows
 
 _VIEWS = {"train.steps": 8400, "train.validate_every": 4200, "eval.flip": True, "eval.shift": 1}
 _PRETRAINING = {
@@ -19,7 +19,7 @@ measure = recipes.measure
 
 def get_comparison() -> Comparison:
     """The record, a shorter run with views, and the pre-training of mini-ImageNet's record."""
-    changes = {
+    changes: dict[str, Record] = {
         "Shorter, in ten mirrored and shifted views": _VIEWS,
         "mini-ImageNet's recipe, without its stem and with rotated classes": _PRETRAINING,
     }
