@@ -7,13 +7,17 @@ from study.rows import Rows
 
 _LONGER = {"train.steps": 100_000, "train.validate_every": 50_000}
 _VIEWS = {"learner.samples": 1, "eval.turn": True, "eval.flip": True}
+_PHOTOS = {"model.linear_end": True, "learner.running_statistics": True, "augment.plain_steps": 500}
 measure = recipes.measure
 
 
 def get_comparison() -> Comparison:
-    """The record, and a longer run of it."""
-    longer = {"Longer, in eight turned and mirrored views of one sample each": _LONGER | _VIEWS}
-    return recipes.beside_the_record("omniglot:20w1s", longer)
+    """The record, a longer run, and what carries over from mini-ImageNet's record."""
+    changes = {
+        "Longer, in eight turned and mirrored views of one sample each": _LONGER | _VIEWS,
+        "mini-ImageNet's linear end, running statistics and plain steps": _PHOTOS,
+    }
+    return recipes.beside_the_record("omniglot:20w1s", changes)
 
 
 def page(rows: Rows) -> Page:
