@@ -78,7 +78,7 @@ _MODEL = {
     "depths": Key(
         (), "The further layers after each block.", _DEPTHS, role=Role.NETWORK, needs=_CONV4
     ),
-    "residual": Key(True, "Each of those adds to its input.", role=Role.NETWORK, needs=_CONV4),
+    "residual": Key(True, "Further layers add to their input.", role=Role.NETWORK, needs=_CONV4),
     "stem": Key(
         int, "The channels of a first 4×4 convolution of stride 2.", role=Role.NETWORK, needs=_CONV4
     ),

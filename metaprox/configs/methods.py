@@ -256,7 +256,7 @@ METHODS = {
             ),
             "pooled_parts": Key(
                 1,
-                "Apply it to each of so many parts of the features, such as positions.",
+                "The pooled loss classifies each of so many parts of the features.",
                 needs=_POOLED,
             ),
             **_STATISTICS,
