@@ -62,8 +62,13 @@ def _of_network(config: ConfigDict, edits: Collection[str]) -> Iterator[Idle]:
         elif is_own(network) and Role.NETWORK in key.role:
             problem = f"{name} is set, but {short_name(network)} has no use for it"
             yield name, "model.name", f"{problem}: its function must take `{option}`."
-        elif key.needs and not (rule := key.needs[1]).holds(config.get(cause := key.needs[0])):
-            yield name, cause, f"{name} has no effect unless {cause} is {rule.wanted}."
+        else:
+            # The key that it needs may need another in turn.
+            while key and key.needs:
+                cause, rule = key.needs
+                if not rule.holds(config.get(cause)):
+                    yield name, cause, f"{name} has no effect unless {cause} is {rule.wanted}."
+                key = keys.get(cause)
 
 
 def _of_learner(config: ConfigDict, edits: Collection[str]) -> Iterator[Idle]:

@@ -78,7 +78,12 @@ _MODEL = {
     "depths": Key(
         (), "The further layers after each block.", _DEPTHS, role=Role.NETWORK, needs=_CONV4
     ),
-    "residual": Key(True, "Further layers add to their input.", role=Role.NETWORK, needs=_CONV4),
+    "residual": Key(
+        True,
+        "Further layers add to their input.",
+        role=Role.NETWORK,
+        needs=("model.depths", Rule("above 0 somewhere", any)),
+    ),
     "stem": Key(
         int, "The channels of a first 4×4 convolution of stride 2.", role=Role.NETWORK, needs=_CONV4
     ),

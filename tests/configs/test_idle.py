@@ -13,6 +13,8 @@ from metaprox.runs.sweeps import plan_sweep
     [
         ("cifar_fs:maml", {"model.name": "resnet12", "model.depths": (1, 1, 1, 1)}),
         ("cifar_fs", {"model.name": "resnet12", "model.depths": (0, 1, 1, 0)}),
+        ("cifar_fs", {"model.name": "resnet12", "model.residual": False}),
+        ("cifar_fs:maml", {"model.residual": False}),
         ("sinusoid:maml", {"train.weight_decay": 0.1}),
         ("sinusoid", {"model.average_pool": True}),
         ("omniglot:maml", {"model.input_scaling": True}),
