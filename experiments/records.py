@@ -38,11 +38,6 @@ KEPT = (
         _STOCH_LWTA_ML,
     ),
     Kept(
-        "mini_imagenet-positions",
-        "The record, deeper and longer, with a loss at each position",
-        _STOCH_LWTA_ML,
-    ),
-    Kept(
         "mini_imagenet-minibatch_prox",
         "MinibatchProx, on that pre-trained body",
         {(1, "support"): "48.51, MinibatchProx", (5, "support"): "64.15, MinibatchProx"},

@@ -254,10 +254,8 @@ METHODS = {
             "pooled_scale": Key(
                 float, "Make that loss's logits cosines, times this.", needs=_POOLED
             ),
-            "pooled_parts": Key(
-                1,
-                "The pooled loss classifies each of so many parts of the features.",
-                needs=_POOLED,
+            "pooled_positions": Key(
+                False, "The pooled loss classifies each position of `conv4`'s map.", needs=_POOLED
             ),
             **_STATISTICS,
         },

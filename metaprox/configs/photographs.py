@@ -33,18 +33,19 @@ _RECORD = (
 # What carries over to new classes is fine texture and where it lies: so all 84 pixels, and no
 # average over positions.
 _MINI_BODY = (
-    model(stem=32, widths=(48, 96, 128), depths=(0, 1, 1), downsample="valid_max_pool")
-    | model(linear_end=True, center=False)
+    model(stem=32, widths=(64, 128, 160), depths=(1, 1, 2), downsample="valid_max_pool")
+    | model(residual=False, linear_end=True, center=False)
     | learner(running_statistics=True)
     | {"data.image_size": 84, "augment.shift": 8, "augment.color": 0.3}
     | {"augment.plain_steps": 500, "eval.episodes": 2000, "eval.checkpoint": "last"}
     | train(validation_episodes=600, schedule="linear", log_every=100)
 )
-# Mostly a cosine classifier over all 64 classes, on batches of two images from each of 32.
+# Mostly a cosine classifier of each position among all 64 classes, on two images from each of 32.
 _MINI_RECORD = (
     _MINI_BODY
-    | learner(folds=2, pooled_weight=30.0, pooled_scale=14.0)
-    | train(ways=32, shots=1, queries=1, steps=6000, validate_every=6000, checkpoint_every=500)
+    | learner(folds=2, pooled_weight=30.0, pooled_scale=10.0, pooled_positions=True)
+    | train(ways=32, shots=1, queries=1, learning_rate=0.003, weight_decay=0.33)
+    | train(steps=12_000, validate_every=12_000, checkpoint_every=500)
 )
 _WIDE_NETWORK = model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
 _WIDE_NETWORK |= learner(running_statistics=True)
@@ -149,10 +150,10 @@ def _pretrained(name: str, ways: int, shots: int) -> Settings | None:
     """A short meta-training of a pre-trained body, which a checkout has ready."""
     own = {
         "reptile": {},
-        "minibatch_prox": learner(prox_strength=10.0),
+        "minibatch_prox": learner(prox_strength=250.0),
         # The deviation is the new head's: times the features' length, it is the noise of a logit.
-        # The winners' KL sums over 49,000 blocks, and pulls the same way in every task.
-        "stoch_lwta_ml": model(kl="closed_form", initial_std=3e-4, winner_kl_weight=1e-6)
+        # The winners' KL sums over 73,000 blocks, and pulls the same way in every task.
+        "stoch_lwta_ml": model(kl="closed_form", initial_std=6e-5, winner_kl_weight=1e-6)
         | train(init_from="experiments/trained/mini_imagenet-stochastic"),
     }
     if name not in own:
@@ -160,10 +161,11 @@ def _pretrained(name: str, ways: int, shots: int) -> Settings | None:
     return (
         dict(_imagenet(name, ways, shots))
         | _MINI_BODY
-        | model(feature_length=80.0)
-        | learner(inner_learning_rate=max(ways, 20) / 2500, test_learning_rate=ways / 2400)
+        # Pre-training leaves small kernels, which need low rates; long features let the head learn.
+        | model(feature_length=400.0)
+        | learner(inner_learning_rate=max(ways, 20) / 62_500, test_learning_rate=ways / 60_000)
         | learner(test_steps=3)
-        | train(init_from="experiments/trained/mini_imagenet-record", learning_rate=5e-4)
+        | train(init_from="experiments/trained/mini_imagenet-record", learning_rate=1e-4)
         | train(steps=1000, validate_every=1000, checkpoint_every=250)
         | {"eval.curve_episodes": 0}
         | own[name]

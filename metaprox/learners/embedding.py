@@ -27,29 +27,28 @@ CrossValidate = Callable[[PyTree, Batch, int], jax.Array | None]
 class PooledHead:
     """A head that classifies every row of training among all the training `classes`.
 
-    Its loss counts by `weight`. It is linear or, with a `scale`, gives cosines times that. It
-    classifies each of so many equal `parts` of a row's features on its own.
+    Its loss counts by `weight`. It is linear or, with a `scale`, gives cosines times that. If
+    the features are a flattened map of so many `channels`, it classifies each position on its own.
     """
 
     classes: int
     weight: Scalar
     scale: Scalar | None = None
-    parts: int = 1
+    channels: int | None = None
 
     def init(self, key: jax.Array, features: int) -> PyTree:
         """Its parameters."""
-        if self.parts < 1 or features % self.parts:
-            raise InputError(
-                f"{features} features do not make pooled_parts={self.parts} equal parts."
-            )
-        shape = features // self.parts, self.classes
+        channels = features if self.channels is None else self.channels
+        if channels < 1 or features % channels:
+            raise InputError(f"{features} features are not a map of pooled_channels={channels}.")
+        shape = channels, self.classes
         if self.scale is None:
             return zero_head(*shape)
         return {"kernel": jax.nn.initializers.lecun_normal()(key, shape)}
 
     def logits(self, head: PyTree, features: jax.Array) -> jax.Array:
-        """From `[n, f]` to `[parts, n, classes]`."""
-        features = features.reshape(len(features), self.parts, -1).swapaxes(0, 1)
+        """From `[n, f]` to `[positions, n, classes]`."""
+        features = features.reshape(len(features), -1, len(head["kernel"])).swapaxes(0, 1)
         if self.scale is None:
             return apply_head(head, features)
         return self.scale * unit_length(features) @ unit_length(head["kernel"].T).T

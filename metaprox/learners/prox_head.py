@@ -31,7 +31,7 @@ def prox_head(
     samples: int = 1,
     pooled_weight: Scalar | None = None,
     pooled_scale: Scalar | None = None,
-    pooled_parts: int = 1,
+    pooled_channels: int | None = None,
     pooled_classes: int | None = None,
 ) -> Learner:
     """Fits W = argmin ½‖ΦW − Y‖² + (λ/2)‖W − W₀‖² in closed form, and learns Φ and λ through it.
@@ -60,8 +60,8 @@ def prox_head(
             row among all the training classes. That pre-trains the body while it is meta-trained.
         pooled_scale: That head's logits are then this times the cosine between a row's features
             and a class's vector, which shapes the features as a test will compare them.
-        pooled_parts: That head classifies each of so many equal parts of the features on its own.
-            With the positions of a flattened map, every position must recognise the class.
+        pooled_channels: The features are a flattened map with so many channels, and that head
+            classifies each position on its own. So every position must recognise the class.
         pooled_classes: How many classes there are. Episodes say which is which by their `origin`.
     """
     require_choice("kernel", kernel, ("linear", "rbf"))
@@ -70,7 +70,10 @@ def prox_head(
         if not pooled_classes:
             raise InputError("pooled_weight needs tasks that are drawn from one set of classes.")
         pooled = PooledHead(
-            classes=pooled_classes, weight=pooled_weight, scale=pooled_scale, parts=pooled_parts
+            classes=pooled_classes,
+            weight=pooled_weight,
+            scale=pooled_scale,
+            channels=pooled_channels,
         )
 
     def init_head(key: jax.Array, features: int, support: Batch) -> PyTree:

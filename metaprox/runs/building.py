@@ -75,6 +75,9 @@ def build_learner(config: ConfigDict, card: DataCard, *, outputs: int | None = N
     stochastic = config.model.activation == "stochastic_lwta" or config.model.weights == "gaussian"
     if samples := config.eval.samples or samples or (stochastic and _STOCHASTIC_SAMPLES):
         offered["samples"] = samples
+    ends_in_a_map = config.model.name == "conv4" and config.model.widths
+    if options.pop("pooled_positions", False) and ends_in_a_map:
+        offered["pooled_channels"] = config.model.widths[-1]
     if "norm_p" in options:
         p, q, name = options.pop("norm_p"), options.pop("norm_q"), options["regularizer"]
         options["regularizer"] = (

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import itertools
 
@@ -128,3 +129,19 @@ def test_an_own_learner_may_hand_all_its_keys_on_to_a_method(tmp_path):
     with pytest.raises(metaprox.InputError, match="own has no argument of that name"):
         metaprox.train(metaprox.load_config("sinusoid:reptile", changes), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("side", "changes", "channels"),
+    [
+        (84, {}, 160),
+        (64, {"model.widths": (8, 8, 24)}, 24),
+        (84, {"model.name": "resnet12"}, 160),
+        (8, {"model.name": "mlp", "model.widths": (12,)}, 12),
+    ],
+)
+def test_the_pooled_head_takes_one_position_of_any_network_and_image(side, changes, channels):
+    card = dataclasses.replace(CARD, input_shape=[side, side, 3])
+    learner = build_learner(metaprox.load_config("mini_imagenet", changes), card)
+    meta = jax.eval_shape(learner.init, jax.random.key(0), example_support(card))
+    assert meta.params["pooled"]["kernel"].shape == (channels, 9)
