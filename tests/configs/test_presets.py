@@ -24,6 +24,8 @@ def test_every_key_of_a_method_reaches_its_function(name):
         taken |= {*SOLVER, "running_statistics"}
     if "regularizer" in taken:
         taken |= {"norm_p", "norm_q"}
+    if "pooled_channels" in taken:
+        taken.add("pooled_positions")
     assert set(METHODS[name].keys) <= taken
 
 
