@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from ml_collections import ConfigDict
 
 from metaprox.configs.edits import edits_of, put
-from metaprox.configs.key import Role
+from metaprox.configs.key import Keys, Role, Rule
 from metaprox.configs.methods import SOLVER, method_of
 from metaprox.configs.presets import declared_keys, shipped_keys
 from metaprox.configs.user_code import find_function, is_own, short_name
@@ -63,12 +63,16 @@ def _of_network(config: ConfigDict, edits: Collection[str]) -> Iterator[Idle]:
             problem = f"{name} is set, but {short_name(network)} has no use for it"
             yield name, "model.name", f"{problem}: its function must take `{option}`."
         else:
-            # The key that it needs may need another in turn.
-            while key and key.needs:
-                cause, rule = key.needs
+            for cause, rule in _conditions(name, keys):
                 if not rule.holds(config.get(cause)):
                     yield name, cause, f"{name} has no effect unless {cause} is {rule.wanted}."
-                key = keys.get(cause)
+
+
+def _conditions(name: str, keys: Keys) -> Iterator[tuple[str, Rule]]:
+    """What a key needs, and what those keys need in turn."""
+    for cause, rule in keys[name].needs if name in keys else ():
+        yield cause, rule
+        yield from _conditions(cause, keys)
 
 
 def _of_learner(config: ConfigDict, edits: Collection[str]) -> Iterator[Idle]:

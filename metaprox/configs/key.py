@@ -18,6 +18,14 @@ def one_of(*choices: str) -> Rule:
     return Rule(f"one of {', '.join(choices)}", choices.__contains__)
 
 
+Conditions = tuple[tuple[str, Rule], ...]
+
+
+def when(name: str, rule: Rule) -> Conditions:
+    """The condition that the key `name` follows `rule`. Conditions join with `+`."""
+    return ((name, rule),)
+
+
 POSITIVE = Rule("more than 0", lambda x: x > 0)
 NOT_NEGATIVE = Rule("0 or more", lambda x: x >= 0)
 SEVERAL = Rule("at least 2", lambda x: x >= 2)
@@ -56,7 +64,7 @@ class Key:
         meaning: One or two sentences for the reference page.
         allows: The values that it may have. Without a rule, a number must be positive.
         role: What else sets it apart.
-        needs: Another key, and the values of it without which this one has no effect.
+        needs: The values of other keys without which this one has no effect.
     """
 
     default: Any
@@ -64,7 +72,7 @@ class Key:
     allows: Rule | None = None
     _: dataclasses.KW_ONLY
     role: Role = Role.USUAL
-    needs: tuple[str, Rule] | None = None
+    needs: Conditions = ()
 
     @property
     def value(self) -> Any:

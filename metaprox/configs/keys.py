@@ -9,6 +9,7 @@ from metaprox.configs.key import (
     Role,
     Rule,
     one_of,
+    when,
 )
 from metaprox.configs.settings import section
 
@@ -17,9 +18,9 @@ _ACTIVATIONS = ("relu", "tanh", "leaky_relu", "gelu", "silu", "lwta", "stochasti
 _WIDTHS = Rule("positive whole numbers", lambda xs: all(type(x) is int and x > 0 for x in xs))
 _DEPTHS = Rule("whole numbers from 0", lambda xs: all(type(x) is int and x >= 0 for x in xs))
 _CURVE = Rule("0, or at least 2", lambda x: x == 0 or x >= 2)
-_CONV4 = "model.name", one_of("conv4")
-_BY_CLASS = "data.task_column", Rule("unset", lambda column: not column)
-_WITH_KL = "model.kl", one_of("closed_form", "sampled")
+_CONV4 = when("model.name", one_of("conv4"))
+_BY_CLASS = when("data.task_column", Rule("unset", lambda column: not column))
+_WITH_KL = when("model.kl", one_of("closed_form", "sampled"))
 # Such a key says only where or how fast the work is done.
 _PLACING = Role.RESUMABLE | Role.INCIDENTAL
 
@@ -32,7 +33,7 @@ _DATA = {
         int,
         "For your own tasks of sequences, the number of token ids.",
         SEVERAL,
-        needs=("data.name", Rule("your own", lambda name: ":" in name)),
+        needs=when("data.name", Rule("your own", lambda name: ":" in name)),
     ),
     "unlabelled": Key(
         0, "Further rows without labels, counted like shots.", NOT_NEGATIVE, role=Role.ROWS
@@ -45,12 +46,12 @@ _MODEL = {
     "tuned_rate": Key(
         0.05,
         "How fast those learn, relative to the rest.",
-        needs=("model.tuned_blocks", Rule("above 0", bool)),
+        needs=when("model.tuned_blocks", Rule("above 0", bool)),
     ),
     "tuned_rank": Key(
         int,
         "Change only their matrices, by LoRA factors of this rank.",
-        needs=("model.tuned_blocks", Rule("above 0", bool)),
+        needs=when("model.tuned_blocks", Rule("above 0", bool)),
     ),
     "widths": Key((40, 40), "The units or channels of each layer.", _WIDTHS, role=Role.NETWORK),
     "activation": Key(
@@ -60,14 +61,16 @@ _MODEL = {
         2,
         "J, the number of units that compete.",
         SEVERAL,
-        needs=("model.activation", one_of("lwta", "stochastic_lwta")),
+        needs=when("model.activation", one_of("lwta", "stochastic_lwta")),
     ),
     "temperature": Key(
-        0.67, "τ of the Gumbel-softmax.", needs=("model.activation", one_of("stochastic_lwta"))
+        0.67, "τ of the Gumbel-softmax.", needs=when("model.activation", one_of("stochastic_lwta"))
     ),
     "weights": Key("point", "What a weight is.", one_of("point", "gaussian")),
     "initial_std": Key(
-        0.0067, "Where a weight's deviation starts.", needs=("model.weights", one_of("gaussian"))
+        0.0067,
+        "Where a weight's deviation starts.",
+        needs=when("model.weights", one_of("gaussian")),
     ),
     "kl": Key("none", "The estimate of both KL terms.", one_of("none", "closed_form", "sampled")),
     "winner_kl_weight": Key(1e-4, "The weight of the winners' KL.", NOT_NEGATIVE, needs=_WITH_KL),
@@ -82,7 +85,7 @@ _MODEL = {
         True,
         "Further layers add to their input.",
         role=Role.NETWORK,
-        needs=("model.depths", Rule("above 0 somewhere", any)),
+        needs=when("model.depths", Rule("above 0 somewhere", any)),
     ),
     "stem": Key(
         int, "The channels of a first 4×4 convolution of stride 2.", role=Role.NETWORK, needs=_CONV4
@@ -95,7 +98,7 @@ _MODEL = {
         False,
         "Start with a scale, a shift and a ReLU of each input.",
         role=Role.NETWORK,
-        needs=("model.name", one_of("mlp")),
+        needs=when("model.name", one_of("mlp")),
     ),
     "center": Key(False, "Subtract the support set's mean feature.", role=Role.ROWS),
     "feature_length": Key(float, "Then scale the features to this length."),
@@ -105,7 +108,7 @@ _MODEL = {
         "What the body multiplies in. Parameters, statistics and solves stay float32.",
         one_of("float32", "bfloat16"),
         role=Role.NETWORK,
-        needs=("model.name", one_of("mlp", "conv4", "resnet12")),
+        needs=when("model.name", one_of("mlp", "conv4", "resnet12")),
     ),
 }
 _TRAIN = {
@@ -126,7 +129,7 @@ _TRAIN = {
         0.0,
         "Its weight decay, which spares a Gaussian's deviation.",
         NOT_NEGATIVE,
-        needs=("train.optimizer", one_of("adamw", "muon")),
+        needs=when("train.optimizer", one_of("adamw", "muon")),
     ),
     "schedule": Key("cosine", "How the rate falls to 0.", one_of("cosine", "linear", "constant")),
     "clip_norm": Key(float, "Clip the meta-gradient to this length."),
@@ -171,7 +174,7 @@ _EVAL = {
 }
 _METRIC = {
     "name": Key(str, "Your own score, as `FILE.py:FUNCTION`. It also chooses the checkpoint."),
-    "higher_is_better": Key(bool, "Its direction.", needs=("metric.name", Rule("set", bool))),
+    "higher_is_better": Key(bool, "Its direction.", needs=when("metric.name", Rule("set", bool))),
 }
 EVERY_RUN = {
     "seed": Key(0, "Draws the first parameters and the training.", INT32, role=Role.INCIDENTAL),
@@ -204,7 +207,7 @@ GROUPS = {
     "data.weigh_by_size": Key(
         False,
         "Among a step's tasks, each counts as its number of rows.",
-        needs=("train.steps", Rule("above 0", bool)),
+        needs=when("train.steps", Rule("above 0", bool)),
     ),
 }
 LABELS = {

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from ml_collections import ConfigDict
 
-from metaprox.configs.key import FRACTION, NOT_NEGATIVE, Key, Keys, Role, Rule, one_of
+from metaprox.configs.key import FRACTION, NOT_NEGATIVE, Key, Keys, Role, Rule, one_of, when
 from metaprox.configs.keys import OPTIMIZERS
 from metaprox.configs.settings import Settings, inner, learner, stochastic, train
 
@@ -77,13 +77,13 @@ SOLVER = {
 _SAMPLES = {
     "samples": Key(int, "Passes in a prediction; 4 for a stochastic network.", role=Role.ROWS)
 }
-_POOLED = ("learner.pooled_weight", Rule("set", lambda weight: weight is not None))
+_POOLED = when("learner.pooled_weight", Rule("set", lambda weight: weight is not None))
 _STATISTICS = {
     "running_statistics": Key(False, "Normalise tests by averages from training.", role=Role.ROWS)
 }
 _STRENGTH = Key(1.0, "λ, the pull towards the prior.")
 _ANY_STRENGTH = dataclasses.replace(_STRENGTH, allows=NOT_NEGATIVE)
-_LP_NORM = "learner.regularizer", one_of("lp_norm")
+_LP_NORM = when("learner.regularizer", one_of("lp_norm"))
 _POSTERIOR = {"initial_std": Key(0.01, "Where the weights' deviations start.")}
 _KL_WEIGHT = {"kl_weight": Key(1e-6, "The weight of the KL term.", NOT_NEGATIVE)}
 
@@ -255,7 +255,9 @@ METHODS = {
                 float, "Make that loss's logits cosines, times this.", needs=_POOLED
             ),
             "pooled_positions": Key(
-                False, "The pooled loss classifies each position of `conv4`'s map.", needs=_POOLED
+                False,
+                "The pooled loss classifies each position of `conv4`'s map.",
+                needs=_POOLED + when("model.name", one_of("conv4")),
             ),
             **_STATISTICS,
         },

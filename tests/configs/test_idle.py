@@ -12,13 +12,15 @@ from metaprox.runs.sweeps import plan_sweep
     ("preset", "changes"),
     [
         ("cifar_fs:maml", {"model.name": "resnet12", "model.depths": (1, 1, 1, 1)}),
-        ("cifar_fs", {"model.name": "resnet12", "model.depths": (0, 1, 1, 0)}),
-        ("cifar_fs", {"model.name": "resnet12", "model.residual": False}),
+        ("omniglot", {"model.name": "resnet12", "model.depths": (0, 1, 1, 0)}),
+        ("omniglot", {"model.name": "resnet12", "model.residual": False}),
         ("cifar_fs:maml", {"model.residual": False}),
         ("sinusoid:maml", {"train.weight_decay": 0.1}),
         ("sinusoid", {"model.average_pool": True}),
         ("omniglot:maml", {"model.input_scaling": True}),
         ("sinusoid:minibatch_prox", {"learner.norm_p": 1.5}),
+        ("omniglot", {"learner.pooled_positions": True}),
+        ("cifar_fs", {"learner.pooled_positions": True}),
         ("images", {"data.task_column": "shop", "augment.mirrored_classes": True}),
     ],
 )
@@ -36,7 +38,7 @@ def test_so_is_one_that_was_set_on_a_config(tmp_path):
 
 
 def test_what_a_preset_set_for_its_own_network_is_let_be():
-    assert metaprox.load_config("cifar_fs", {"model.name": "resnet12"}).model.depths
+    assert metaprox.load_config("omniglot", {"model.name": "resnet12"}).model.depths
     assert metaprox.load_config("mini_imagenet", {"train.optimizer": "adam"}).train.weight_decay
 
 
@@ -53,7 +55,7 @@ def test_a_method_without_a_network_refuses_its_keys():
 
 def test_depths_must_fit_the_widths():
     with pytest.raises(metaprox.InputError, match="one entry for each of the widths"):
-        metaprox.load_config("cifar_fs", {"model.widths": (8, 8)})
+        metaprox.load_config("omniglot", {"model.widths": (8, 8)})
 
 
 def test_a_sweep_over_networks_may_set_a_key_for_one_of_them():
@@ -100,6 +102,6 @@ def test_an_own_learner_must_take_the_keys_that_are_set(own, key):
 
 @pytest.mark.parametrize("key", ["depths", "downsample", "average_pool", "input_scaling", "dtype"])
 def test_a_key_needs_the_networks_that_take_it(key):
-    _, rule = EVERY_RUN[f"model.{key}"].needs
+    [(_, rule)] = EVERY_RUN[f"model.{key}"].needs
     for name in ("mlp", "conv4", "resnet12", "adapter"):
         assert rule.holds(name) == (key in inspect.signature(getattr(models, name)).parameters)

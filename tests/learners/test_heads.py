@@ -155,32 +155,25 @@ def test_prox_head_adds_the_loss_of_a_head_over_all_training_classes(identity):
     assert_allclose(losses[1] - losses[0], 0.5 * added)
 
 
-def test_a_pooled_head_with_a_scale_gives_cosines(identity):
+@pytest.mark.parametrize(("channels", "positions"), [(None, 1), (2, 2)])
+def test_a_pooled_head_with_a_scale_gives_cosines_at_each_position(identity, channels, positions):
     episode = dataclasses.replace(classification([0, 1, 2]), origin=np.array([4, 0, 2]))
-    pooled = prox_head(identity, pooled_weight=0.5, pooled_scale=7.0, pooled_classes=5)
-    meta = pooled.init(key := jax.random.key(0), episode.support)
     rows = episode.support.join(episode.query)
     labels = episode.origin[rows.targets.argmax(-1)]
-    cosines = normalised(rows.inputs) @ normalised(meta.params["pooled"]["kernel"].T).T
-    added = -log_softmax(7 * cosines, axis=-1)[np.arange(len(labels)), labels].mean()
-    losses = [learner.meta_loss(meta, key, episode)[0] for learner in (prox_head(identity), pooled)]
-    assert_allclose(losses[1] - losses[0], 0.5 * added)
-
-
-def test_a_pooled_head_on_a_map_averages_the_loss_of_each_position(identity):
-    episode = dataclasses.replace(classification([0, 1, 2]), origin=np.array([4, 0, 2]))
-    rows = episode.support.join(episode.query)
-    labels, width = episode.origin[rows.targets.argmax(-1)], rows.inputs.shape[1]
     options = {"pooled_weight": 0.5, "pooled_scale": 7.0, "pooled_classes": 5}
-    pooled = prox_head(identity, pooled_channels=width // 2, **options)
+    pooled = prox_head(identity, pooled_channels=channels, **options)
     meta = pooled.init(key := jax.random.key(0), episode.support)
     vectors = normalised(meta.params["pooled"]["kernel"].T)
-    logs = [log_softmax(7 * normalised(x) @ vectors.T, axis=-1) for x in np.hsplit(rows.inputs, 2)]
-    added = -np.mean(logs, 0)[np.arange(len(labels)), labels].mean()
+    cosines = np.stack([normalised(x) @ vectors.T for x in np.hsplit(rows.inputs, positions)])
+    added = -log_softmax(7 * cosines, axis=-1)[:, np.arange(len(labels)), labels].mean()
     losses = [learner.meta_loss(meta, key, episode)[0] for learner in (prox_head(identity), pooled)]
     assert_allclose(losses[1] - losses[0], 0.5 * added)
-    with pytest.raises(InputError, match=f"{width} features are not a map"):
-        prox_head(identity, pooled_channels=width + 1, **options).init(key, episode.support)
+
+
+def test_a_pooled_head_refuses_features_that_are_no_map_of_its_channels(identity):
+    pooled = prox_head(identity, pooled_weight=0.5, pooled_classes=5, pooled_channels=5)
+    with pytest.raises(InputError, match="4 features are not a map"):
+        pooled.init(jax.random.key(0), classification([0, 1, 2]).support)
 
 
 def test_prox_head_classifies_among_more_classes_than_it_was_made_for(identity):
