@@ -30,12 +30,13 @@ def measure(run: Run) -> Record:
 def table(title: str, published: str, rows: Rows) -> Page:
     """The scores, with each run's size and time."""
     page = Page(title, f"Published, in one view: {published}.")
+    tests = [test for test in _TESTS if any(row.first.get(test) for row in rows.values())]
     page.table(
-        ("Recipe", *_TESTS, "Parameters", "Steps", "Minutes"),
+        ("Recipe", *tests, "Parameters", "Steps", "Minutes"),
         (
             (
                 name,
-                *(row.part(test) if row.first.get(test) else "" for test in _TESTS),
+                *(row.part(test) if row.first.get(test) else "" for test in tests),
                 *map(row.average, ("parameters", "step")),
                 f"{row.mean('train_seconds') / 60:.0f}, {row.first.device}",
             )

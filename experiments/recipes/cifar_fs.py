@@ -5,23 +5,24 @@ from metaprox import Comparison
 from study.page import Page
 from study.rows import Record, Rows
 
-_VIEWS = {"train.steps": 8400, "train.validate_every": 4200, "eval.flip": True, "eval.shift": 1}
-_PRETRAINING = {
-    **{"model.widths": (48, 96, 128), "model.depths": (0, 1, 1), "model.linear_end": True},
-    **{"learner.folds": 2, "learner.pooled_weight": 30.0, "learner.pooled_scale": 14.0},
-    **{"augment.color": 0.3, "augment.plain_steps": 500, "augment.rotated_classes": True},
-    **{"train.ways": 32, "train.shots": 1, "train.queries": 1, "train.log_every": 500},
-    **{"train.steps": 12_000, "train.validate_every": 12_000, "train.validation_episodes": 600},
-    "eval.checkpoint": "last",
+_EPISODES = {
+    **{"model.name": "conv4", "model.widths": (32, 80, 160, 256), "model.depths": (0, 1, 1, 0)},
+    **{"model.activation": "relu", "learner.folds": 8, "learner.prox_strength": 4.0},
+    **{"learner.pooled_weight": None, "learner.pooled_scale": None},
+    **{"augment.color": None, "augment.plain_steps": 0, "augment.rotated_classes": False},
+    **{"train.ways": 12, "train.shots": 4, "train.queries": 4, "train.schedule": "cosine"},
+    **{"train.learning_rate": 0.01, "train.weight_decay": 0.08, "train.log_every": 20},
+    **{"train.validate_every": 2500, "train.validation_episodes": 200},
+    **{"train.checkpoint_every": None, "eval.checkpoint": "best"},
 }
 measure = recipes.measure
 
 
 def get_comparison() -> Comparison:
-    """The record, a shorter run with views, and the pre-training of mini-ImageNet's record."""
+    """The record, the same with upright images only, and a smaller network without pre-training."""
     changes: dict[str, Record] = {
-        "Shorter, in ten mirrored and shifted views": _VIEWS,
-        "mini-ImageNet's recipe, without its stem and with rotated classes": _PRETRAINING,
+        "Without rotated classes": {"augment.rotated_classes": False},
+        "Also without the pooled loss, on `conv4` and 12 ways": _EPISODES,
     }
     return recipes.beside_the_record("cifar_fs:5w1s", changes)
 

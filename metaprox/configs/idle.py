@@ -62,7 +62,7 @@ def _of_network(config: ConfigDict, edits: Collection[str]) -> Iterator[Idle]:
         elif is_own(network) and Role.NETWORK in key.role:
             problem = f"{name} is set, but {short_name(network)} has no use for it"
             yield name, "model.name", f"{problem}: its function must take `{option}`."
-        else:
+        elif config.get(name) != key.value:
             for cause, rule in _conditions(name, keys):
                 if not rule.holds(config.get(cause)):
                     yield name, cause, f"{name} has no effect unless {cause} is {rule.wanted}."

@@ -23,12 +23,15 @@ _MUON = train(optimizer="muon", learning_rate=0.01, weight_decay=0.08)
 _LARGE_EPISODES = learner(prox_strength=4.0, folds=8, running_statistics=True) | train(
     ways=12, shots=4, queries=4
 )
+# A network of this size would learn the training classes by heart, but for their rotations.
 _RECORD = (
-    model(widths=(32, 80, 160, 256), depths=(0, 1, 1, 0))
-    | _LARGE_EPISODES
-    | _MUON
-    | train(steps=15_000, validate_every=2500)
-    | {"eval.episodes": 2000, "eval.queries": 5}
+    model(name="resnet12", widths=(32, 64, 128, 256), activation="leaky_relu")
+    | learner(folds=2, pooled_weight=30.0, pooled_scale=10.0, running_statistics=True)
+    | {"augment.color": 0.3, "augment.plain_steps": 500, "augment.rotated_classes": True}
+    | {"eval.episodes": 2000, "eval.checkpoint": "last", "eval.queries": 5}
+    | train(optimizer="muon", schedule="linear", validation_episodes=2000, log_every=100)
+    | train(ways=64, shots=1, queries=1, learning_rate=0.004, weight_decay=0.33)
+    | train(steps=15_000, validate_every=15_000, checkpoint_every=500)
 )
 # What carries over to new classes is fine texture and where it lies: so all 84 pixels, and no
 # average over positions.

@@ -37,6 +37,12 @@ def test_so_is_one_that_was_set_on_a_config(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+def test_a_key_may_be_switched_off_with_what_it_needs():
+    off = {"learner.pooled_weight": None, "learner.pooled_scale": None}
+    config = metaprox.load_config("mini_imagenet", off | {"learner.pooled_positions": False})
+    assert config.learner.pooled_scale is None
+
+
 def test_what_a_preset_set_for_its_own_network_is_let_be():
     assert metaprox.load_config("omniglot", {"model.name": "resnet12"}).model.depths
     assert metaprox.load_config("mini_imagenet", {"train.optimizer": "adam"}).train.weight_decay
