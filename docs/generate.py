@@ -49,7 +49,7 @@ def key_table(keys: Keys, prefix: str = "") -> str:
 
     def row(name: str, key: Key) -> tuple[str, ...]:
         rule = f" It is {key.allows.wanted}." if key.allows and isinstance(key.value, str) else ""
-        need = "".join(f" It needs `{other}` to be {rule.wanted}." for other, rule in key.needs)
+        need = "".join(f" It needs `{other}` to be {test.wanted}." for other, test in key.needs)
         default = "unset" if key.value is None else f"`{key.value!r}`"
         return f"`{prefix}{name}`", default, key.meaning + rule + need
 

@@ -23,32 +23,39 @@ _MUON = train(optimizer="muon", learning_rate=0.01, weight_decay=0.08)
 _LARGE_EPISODES = learner(prox_strength=4.0, folds=8, running_statistics=True) | train(
     ways=12, shots=4, queries=4
 )
+# Training on changed images, which ends on plain ones so that its statistics suit a test.
+_AUGMENTED = (
+    learner(running_statistics=True)
+    | {"augment.color": 0.3, "augment.plain_steps": 500}
+    | {"eval.episodes": 2000, "eval.checkpoint": "last"}
+    | train(schedule="linear", log_every=100)
+)
+# Mostly a cosine classifier among all the training classes, on two images from each way.
+_COSINE = learner(folds=2, pooled_weight=30.0, pooled_scale=10.0)
+_COSINE |= train(shots=1, queries=1, optimizer="muon", weight_decay=0.33, checkpoint_every=500)
 # A network of this size would learn the training classes by heart, but for their rotations.
 _RECORD = (
     model(name="resnet12", widths=(32, 64, 128, 256), activation="leaky_relu")
-    | learner(folds=2, pooled_weight=30.0, pooled_scale=10.0, running_statistics=True)
-    | {"augment.color": 0.3, "augment.plain_steps": 500, "augment.rotated_classes": True}
-    | {"eval.episodes": 2000, "eval.checkpoint": "last", "eval.queries": 5}
-    | train(optimizer="muon", schedule="linear", validation_episodes=2000, log_every=100)
-    | train(ways=64, shots=1, queries=1, learning_rate=0.004, weight_decay=0.33)
-    | train(steps=15_000, validate_every=15_000, checkpoint_every=500)
+    | _AUGMENTED
+    | _COSINE
+    | {"augment.rotated_classes": True, "eval.queries": 5}
+    | train(ways=64, learning_rate=0.004)
+    | train(steps=15_000, validate_every=15_000, validation_episodes=2000)
 )
 # What carries over to new classes is fine texture and where it lies: so all 84 pixels, and no
 # average over positions.
 _MINI_BODY = (
     model(stem=32, widths=(64, 128, 160), depths=(1, 1, 2), downsample="valid_max_pool")
     | model(residual=False, linear_end=True, center=False)
-    | learner(running_statistics=True)
-    | {"data.image_size": 84, "augment.shift": 8, "augment.color": 0.3}
-    | {"augment.plain_steps": 500, "eval.episodes": 2000, "eval.checkpoint": "last"}
-    | train(validation_episodes=600, schedule="linear", log_every=100)
+    | _AUGMENTED
+    | {"data.image_size": 84, "augment.shift": 8}
+    | train(validation_episodes=600)
 )
-# Mostly a cosine classifier of each position among all 64 classes, on two images from each of 32.
 _MINI_RECORD = (
     _MINI_BODY
-    | learner(folds=2, pooled_weight=30.0, pooled_scale=10.0, pooled_positions=True)
-    | train(ways=32, shots=1, queries=1, learning_rate=0.003, weight_decay=0.33)
-    | train(steps=12_000, validate_every=12_000, checkpoint_every=500)
+    | _COSINE
+    | learner(pooled_positions=True)
+    | train(ways=32, learning_rate=0.003, steps=12_000, validate_every=12_000)
 )
 _WIDE_NETWORK = model(widths=(32, 64, 128, 256), average_pool=True, feature_length=80.0)
 _WIDE_NETWORK |= learner(running_statistics=True)
