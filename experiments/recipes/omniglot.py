@@ -3,7 +3,7 @@
 import recipes
 from metaprox import Comparison
 from study.page import Page
-from study.rows import Rows
+from study.rows import Record, Rows
 
 _LONGER = {"train.steps": 100_000, "train.validate_every": 50_000}
 _VIEWS = {"learner.samples": 1, "eval.turn": True, "eval.flip": True}
@@ -19,7 +19,7 @@ measure = recipes.measure
 
 def get_comparison() -> Comparison:
     """The record, a longer run, what carries over from mini-ImageNet, and a plain network."""
-    changes = {
+    changes: dict[str, Record] = {
         "Longer, in eight turned and mirrored views of one sample each": _LONGER | _VIEWS,
         "mini-ImageNet's linear end, running statistics and plain steps": _PHOTOS,
         "ReLU, a wider first block and 128 ways": _RELU,
